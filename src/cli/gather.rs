@@ -202,8 +202,7 @@ pub fn bind(app: &App, resolution: Resolution, given: &IndexMap<String, String>)
     };
 
     let is_known = |bound: Bound| {
-        let resolved =
-            |server: &crate::server::Definition| server.origin.as_ref().map(|origin| origin.resolved.clone());
+        let resolved = |server: &crate::server::Definition| server.as_resolved().cloned();
         bound.resolution.servers.iter().map(resolved).eq(earlier.iter().map(resolved))
     };
     if resolution.basis != Basis::Own && !binder.bind(resolution.clone(), None).is_ok_and(is_known) {

@@ -91,7 +91,18 @@ pub struct Origin {
     /// The values the user gave, secrets excepted.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub values: IndexMap<String, String>,
-    pub resolved: Variants,
+    /// Absent when only the name is known, as for a renamed server that was defined by hand.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "read_resolved")]
+    pub resolved: Option<Variants>,
+}
+
+/// Version 0.5.0 wrote a launch with an empty command where it had none to record.
+fn read_resolved<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Variants>, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    if value.is_null() || value["default"]["command"] == "" {
+        return Ok(None);
+    }
+    serde_json::from_value(value).map_err(serde::de::Error::custom)
 }
 
 impl Definition {
@@ -125,6 +136,11 @@ impl Definition {
     /// Whether there is anywhere to update it from.
     pub fn has_source(&self) -> bool {
         !["", "local", PLUGIN_SOURCE].contains(&self.source.as_str())
+    }
+
+    /// What the source gave when it was last resolved.
+    pub fn as_resolved(&self) -> Option<&Variants> {
+        self.origin.as_ref()?.resolved.as_ref()
     }
 
     pub fn is_for(&self, agent: &str) -> bool {

@@ -8,6 +8,8 @@ const RUNNERS: [&str; 22] = [
     "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
 ];
 const SUBCOMMANDS: [&str; 6] = ["run", "dlx", "exec", "x", "tool", "container"];
+/// Runners that have no subcommands, so that `npx x` runs the package `x`.
+const PACKAGE_RUNNERS: [&str; 5] = ["npx", "bunx", "pnpx", "uvx", "dnx"];
 /// Runners' flags whose value is the package.
 const PACKAGE_FLAGS: [&str; 4] = ["--package", "--from", "--spec", "-p"];
 const VALUE_FLAGS: [&str; 40] = [
@@ -72,10 +74,12 @@ pub fn is_container(command: &str) -> bool {
 /// The index of the argument that a runner runs: a package's command, an image or a script.
 pub fn target_index(config: &Config) -> Option<usize> {
     let mut args = config.args.iter().enumerate().filter(|_| is_runner(&config.command));
+    let has_subcommands = !PACKAGE_RUNNERS.contains(&program(&config.command).as_str());
     while let Some((index, arg)) = args.next() {
+        let is_subcommand = has_subcommands && SUBCOMMANDS.contains(&arg.as_str());
         if VALUE_FLAGS.contains(&arg.as_str()) || PACKAGE_FLAGS.contains(&arg.as_str()) {
             args.next();
-        } else if !arg.starts_with('-') && !SUBCOMMANDS.contains(&arg.as_str()) {
+        } else if !arg.starts_with('-') && !is_subcommand {
             return Some(index);
         }
     }

@@ -124,7 +124,7 @@ impl Binder<'_> {
                     commit: resolution.commit.clone(),
                     name,
                     values: chosen.collect(),
-                    resolved: server.variants.clone(),
+                    resolved: Some(server.variants.clone()),
                 });
             }
             secrets.push(values);

@@ -109,8 +109,7 @@ impl Stored {
                         .ok()
                 };
                 stored.name == fresh.name
-                    && stored.origin.as_ref().map(|origin| origin.resolved.clone()).or_else(cleaned).as_ref()
-                        == Some(&fresh.variants)
+                    && stored.as_resolved().cloned().or_else(cleaned).as_ref() == Some(&fresh.variants)
             })
         })
     }
@@ -119,9 +118,7 @@ impl Stored {
 /// What `stored` servers become, under their own names, and the names of those that the source has dropped.
 /// Among a README's launches, the one that the user chose before is preferred.
 pub fn successors(stored: &[Definition], mut found: Vec<Resolution>) -> (Resolution, Vec<String>) {
-    let was = |server: &Definition| {
-        identity::of(&server.origin.as_ref().map_or(&server.variants, |origin| &origin.resolved).default)
-    };
+    let was = |server: &Definition| identity::of(&server.as_resolved().unwrap_or(&server.variants).default);
     let continues = |found: &Resolution| {
         found
             .servers
@@ -144,8 +141,9 @@ pub fn successors(stored: &[Definition], mut found: Vec<Resolution>) -> (Resolut
         {
             Some(fresh) => {
                 let mut heir = Definition { name: server.name.clone(), ..fresh.clone() };
-                heir.origin.get_or_insert_default().name =
-                    (fresh.name != server.name).then(|| fresh.name.clone());
+                if fresh.name != server.name {
+                    heir.origin.get_or_insert_default().name = Some(fresh.name.clone());
+                }
                 resolution.servers.push(heir);
             }
             None => gone.push(server.name.to_string()),

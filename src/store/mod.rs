@@ -139,21 +139,27 @@ impl Store {
         found.flatten().ok_or_else(|| self.not_stored(name))
     }
 
+    /// Fails on a definition that could not be read back.
     pub fn save(&self, txn: &mut Transaction, definition: &Definition) -> Result<()> {
-        save_json(txn, &self.server_path(&definition.name), definition)
+        let name = &definition.name;
+        interpret_definition(name, definition.to_map())
+            .with_context(|| format!("`{name}` was not saved, because it could not be read back"))?;
+        save_json(txn, &self.server_path(name), definition)
     }
 }
 
 /// The file's name is the server's, whatever a copied file says inside.
 pub fn parse_definition(name: &ServerName, text: String, path: &Path) -> Result<Definition> {
-    let parse = || {
-        let mut data = parse_map(text)?;
-        data.insert("name".into(), name.to_string().into());
-        let definition: Definition = from_data(data)?;
-        definition.variants.all()?;
-        anyhow::Ok(definition)
-    };
-    parse().with_context(|| format!("cannot read `{}`", path.display()))
+    parse_map(text)
+        .and_then(|data| interpret_definition(name, data))
+        .with_context(|| format!("cannot read `{}`", path.display()))
+}
+
+fn interpret_definition(name: &ServerName, mut data: Map) -> Result<Definition> {
+    data.insert("name".into(), name.to_string().into());
+    let definition: Definition = from_data(data)?;
+    definition.variants.all()?;
+    Ok(definition)
 }
 
 fn parse_map(text: String) -> Result<Map> {

@@ -137,7 +137,7 @@ pub fn give_values(
             let fill = |config: &Config| config.fill(|found, _| (found == key).then(|| value.clone()));
             after.variants = after.variants.map(fill)?;
             if let Some(origin) = &mut after.origin {
-                origin.resolved = origin.resolved.map(fill)?;
+                origin.resolved = origin.resolved.as_ref().map(|resolved| resolved.map(fill)).transpose()?;
                 origin.values.insert(key.clone(), value.clone());
             }
         }

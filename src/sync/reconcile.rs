@@ -74,7 +74,8 @@ pub fn merge(base: &Map, current: &Map, wanted: &Map) -> Outcome {
 
 /// Whether an entry is recognisably this server, in any variant and any shape the original wrote.
 pub fn is_same_server(definition: &Definition, found: &Config) -> bool {
-    let earlier = definition.origin.iter().flat_map(|origin| origin.resolved.all().unwrap_or_default());
+    let earlier =
+        definition.as_resolved().into_iter().flat_map(|resolved| resolved.all().unwrap_or_default());
     let mut variants = definition.variants.all().unwrap_or_default().into_iter().chain(earlier);
     let identity = identity::of(found);
     agent::launched_server(found) == Some(&definition.name)

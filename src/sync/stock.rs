@@ -129,8 +129,8 @@ fn merge(
         values.entry(name).or_insert(value);
     }
 
-    let base = match &current.origin {
-        Some(origin) => origin.resolved.to_map(),
+    let base = match current.as_resolved() {
+        Some(resolved) => resolved.to_map(),
         // Nothing says what the source gave before, so the launch is taken to be the source's and the rest the user's.
         None => {
             let mut launch = Map::from(cleaned.default.clone());
@@ -140,7 +140,7 @@ fn merge(
     };
     let wanted = fresh.variants.to_map();
     let merged = three_way(&base, &cleaned.to_map(), &wanted, Winner::Current);
-    if !merged.edited.is_empty() && base != wanted && current.origin.is_some() {
+    if !merged.edited.is_empty() && base != wanted && current.as_resolved().is_some() {
         plan.note(Note::Info(format!("`{}` keeps your edit of {}", current.name, merged.edited.join(", "))));
     }
     let variants: Variants = from_data(merged.map)?;

@@ -55,3 +55,31 @@ fn edit_saves_only_what_parses_and_moves_a_pasted_secret_out() {
     world.ok("edit docs").says("`TOKEN` moved to the secrets file");
     assert_eq!(world.stored("docs")["default"]["env"], json!({"TOKEN": "${TOKEN}"}));
 }
+
+#[test]
+fn a_renamed_or_updated_server_can_be_read_back() {
+    let world = World::new();
+    world.write("servers.json", r#"{"mcpServers": {"notes": {"command": "notes"}}}"#);
+    let sources = ["https://docs.example.com/mcp", "npm:notes-mcp", "pypi:notes-mcp", "./servers.json"];
+    for (index, source) in sources.iter().enumerate() {
+        world.ok(&format!("add {source} --name mine{index} -a cursor -y"));
+    }
+    world.ok("add npm:x -a cursor -y");
+    let before = world.snapshot();
+    world.ok("update").says("0 updated, 3 up to date, 0 failed");
+    assert_eq!(world.snapshot(), before);
+    assert_eq!(world.ok("list").stderr, "");
+}
+
+#[test]
+fn a_definition_whose_origin_has_an_empty_command_is_read() {
+    let world = World::new();
+    let definition = json!({
+        "source": "npm:x",
+        "default": {"command": "npx", "args": ["-y", "x"]},
+        "origin": {"name": "x", "resolved": {"default": {"transport": "stdio", "command": ""}}},
+    });
+    world.write("~/.mcps-manager/servers/mine.json", definition.to_string());
+    world.ok("info mine").prints("npx -y x");
+    world.ok("update mine").says("1 up to date");
+}
