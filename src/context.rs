@@ -47,15 +47,27 @@ impl Context {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
-        let home = directories::BaseDirs::new().context("cannot find the home directory")?.home_dir().into();
+        let home = directories::BaseDirs::new()
+            .context("cannot find the home directory")?
+            .home_dir()
+            .into();
         let (project_dir, store_dir) = (PathBuf::new(), PathBuf::new());
-        let mut context =
-            Self { home, project: project_dir, store: store_dir, platform: Platform::CURRENT, variables };
+        let mut context = Self {
+            home,
+            project: project_dir,
+            store: store_dir,
+            platform: Platform::CURRENT,
+            variables,
+        };
 
         let project = context.expand_home(project.unwrap_or(Path::new(".")));
-        context.project =
-            dunce::canonicalize(&project).with_context(|| format!("cannot enter `{}`", project.display()))?;
-        ensure!(context.project.is_dir(), "`{}` is not a directory", project.display());
+        context.project = dunce::canonicalize(&project)
+            .with_context(|| format!("cannot enter `{}`", project.display()))?;
+        ensure!(
+            context.project.is_dir(),
+            "`{}` is not a directory",
+            project.display()
+        );
         context.store = match store.or(context.var("MCPSMGR_HOME").map(Path::new)) {
             Some(path) => std::path::absolute(context.expand_home(path))?,
             None => context.default_store(),
@@ -70,7 +82,12 @@ impl Context {
     /// An environment variable. An empty one counts as unset.
     pub fn var(&self, name: &str) -> Option<&str> {
         let value = match self.platform {
-            Platform::Windows => self.variables.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1,
+            Platform::Windows => {
+                self.variables
+                    .iter()
+                    .find(|(key, _)| key.eq_ignore_ascii_case(name))?
+                    .1
+            }
             _ => self.variables.get(name)?,
         };
         (!value.is_empty()).then_some(value)
@@ -82,15 +99,20 @@ impl Context {
 
     /// Expands a leading `~` that quoting kept from the shell.
     pub fn expand_home(&self, path: &Path) -> PathBuf {
-        path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.home.join(rest))
+        path.strip_prefix("~")
+            .map_or_else(|_| path.to_owned(), |rest| self.home.join(rest))
     }
 
     /// A path as the user would type it.
     pub fn show(&self, path: &Path) -> String {
-        let in_project =
-            path.strip_prefix(&self.project).ok().filter(|_| !self.home.starts_with(&self.project));
+        let in_project = path
+            .strip_prefix(&self.project)
+            .ok()
+            .filter(|_| !self.home.starts_with(&self.project));
         match (in_project, path.strip_prefix(&self.home)) {
-            (Some(relative), _) if !relative.as_os_str().is_empty() => relative.display().to_string(),
+            (Some(relative), _) if !relative.as_os_str().is_empty() => {
+                relative.display().to_string()
+            }
             (_, Ok(relative)) => Path::new("~").join(relative).display().to_string(),
             _ => path.display().to_string(),
         }
@@ -105,7 +127,10 @@ impl Context {
             project: "/nowhere/project".into(),
             store: "/nowhere/home/.mcps-manager".into(),
             platform: Platform::Linux,
-            variables: variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+            variables: variables
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
         }
     }
 }

@@ -18,11 +18,18 @@ impl std::error::Error for Advised {}
 
 /// An error with the next step to take.
 pub fn advise(message: impl Into<String>, hint: impl Into<String>) -> anyhow::Error {
-    Advised { message: message.into(), hint: hint.into() }.into()
+    Advised {
+        message: message.into(),
+        hint: hint.into(),
+    }
+    .into()
 }
 
 pub fn hint_of(error: &anyhow::Error) -> Option<&str> {
-    error.chain().find_map(|cause| cause.downcast_ref::<Advised>()).map(|advised| advised.hint.as_str())
+    error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<Advised>())
+        .map(|advised| advised.hint.as_str())
 }
 
 /// The error for a name that is not among `known`: it suggests the nearest one, or else gives `fallback`.

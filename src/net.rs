@@ -16,7 +16,9 @@ const MAX_REDIRECTS: usize = 5;
 
 /// Runs `work` on a runtime of its own, so that commands which touch only files never start one.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(work);
     // A name lookup or a read of the terminal cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
@@ -27,7 +29,8 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 pub fn client_for(urls: &[&str]) -> ClientBuilder {
     let same_origin = Policy::custom(|attempt| match attempt.previous() {
         [first, ..]
-            if first.origin() == attempt.url().origin() && attempt.previous().len() <= MAX_REDIRECTS =>
+            if first.origin() == attempt.url().origin()
+                && attempt.previous().len() <= MAX_REDIRECTS =>
         {
             attempt.follow()
         }
@@ -41,7 +44,11 @@ pub fn client_for(urls: &[&str]) -> ClientBuilder {
         // Loading the system's roots takes longer than a whole loopback exchange.
         builder = builder.tls_certs_only([]);
     }
-    if urls.iter().all(|url| identity::host(url) == "localhost") { builder.no_proxy() } else { builder }
+    if urls.iter().all(|url| identity::host(url) == "localhost") {
+        builder.no_proxy()
+    } else {
+        builder
+    }
 }
 
 /// The innermost cause, which names the problem and, unlike the outer ones, not the URL with its query.
@@ -51,7 +58,11 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         cause = inner;
     }
     let message = cause.to_string();
-    message.split(" for url (").next().unwrap_or(&message).to_owned()
+    message
+        .split(" for url (")
+        .next()
+        .unwrap_or(&message)
+        .to_owned()
 }
 
 pub struct Reply {
@@ -64,21 +75,26 @@ impl Reply {
     /// The body of a success, `None` for a 404, and an error that names `host` for the rest.
     pub fn found(self, host: &str, limit_hint: &str) -> Result<Option<String>> {
         let header = |name: &str| self.headers.get(name).and_then(|value| value.to_str().ok());
-        let exhausted =
-            header("x-ratelimit-remaining") == Some("0") || self.body.to_lowercase().contains("rate limit");
+        let exhausted = header("x-ratelimit-remaining") == Some("0")
+            || self.body.to_lowercase().contains("rate limit");
         match self.status.as_u16() {
             200..300 => Ok(Some(self.body)),
             404 => Ok(None),
             status if status == 429 || (status == 403 && exhausted) => {
-                let reset = header("x-ratelimit-reset")
-                    .and_then(|at| Some(at.parse::<i64>().ok()? - jiff::Timestamp::now().as_second()));
+                let reset = header("x-ratelimit-reset").and_then(|at| {
+                    Some(at.parse::<i64>().ok()? - jiff::Timestamp::now().as_second())
+                });
                 let wait = header("retry-after")
                     .and_then(|seconds| seconds.parse().ok())
                     .or(reset)
                     .filter(|seconds| *seconds > 0);
-                let when = wait
-                    .map_or(String::new(), |seconds| format!("; it resets in {} min", (seconds + 59) / 60));
-                Err(advise(format!("{host}'s rate limit is used up{when}"), limit_hint))
+                let when = wait.map_or(String::new(), |seconds| {
+                    format!("; it resets in {} min", (seconds + 59) / 60)
+                });
+                Err(advise(
+                    format!("{host}'s rate limit is used up{when}"),
+                    limit_hint,
+                ))
             }
             _ => bail!("{host} answered {}", self.status),
         }
@@ -93,9 +109,15 @@ pub struct Patience {
 }
 
 impl Patience {
-    pub const FULL: Self = Self { attempts: 3, timeout: Duration::from_secs(15) };
+    pub const FULL: Self = Self {
+        attempts: 3,
+        timeout: Duration::from_secs(15),
+    };
     /// For an answer that we can do without.
-    pub const BRIEF: Self = Self { attempts: 1, timeout: Duration::from_secs(3) };
+    pub const BRIEF: Self = Self {
+        attempts: 1,
+        timeout: Duration::from_secs(3),
+    };
 
     /// Sends a request to `url`, again after a server error or a broken connection, and reads a bounded body.
     pub async fn fetch<B, E>(
@@ -109,7 +131,10 @@ impl Patience {
     {
         let host = identity::host(url);
         let exchange = async || {
-            let (head, body) = send().await.map_err(|error| root_cause(&error))?.into_parts();
+            let (head, body) = send()
+                .await
+                .map_err(|error| root_cause(&error))?
+                .into_parts();
             match Limited::new(body, MAX_DOWNLOAD_BYTES).collect().await {
                 Ok(body) => Ok((head, Some(body.to_bytes()))),
                 Err(error) if error.is::<LengthLimitError>() => Ok((head, None)),
@@ -127,10 +152,16 @@ impl Patience {
             match outcome {
                 Ok((head, _)) if head.status.is_server_error() && attempt < self.attempts => {}
                 Ok((head, body)) => {
-                    let name =
-                        url.split('?').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+                    let name = url
+                        .split('?')
+                        .next()
+                        .and_then(|path| path.rsplit('/').next())
+                        .unwrap_or_default();
                     let body = body.with_context(|| {
-                        format!("`{name}` is larger than the limit of {} MB", MAX_DOWNLOAD_BYTES >> 20)
+                        format!(
+                            "`{name}` is larger than the limit of {} MB",
+                            MAX_DOWNLOAD_BYTES >> 20
+                        )
                     })?;
                     return Ok(Reply {
                         status: head.status,
@@ -139,7 +170,10 @@ impl Patience {
                     });
                 }
                 Err(cause) if attempt == self.attempts => {
-                    return Err(advise(format!("cannot reach {host}: {cause}"), OFFLINE_HINT));
+                    return Err(advise(
+                        format!("cannot reach {host}: {cause}"),
+                        OFFLINE_HINT,
+                    ));
                 }
                 Err(_) => {}
             }
@@ -149,7 +183,10 @@ impl Patience {
     }
 
     pub async fn get(self, client: &Client, url: &str) -> Result<Reply> {
-        self.fetch(url, async || client.get(url).send().await.map(http::Response::from)).await
+        self.fetch(url, async || {
+            client.get(url).send().await.map(http::Response::from)
+        })
+        .await
     }
 }
 

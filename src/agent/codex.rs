@@ -13,10 +13,21 @@ const FIRST_WITHOUT_SWITCH: (u64, u64) = (0, 45);
 pub fn needs_rmcp_switch(context: &Context) -> Option<bool> {
     let program = context.which("codex")?.canonicalize().ok()?;
     let version = packaged_version(&program).or_else(|| {
-        let output = Command::new(&program).arg("--version").stdin(Stdio::null()).output().ok()?;
-        String::from_utf8(output.stdout).ok()?.split_whitespace().last().map(str::to_owned)
+        let output = Command::new(&program)
+            .arg("--version")
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
+        String::from_utf8(output.stdout)
+            .ok()?
+            .split_whitespace()
+            .last()
+            .map(str::to_owned)
     })?;
-    let mut numbers = version.trim_start_matches('v').split('.').map(str::parse::<u64>);
+    let mut numbers = version
+        .trim_start_matches('v')
+        .split('.')
+        .map(str::parse::<u64>);
     let version = (numbers.next()?.ok()?, numbers.next()?.ok()?);
     // A build from source calls itself 0.0.0.
     Some(version != (0, 0) && version < FIRST_WITHOUT_SWITCH)
@@ -26,5 +37,8 @@ pub fn needs_rmcp_switch(context: &Context) -> Option<bool> {
 fn packaged_version(program: &Path) -> Option<String> {
     let text = std::fs::read(program.parent()?.parent()?.join("package.json")).ok()?;
     let package: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    package["version"].as_str().filter(|_| package["name"] == "@openai/codex").map(str::to_owned)
+    package["version"]
+        .as_str()
+        .filter(|_| package["name"] == "@openai/codex")
+        .map(str::to_owned)
 }

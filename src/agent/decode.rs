@@ -15,38 +15,54 @@ const COMMAND_KEYS: [&str; 2] = ["command", "cmd"];
 const ENV_KEYS: [&str; 3] = ["env", "environment", "envs"];
 const URL_KEYS: [&str; 5] = ["url", "httpUrl", "serverUrl", "uri", "baseUrl"];
 const HEADER_KEYS: [&str; 2] = ["headers", "http_headers"];
-const BEARER_KEYS: [&str; 3] = ["bearerTokenEnvVar", "bearer_token_env_var", "bearer_token_env"];
+const BEARER_KEYS: [&str; 3] = [
+    "bearerTokenEnvVar",
+    "bearer_token_env_var",
+    "bearer_token_env",
+];
 
 /// Keys that only make sense on a local entry, and only on a remote one.
 pub const LOCAL_KEYS: [&[&str]; 3] = [&COMMAND_KEYS, &ENV_KEYS, &["args", "env_vars", "cwd"]];
-pub const REMOTE_KEYS: [&[&str]; 4] = [&URL_KEYS, &HEADER_KEYS, &BEARER_KEYS, &["env_http_headers"]];
+pub const REMOTE_KEYS: [&[&str]; 4] =
+    [&URL_KEYS, &HEADER_KEYS, &BEARER_KEYS, &["env_http_headers"]];
 
 pub fn is_launch_key(key: &str) -> bool {
-    TYPE_KEYS.contains(&key) || LOCAL_KEYS.iter().chain(&REMOTE_KEYS).any(|keys| keys.contains(&key))
+    TYPE_KEYS.contains(&key)
+        || LOCAL_KEYS
+            .iter()
+            .chain(&REMOTE_KEYS)
+            .any(|keys| keys.contains(&key))
 }
 
 fn first<'a>(entry: &'a Map, keys: &[&'a str]) -> Option<(&'a str, &'a Value)> {
-    keys.iter().find_map(|key| Some((*key, entry.get(*key).filter(|value| !value.is_null())?)))
+    keys.iter()
+        .find_map(|key| Some((*key, entry.get(*key).filter(|value| !value.is_null())?)))
 }
 
 /// `None` for a partial entry, such as a lone off switch.
 pub fn transport_of(entry: &Map, agent: Option<&Agent>) -> Option<Transport> {
     let declared = TYPE_KEYS.iter().find_map(|key| entry.get(*key)?.as_str());
-    let stated = declared.filter(|name| *name != "remote").and_then(Transport::parse);
+    let stated = declared
+        .filter(|name| *name != "remote")
+        .and_then(Transport::parse);
     match (first(entry, &URL_KEYS), first(entry, &COMMAND_KEYS), stated) {
         (None, None, _) => None,
         (None, Some(_), _) | (_, Some(_), None | Some(Transport::Stdio)) => Some(Transport::Stdio),
         (Some(_), _, Some(stated @ (Transport::Http | Transport::Sse))) => Some(stated),
         (Some(("httpUrl", _)), ..) => Some(Transport::Http),
-        (Some((_, url)), ..) => {
-            agent.and_then(|agent| agent.bare_url).or(Some(transport_by_url(url.as_str()?)))
-        }
+        (Some((_, url)), ..) => agent
+            .and_then(|agent| agent.bare_url)
+            .or(Some(transport_by_url(url.as_str()?))),
     }
 }
 
 pub fn transport_by_url(url: &str) -> Transport {
     let path = url.split(['?', '#']).next().unwrap_or(url);
-    if path.trim_end_matches('/').ends_with("/sse") { Transport::Sse } else { Transport::Http }
+    if path.trim_end_matches('/').ends_with("/sse") {
+        Transport::Sse
+    } else {
+        Transport::Http
+    }
 }
 
 /// `agent`, when known, settles what is ambiguous: a bare URL, `$NAME`, the unit of a timeout.
@@ -58,12 +74,21 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
             .as_object()
             .filter(|nested| nested.contains_key("path") || transport_of(nested, None).is_some())
     }) {
-        let flat = nested
-            .iter()
-            .map(|(key, value)| (if key == "path" { "command".into() } else { key.clone() }, value.clone()));
+        let flat = nested.iter().map(|(key, value)| {
+            (
+                if key == "path" {
+                    "command".into()
+                } else {
+                    key.clone()
+                },
+                value.clone(),
+            )
+        });
         return decode(&flat.collect(), agent);
     }
-    let Some(transport) = transport_of(entry, agent) else { bail!("it has neither a command nor a URL") };
+    let Some(transport) = transport_of(entry, agent) else {
+        bail!("it has neither a command nor a URL")
+    };
     let text = |value: &Value| scalar_text(value).map(|text| to_template(&text, agent));
     let list = |key: &str| match entry.get(key) {
         Some(Value::Array(items)) => match items.iter().map(text).collect::<Option<Vec<_>>>() {
@@ -71,14 +96,24 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
             None => bail!("`{key}` must be a list of strings"),
         },
         None | Some(Value::Null) => Ok(Vec::new()),
-        Some(other) => Ok(text(other).and_then(|line| shlex::split(&line)).unwrap_or_default()),
+        Some(other) => Ok(text(other)
+            .and_then(|line| shlex::split(&line))
+            .unwrap_or_default()),
     };
     let table = |keys: &[&str]| -> IndexMap<String, String> {
-        let pairs = keys.iter().filter_map(|key| entry.get(*key)?.as_object()).flatten();
-        pairs.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect()
+        let pairs = keys
+            .iter()
+            .filter_map(|key| entry.get(*key)?.as_object())
+            .flatten();
+        pairs
+            .filter_map(|(name, value)| Some((name.clone(), text(value)?)))
+            .collect()
     };
 
-    let mut config = Config { transport, ..Config::default() };
+    let mut config = Config {
+        transport,
+        ..Config::default()
+    };
     if transport == Transport::Stdio {
         let mut words = match first(entry, &COMMAND_KEYS) {
             Some((key, Value::Array(_))) => list(key)?,
@@ -97,7 +132,9 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
         );
         config.cwd = entry.get("cwd").and_then(text);
     } else {
-        config.url = first(entry, &URL_KEYS).and_then(|(_, url)| text(url)).unwrap_or_default();
+        config.url = first(entry, &URL_KEYS)
+            .and_then(|(_, url)| text(url))
+            .unwrap_or_default();
         config.headers = table(&HEADER_KEYS);
         // Magg keeps them among its transport's options.
         config.headers.extend(
@@ -113,8 +150,13 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
                 .map(|(header, name)| (header, template::reference(&name))),
         );
         if let Some((_, Value::String(name))) = first(entry, &BEARER_KEYS) {
-            config.headers.retain(|header, _| !header.eq_ignore_ascii_case("authorization"));
-            config.headers.insert("Authorization".into(), format!("Bearer {}", template::reference(name)));
+            config
+                .headers
+                .retain(|header, _| !header.eq_ignore_ascii_case("authorization"));
+            config.headers.insert(
+                "Authorization".into(),
+                format!("Bearer {}", template::reference(name)),
+            );
         }
     }
     if entry.get("enabled") == Some(&false.into()) || entry.get("disabled") == Some(&true.into()) {
@@ -126,11 +168,18 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
             Some((edit::get(entry, key)?.as_f64()? * unit.milliseconds() as f64) as u64)
         };
         let names = |key: &Option<Vec<String>>| {
-            edit::get(entry, key.as_ref()?)?.as_array()?.iter().map(scalar_text).collect::<Option<Vec<_>>>()
+            edit::get(entry, key.as_ref()?)?
+                .as_array()?
+                .iter()
+                .map(scalar_text)
+                .collect::<Option<Vec<_>>>()
         };
-        (config.startup_timeout_ms, config.tool_timeout_ms) =
-            (timeout(&options.startup_timeout), timeout(&options.tool_timeout));
-        config.include_tools = names(&options.include_tools).filter(|tools: &Vec<String>| *tools != ["*"]);
+        (config.startup_timeout_ms, config.tool_timeout_ms) = (
+            timeout(&options.startup_timeout),
+            timeout(&options.tool_timeout),
+        );
+        config.include_tools =
+            names(&options.include_tools).filter(|tools: &Vec<String>| *tools != ["*"]);
         config.exclude_tools = names(&options.exclude_tools);
     }
     Ok(unwrap(config))
@@ -139,7 +188,8 @@ pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
 /// `"command": "npx -y x"` is a whole line, but `C:\Program Files\x` is one path.
 fn split_command(command: &str) -> Vec<String> {
     // A path may hold spaces, but no part of one looks like an option.
-    let is_option = |word: &str| word.starts_with('-') && word.len() > 1 && !word.contains(['/', '\\']);
+    let is_option =
+        |word: &str| word.starts_with('-') && word.len() > 1 && !word.contains(['/', '\\']);
     let is_line = command.split_once(' ').is_some_and(|(head, rest)| {
         identity::is_runner(head)
             || !head.contains(['/', '\\', '<', '{', '['])
@@ -147,13 +197,20 @@ fn split_command(command: &str) -> Vec<String> {
                 && !head.contains('\\')
                 && rest.split(' ').next().is_some_and(is_option))
     });
-    is_line.then(|| shlex::split(command)).flatten().unwrap_or_else(|| vec![command.to_owned()])
+    is_line
+        .then(|| shlex::split(command))
+        .flatten()
+        .unwrap_or_else(|| vec![command.to_owned()])
 }
 
 /// Rewrites `{env:V}`, `${env:V}` and, for agents that expand it, `$V` as `${V}`.
 fn to_template(text: &str, agent: Option<&Agent>) -> String {
     let text = text.replace("${env:", "${").replace("{env:", "${");
-    if agent.is_some_and(|agent| agent.variables.bare) { brace_bare_references(&text) } else { text }
+    if agent.is_some_and(|agent| agent.variables.bare) {
+        brace_bare_references(&text)
+    } else {
+        text
+    }
 }
 
 /// `$NAME` as `${NAME}`. A backslash keeps the dollar as text.
@@ -161,8 +218,10 @@ pub fn brace_bare_references(text: &str) -> String {
     let mut parts = text.split('$');
     let lead = parts.next().unwrap_or_default().to_owned();
     parts.fold(lead, |out, part| {
-        let (name, rest) =
-            part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
+        let (name, rest) = part.split_at(
+            part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .unwrap_or(part.len()),
+        );
         match out.strip_suffix('\\') {
             Some(before) => format!("{before}${part}"),
             None if is_identifier(name) => format!("{out}${{{name}}}{rest}"),
@@ -175,22 +234,39 @@ pub fn brace_bare_references(text: &str) -> String {
 pub fn unwrap(mut config: Config) -> Config {
     loop {
         let skip = match identity::program(&config.command).as_str() {
-            "cmd" => config.args.iter().take_while(|arg| arg.len() == 2 && arg.starts_with('/')).count(),
+            "cmd" => config
+                .args
+                .iter()
+                .take_while(|arg| arg.len() == 2 && arg.starts_with('/'))
+                .count(),
             "env" => config
                 .args
                 .iter()
-                .take_while(|arg| arg.split_once('=').is_some_and(|(name, _)| is_identifier(name)))
+                .take_while(|arg| {
+                    arg.split_once('=')
+                        .is_some_and(|(name, _)| is_identifier(name))
+                })
                 .count(),
             _ => break,
         };
-        if config.args.get(skip).is_none_or(|command| command.starts_with('-')) {
+        if config
+            .args
+            .get(skip)
+            .is_none_or(|command| command.starts_with('-'))
+        {
             break;
         }
         let mut args = std::mem::take(&mut config.args).into_iter();
-        let assignment =
-            |arg: String| arg.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
-        config.env.extend(args.by_ref().take(skip).filter_map(assignment));
-        let mut words = split_command(&args.next().unwrap_or_default()).into_iter().chain(args);
+        let assignment = |arg: String| {
+            arg.split_once('=')
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        };
+        config
+            .env
+            .extend(args.by_ref().take(skip).filter_map(assignment));
+        let mut words = split_command(&args.next().unwrap_or_default())
+            .into_iter()
+            .chain(args);
         (config.command, config.args) = (words.next().unwrap_or_default(), words.collect());
     }
     unwrap_bridge(&config).map_or(config.clone(), |remote| config.with_launch(remote))
@@ -200,8 +276,9 @@ pub fn unwrap(mut config: Config) -> Config {
 fn unwrap_bridge(config: &Config) -> Option<Config> {
     let start = identity::target_index(config)
         .filter(|at| identity::without_version(&config.args[*at]) == "mcp-remote");
-    let start =
-        start.map(|at| at + 1).or((identity::program(&config.command) == "mcp-remote").then_some(0))?;
+    let start = start
+        .map(|at| at + 1)
+        .or((identity::program(&config.command) == "mcp-remote").then_some(0))?;
     let config = config.effective();
     let (mut remote, mut stated) = (Config::default(), None);
     let mut args = config.args[start..].iter();
@@ -209,10 +286,16 @@ fn unwrap_bridge(config: &Config) -> Option<Config> {
         match arg.as_str() {
             "--header" => {
                 let (name, value) = args.next()?.split_once(':')?;
-                remote.headers.insert(name.trim().to_owned(), value.trim().to_owned());
+                remote
+                    .headers
+                    .insert(name.trim().to_owned(), value.trim().to_owned());
             }
             "--transport" => {
-                stated = Some(if args.next()?.starts_with("sse") { Transport::Sse } else { Transport::Http })
+                stated = Some(if args.next()?.starts_with("sse") {
+                    Transport::Sse
+                } else {
+                    Transport::Http
+                })
             }
             "--allow-http" | "--debug" | "--silent" => {}
             url if url.starts_with("http") && remote.url.is_empty() => remote.url = url.to_owned(),
@@ -235,7 +318,8 @@ mod tests {
 
     #[test]
     fn every_shape_of_a_local_launch_reads_alike() {
-        let plain = read(json!({"command": "npx", "args": ["-y", "x"], "env": {"N": "4", "K": "${K}"}}));
+        let plain =
+            read(json!({"command": "npx", "args": ["-y", "x"], "env": {"N": "4", "K": "${K}"}}));
         for entry in [
             json!({"type": "stdio", "command": "env", "args": ["N=4", "K=${env:K}", "npx", "-y", "x"]}),
             json!({"type": "local", "command": ["npx", "-y", "x"], "environment": {"N": 4, "K": "{env:K}"}}),

@@ -213,7 +213,10 @@ impl Unit {
 
 impl Agent {
     pub fn from_map(id: &str, data: Map) -> Result<Self> {
-        let agent = Self { id: id.to_owned(), ..from_data(data)? };
+        let agent = Self {
+            id: id.to_owned(),
+            ..from_data(data)?
+        };
         ensure!(!agent.name.is_empty(), "`name` is missing");
         ensure!(!agent.servers.is_empty(), "`servers` is missing");
         ensure!(
@@ -232,12 +235,17 @@ impl Agent {
     }
 
     pub fn mangles(&self, value: &str) -> bool {
-        self.variables.mangles.iter().any(|mark| value.contains(mark))
+        self.variables
+            .mangles
+            .iter()
+            .any(|mark| value.contains(mark))
     }
 
     /// The top-level keys under which its servers may stand.
     pub fn top_keys(&self) -> Vec<String> {
-        let sections = std::iter::once(&self.servers).chain(&self.also_servers).chain(&self.obsolete_servers);
+        let sections = std::iter::once(&self.servers)
+            .chain(&self.also_servers)
+            .chain(&self.obsolete_servers);
         sections.filter_map(|path| path.first().cloned()).collect()
     }
 }

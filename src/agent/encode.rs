@@ -13,7 +13,12 @@ use crate::server::{Config, identity};
 /// Node installs these as batch files on Windows.
 const BATCH_FILES: [&str; 5] = ["npx", "npm", "pnpm", "pnpx", "yarn"];
 /// Names that editors define themselves, and that the launcher defines for every other agent.
-pub const BUILTINS: [&str; 4] = ["userHome", "workspaceFolder", "workspaceFolderBasename", "pathSeparator"];
+pub const BUILTINS: [&str; 4] = [
+    "userHome",
+    "workspaceFolder",
+    "workspaceFolderBasename",
+    "pathSeparator",
+];
 
 /// The keys that say how to reach the server, or `None` when the agent cannot express it.
 pub fn launch(target: Target, config: &Config, platform: Platform) -> Option<Map> {
@@ -27,7 +32,9 @@ pub fn launch(target: Target, config: &Config, platform: Platform) -> Option<Map
 fn local(agent: &Agent, config: &Config, platform: Platform) -> Option<Map> {
     let (shape, variables) = (&agent.stdio, &agent.variables);
     let line = std::iter::once(&config.command).chain(&config.args);
-    let mut words: Vec<String> = line.map(|word| spell_in_line(agent, word)).collect::<Option<_>>()?;
+    let mut words: Vec<String> = line
+        .map(|word| spell_in_line(agent, word))
+        .collect::<Option<_>>()?;
     if platform == Platform::Windows
         && agent.windows_shell
         && BATCH_FILES.contains(&identity::program(&config.command).as_str())
@@ -47,8 +54,13 @@ fn local(agent: &Agent, config: &Config, platform: Platform) -> Option<Map> {
 
     let (mut env, mut forwarded) = (Map::new(), Vec::new());
     for (name, value) in &config.env {
-        let passes_through = variables.syntax.is_none() && template::sole_reference(value) == Some(name);
-        if variables.drops.iter().any(|prefix| name.starts_with(prefix)) {
+        let passes_through =
+            variables.syntax.is_none() && template::sole_reference(value) == Some(name);
+        if variables
+            .drops
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+        {
             return None;
         } else if passes_through && variables.forward.is_some() {
             forwarded.push(name.as_str());
@@ -78,8 +90,14 @@ fn remote(Target { agent, scope }: Target, shape: &Remote, config: &Config) -> O
 
     let (mut headers, mut from_variables, mut bearer) = (Map::new(), Map::new(), None);
     for (name, value) in &config.headers {
-        let token = value.strip_prefix("Bearer ").filter(|_| name.eq_ignore_ascii_case("authorization"));
-        if let Some(pair) = shape.bearer_variable.as_ref().zip(token.and_then(template::sole_reference)) {
+        let token = value
+            .strip_prefix("Bearer ")
+            .filter(|_| name.eq_ignore_ascii_case("authorization"));
+        if let Some(pair) = shape
+            .bearer_variable
+            .as_ref()
+            .zip(token.and_then(template::sole_reference))
+        {
             bearer = Some(pair);
         } else if let Some(variable) =
             template::sole_reference(value).filter(|_| shape.header_variables.is_some())
@@ -103,7 +121,8 @@ fn remote(Target { agent, scope }: Target, shape: &Remote, config: &Config) -> O
 
 /// [`spell`] for a command, an argument, a directory or a URL.
 fn spell_in_line(agent: &Agent, text: &str) -> Option<String> {
-    spell(agent, text).filter(|_| !agent.variables.values_only || template::references(text).next().is_none())
+    spell(agent, text)
+        .filter(|_| !agent.variables.values_only || template::references(text).next().is_none())
 }
 
 /// A template in the agent's syntax, or `None` when it has none for it or would expand part of the text.
@@ -111,46 +130,85 @@ pub fn spell(agent: &Agent, text: &str) -> Option<String> {
     let variables = &agent.variables;
     let expands = |text: &str| match &variables.syntax {
         Some(_) if variables.bare => text.contains('$'),
-        Some(syntax) if syntax.starts_with('{') => text.contains("{env:") || text.contains("{file:"),
+        Some(syntax) if syntax.starts_with('{') => {
+            text.contains("{env:") || text.contains("{file:")
+        }
         Some(_) => text.contains("${") || text.ends_with('$'),
         None => false,
     };
     let is_reserved = |text: &str| {
-        variables
-            .reserved
-            .iter()
-            .any(|mark| mark.strip_prefix('^').map_or(text.contains(mark), |start| text.starts_with(start)))
+        variables.reserved.iter().any(|mark| {
+            mark.strip_prefix('^')
+                .map_or(text.contains(mark), |start| text.starts_with(start))
+        })
     };
     let piece = |piece| match piece {
         Piece::Text(text) => (!expands(&text) && !is_reserved(&text)).then_some(text),
-        Piece::Reference { name, default: None } if BUILTINS.contains(&name) => {
-            variables.builtins.iter().any(|builtin| builtin == name).then(|| template::reference(name))
-        }
-        Piece::Reference { name, .. } if variables.uppercase_only && name != name.to_ascii_uppercase() => {
+        Piece::Reference {
+            name,
+            default: None,
+        } if BUILTINS.contains(&name) => variables
+            .builtins
+            .iter()
+            .any(|builtin| builtin == name)
+            .then(|| template::reference(name)),
+        Piece::Reference { name, .. }
+            if variables.uppercase_only && name != name.to_ascii_uppercase() =>
+        {
             None
         }
-        Piece::Reference { name, default: None } => Some(variables.syntax.as_ref()?.replace("NAME", name)),
-        Piece::Reference { name, default: Some(default) } => {
-            variables.defaults.then(|| format!("${{{name}:-{default}}}"))
-        }
+        Piece::Reference {
+            name,
+            default: None,
+        } => Some(variables.syntax.as_ref()?.replace("NAME", name)),
+        Piece::Reference {
+            name,
+            default: Some(default),
+        } => variables
+            .defaults
+            .then(|| format!("${{{name}:-{default}}}")),
     };
     template::pieces(text).into_iter().map(piece).collect()
 }
 
 /// Adds the optional settings to `entry`, and returns those that the agent has no key for.
-pub fn options(agent: &Agent, name: &str, config: &Config, entry: &mut Map) -> Result<Vec<&'static str>> {
+pub fn options(
+    agent: &Agent,
+    name: &str,
+    config: &Config,
+    entry: &mut Map,
+) -> Result<Vec<&'static str>> {
     let keys = &agent.options;
     let mut unsupported = Vec::new();
     let timeout = |key: &Option<Timeout>, ms: Option<u64>| {
-        let in_unit =
-            |ms: u64| Value::from(ms.div_ceil(key.as_ref().map_or(1, |key| key.unit.milliseconds())));
+        let in_unit = |ms: u64| {
+            Value::from(ms.div_ceil(key.as_ref().map_or(1, |key| key.unit.milliseconds())))
+        };
         (key.as_ref().map(|key| key.key.clone()), ms.map(in_unit))
     };
     for (setting, (key, value)) in [
-        ("startupTimeoutMs", timeout(&keys.startup_timeout, config.startup_timeout_ms)),
-        ("toolTimeoutMs", timeout(&keys.tool_timeout, config.tool_timeout_ms)),
-        ("includeTools", (keys.include_tools.clone(), config.include_tools.clone().map(Value::from))),
-        ("excludeTools", (keys.exclude_tools.clone(), config.exclude_tools.clone().map(Value::from))),
+        (
+            "startupTimeoutMs",
+            timeout(&keys.startup_timeout, config.startup_timeout_ms),
+        ),
+        (
+            "toolTimeoutMs",
+            timeout(&keys.tool_timeout, config.tool_timeout_ms),
+        ),
+        (
+            "includeTools",
+            (
+                keys.include_tools.clone(),
+                config.include_tools.clone().map(Value::from),
+            ),
+        ),
+        (
+            "excludeTools",
+            (
+                keys.exclude_tools.clone(),
+                config.exclude_tools.clone().map(Value::from),
+            ),
+        ),
     ] {
         match (key, value) {
             (Some(key), value @ Some(_)) => edit::put(entry, &key, value)?,
@@ -179,14 +237,21 @@ mod tests {
     fn on_windows_npx_gets_a_shell_only_where_needed_and_only_for_plain_arguments() {
         let agents = Agents::built_in();
         let entry = |id, arg, platform| {
-            launch(agents.get(id).unwrap().target(false), &Config::stdio("npx", [arg]), platform)
-                .map(Value::Object)
+            launch(
+                agents.get(id).unwrap().target(false),
+                &Config::stdio("npx", [arg]),
+                platform,
+            )
+            .map(Value::Object)
         };
         assert_eq!(
             entry("claude-code", "a", Platform::Windows),
             Some(json!({"command": "cmd", "args": ["/c", "npx", "a"]}))
         );
-        assert_eq!(entry("claude-code", "a", Platform::Linux), entry("codex", "a", Platform::Windows));
+        assert_eq!(
+            entry("claude-code", "a", Platform::Linux),
+            entry("codex", "a", Platform::Windows)
+        );
         assert_eq!(entry("claude-code", "a&calc", Platform::Windows), None);
     }
 }

@@ -51,19 +51,31 @@ impl PartialEq for Target<'_> {
 
 impl Agent {
     pub fn has(&self, scope: Scope) -> bool {
-        !if scope == Scope::Project { &self.files.project } else { &self.files.global }.is_empty()
+        !if scope == Scope::Project {
+            &self.files.project
+        } else {
+            &self.files.global
+        }
+        .is_empty()
     }
 
     /// The project's file where the agent has one, unless `global`.
     pub fn target(&self, global: bool) -> Target<'_> {
         Target {
             agent: self,
-            scope: if global || !self.has(Scope::Project) { Scope::Global } else { Scope::Project },
+            scope: if global || !self.has(Scope::Project) {
+                Scope::Global
+            } else {
+                Scope::Project
+            },
         }
     }
 
     pub fn used_in_project(&self, context: &Context) -> bool {
-        let target = Target { agent: self, scope: Scope::Project };
+        let target = Target {
+            agent: self,
+            scope: Scope::Project,
+        };
         // In the home directory, `.codex/` is the machine-wide folder and not a sign of a project.
         self.files
             .project
@@ -76,7 +88,11 @@ impl Agent {
 
     pub fn installed(&self, context: &Context) -> bool {
         self.home(context).is_some_and(|dir| dir.exists())
-            || self.target(true).places(context).iter().any(|place| place.path.exists())
+            || self
+                .target(true)
+                .places(context)
+                .iter()
+                .any(|place| place.path.exists())
     }
 
     /// The value at a key path with `{dir}` in it, in the machine-wide file or in `beside` next to that.
@@ -88,16 +104,24 @@ impl Agent {
         dirs: &[&std::path::Path],
     ) -> Vec<serde_json::Value> {
         let read = || {
-            let file = self.target(true).file(context).filter(|_| !key.is_empty())?;
+            let file = self
+                .target(true)
+                .file(context)
+                .filter(|_| !key.is_empty())?;
             let text =
-                files::read_text(&beside.map_or(file.clone(), |name| file.with_file_name(name))).ok()??;
+                files::read_text(&beside.map_or(file.clone(), |name| file.with_file_name(name)))
+                    .ok()??;
             Document::parse(text, self.format).ok()
         };
-        let Some(document) = read() else { return Vec::new() };
+        let Some(document) = read() else {
+            return Vec::new();
+        };
         let at = |dir: &&std::path::Path| {
             edit::get(
                 document.data(),
-                &key.iter().map(|part| part.replace("{dir}", &dir.to_string_lossy())).collect::<Vec<_>>(),
+                &key.iter()
+                    .map(|part| part.replace("{dir}", &dir.to_string_lossy()))
+                    .collect::<Vec<_>>(),
             )
             .cloned()
         };
@@ -106,7 +130,12 @@ impl Agent {
 
     /// The entries that the machine-wide file keeps for this project alone.
     pub fn local_servers(&self, context: &Context) -> Vec<(String, Map)> {
-        let maps = self.noted(context, None, &self.files.local_servers, &[&context.project]);
+        let maps = self.noted(
+            context,
+            None,
+            &self.files.local_servers,
+            &[&context.project],
+        );
         maps.iter()
             .filter_map(|map| map.as_object())
             .flatten()
@@ -127,7 +156,10 @@ impl Agent {
     }
 
     fn home(&self, context: &Context) -> Option<PathBuf> {
-        self.files.home.iter().find_map(|pattern| expand(pattern, context, None))
+        self.files
+            .home
+            .iter()
+            .find_map(|pattern| expand(pattern, context, None))
     }
 }
 
@@ -141,13 +173,19 @@ impl Target<'_> {
     fn files(&self, context: &Context) -> Vec<PathBuf> {
         let mut candidates = Vec::new();
         match self.scope {
-            Scope::Project => {
-                candidates.extend(self.agent.files.project.iter().map(|path| context.project.join(path)))
-            }
+            Scope::Project => candidates.extend(
+                self.agent
+                    .files
+                    .project
+                    .iter()
+                    .map(|path| context.project.join(path)),
+            ),
             Scope::Global => {
                 let home = self.agent.home(context);
                 for pattern in &self.agent.files.global {
-                    let Some(path) = expand(pattern, context, home.as_ref()) else { continue };
+                    let Some(path) = expand(pattern, context, home.as_ref()) else {
+                        continue;
+                    };
                     // A variable moves the file, whether or not one exists at the usual place.
                     if pattern.starts_with('$') {
                         return vec![path];
@@ -170,7 +208,12 @@ impl Target<'_> {
 
     pub fn borrows(&self, path: &std::path::Path) -> bool {
         self.scope == Scope::Project
-            && self.agent.files.borrowed.iter().any(|borrowed| path.ends_with(borrowed))
+            && self
+                .agent
+                .files
+                .borrowed
+                .iter()
+                .any(|borrowed| path.ends_with(borrowed))
     }
 
     /// Everywhere an entry may stand. New entries go to the first.
@@ -188,13 +231,29 @@ impl Target<'_> {
                     .chain(&agent.also_servers)
                     .map(|section| place(&path, section, false)),
             );
-            places.extend(agent.obsolete_servers.iter().map(|section| place(&path, section, true)));
+            places.extend(
+                agent
+                    .obsolete_servers
+                    .iter()
+                    .map(|section| place(&path, section, true)),
+            );
         }
         if self.scope == Scope::Global {
-            let former = agent.files.obsolete.iter().filter_map(|pattern| expand(pattern, context, None));
-            let current = places.first().and_then(|place| place.path.canonicalize().ok());
-            let is_separate = |path: &PathBuf| path.canonicalize().is_ok_and(|real| Some(real) != current);
-            places.extend(former.filter(is_separate).map(|path| place(&path, &agent.servers, true)));
+            let former = agent
+                .files
+                .obsolete
+                .iter()
+                .filter_map(|pattern| expand(pattern, context, None));
+            let current = places
+                .first()
+                .and_then(|place| place.path.canonicalize().ok());
+            let is_separate =
+                |path: &PathBuf| path.canonicalize().is_ok_and(|real| Some(real) != current);
+            places.extend(
+                former
+                    .filter(is_separate)
+                    .map(|path| place(&path, &agent.servers, true)),
+            );
         }
         places
     }
@@ -210,18 +269,25 @@ fn expand(pattern: &str, context: &Context, home: Option<&PathBuf>) -> Option<Pa
     };
     let mut path = PathBuf::new();
     for part in pattern.split('/') {
-        path.push(match (part, part.split_once('$').filter(|(_, name)| is_identifier(name))) {
-            ("", _) => "/".into(),
-            ("~", _) => context.home.clone(),
-            ("{home}", _) => home?.clone(),
-            ("{app}", _) => application_data(context),
-            // A profile called `default` is no profile.
-            (_, Some((lead, name))) => {
-                let value = context.var(name).filter(|value| lead.is_empty() || *value != "default")?;
-                context.expand_home(format!("{lead}{value}").as_ref())
-            }
-            _ => part.into(),
-        });
+        path.push(
+            match (
+                part,
+                part.split_once('$').filter(|(_, name)| is_identifier(name)),
+            ) {
+                ("", _) => "/".into(),
+                ("~", _) => context.home.clone(),
+                ("{home}", _) => home?.clone(),
+                ("{app}", _) => application_data(context),
+                // A profile called `default` is no profile.
+                (_, Some((lead, name))) => {
+                    let value = context
+                        .var(name)
+                        .filter(|value| lead.is_empty() || *value != "default")?;
+                    context.expand_home(format!("{lead}{value}").as_ref())
+                }
+                _ => part.into(),
+            },
+        );
     }
     Some(context.project.join(path))
 }
@@ -246,15 +312,49 @@ mod tests {
         for (id, variable, value, expected) in [
             ("claude-code", "CLAUDE_CONFIG_DIR", "/c", "/c/.claude.json"),
             ("codex", "CODEX_HOME", "/c", "/c/config.toml"),
-            ("codex", "CODEX_HOME", "", "/nowhere/home/.codex/config.toml"),
-            ("gemini-cli", "GEMINI_CLI_HOME", "/g", "/g/.gemini/settings.json"),
-            ("opencode", "XDG_CONFIG_HOME", "/x", "/x/opencode/opencode.json"),
-            ("openclaw", "OPENCLAW_CONFIG_PATH", "~/o.json", "/nowhere/home/o.json"),
-            ("openclaw", "OPENCLAW_PROFILE", "work", "/nowhere/home/.openclaw-work/openclaw.json"),
-            ("hermes-agent", "LOCALAPPDATA", "/l", "/nowhere/home/.hermes/config.yaml"),
+            (
+                "codex",
+                "CODEX_HOME",
+                "",
+                "/nowhere/home/.codex/config.toml",
+            ),
+            (
+                "gemini-cli",
+                "GEMINI_CLI_HOME",
+                "/g",
+                "/g/.gemini/settings.json",
+            ),
+            (
+                "opencode",
+                "XDG_CONFIG_HOME",
+                "/x",
+                "/x/opencode/opencode.json",
+            ),
+            (
+                "openclaw",
+                "OPENCLAW_CONFIG_PATH",
+                "~/o.json",
+                "/nowhere/home/o.json",
+            ),
+            (
+                "openclaw",
+                "OPENCLAW_PROFILE",
+                "work",
+                "/nowhere/home/.openclaw-work/openclaw.json",
+            ),
+            (
+                "hermes-agent",
+                "LOCALAPPDATA",
+                "/l",
+                "/nowhere/home/.hermes/config.yaml",
+            ),
             ("kimi-code", "KIMI_CODE_HOME", "/k", "/k/mcp.json"),
         ] {
-            let file = agents.get(id).unwrap().target(true).file(&Context::fake(&[(variable, value)]));
+            let file = agents
+                .get(id)
+                .unwrap()
+                .target(true)
+                .file(&Context::fake(&[(variable, value)]));
             assert_eq!(file.unwrap(), PathBuf::from(expected));
         }
     }

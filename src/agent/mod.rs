@@ -10,8 +10,8 @@ mod registry;
 mod render;
 
 pub use decode::{
-    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, decode, is_launch_key, transport_by_url, transport_of,
-    unwrap,
+    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, decode, is_launch_key, transport_by_url,
+    transport_of, unwrap,
 };
 pub use descriptor::{Agent, Inherits};
 pub use encode::{BUILTINS, launch as encode_launch};

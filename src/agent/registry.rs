@@ -68,7 +68,9 @@ fn parse(text: &str) -> Result<Map> {
 fn overlay(base: &mut Map, changes: Map) {
     for (key, value) in changes {
         match (base.get_mut(&key), value) {
-            (Some(Value::Object(base)), Value::Object(changes)) if key != "fixed" => overlay(base, changes),
+            (Some(Value::Object(base)), Value::Object(changes)) if key != "fixed" => {
+                overlay(base, changes)
+            }
             (_, value) => drop(base.insert(key, value)),
         }
     }
@@ -81,7 +83,11 @@ impl Agents {
         Self(
             BUILT_IN
                 .iter()
-                .map(|(id, built_in)| Known { id: id.to_string(), built_in, agent: OnceLock::new() })
+                .map(|(id, built_in)| Known {
+                    id: id.to_string(),
+                    built_in,
+                    agent: OnceLock::new(),
+                })
                 .collect(),
         )
     }
@@ -89,18 +95,32 @@ impl Agents {
     /// `agents/<id>.toml` in the store adds an agent, or changes those keys of a built-in one that it sets.
     pub fn load(store: &Store) -> Result<Self> {
         let (mut agents, dir) = (Self::built_in(), store.root().join("agents"));
-        for id in files::stems(&dir, "toml")?.into_iter().filter(|id| !id.starts_with('.')) {
-            let (path, position) =
-                (dir.join(format!("{id}.toml")), agents.0.iter().position(|known| known.id == id));
+        for id in files::stems(&dir, "toml")?
+            .into_iter()
+            .filter(|id| !id.starts_with('.'))
+        {
+            let (path, position) = (
+                dir.join(format!("{id}.toml")),
+                agents.0.iter().position(|known| known.id == id),
+            );
             let load = || {
                 let mut data = parse(position.map_or("", |at| agents.0[at].built_in))?;
-                overlay(&mut data, parse(&files::read_text(&path)?.unwrap_or_default())?);
+                overlay(
+                    &mut data,
+                    parse(&files::read_text(&path)?.unwrap_or_default())?,
+                );
                 Agent::from_map(&id, data)
             };
-            let agent = load().with_context(|| format!("cannot read `{}`", path.display()))?.into();
+            let agent = load()
+                .with_context(|| format!("cannot read `{}`", path.display()))?
+                .into();
             match position {
                 Some(at) => agents.0[at].agent = agent,
-                None => agents.0.push(Known { id, built_in: "", agent }),
+                None => agents.0.push(Known {
+                    id,
+                    built_in: "",
+                    agent,
+                }),
             }
         }
         Ok(agents)
@@ -115,12 +135,20 @@ impl Agents {
     }
 
     pub fn find(&self, id: &str) -> Option<&Agent> {
-        self.0.iter().find(|known| known.id.eq_ignore_ascii_case(id)).map(Known::agent)
+        self.0
+            .iter()
+            .find(|known| known.id.eq_ignore_ascii_case(id))
+            .map(Known::agent)
     }
 
     pub fn get(&self, id: &str) -> Result<&Agent> {
         self.find(id).ok_or_else(|| {
-            unknown(format!("unknown agent `{id}`"), id, self.ids(), "See the ids with `mcpsmgr agents`")
+            unknown(
+                format!("unknown agent `{id}`"),
+                id,
+                self.ids(),
+                "See the ids with `mcpsmgr agents`",
+            )
         })
     }
 }
@@ -135,7 +163,11 @@ mod tests {
         let mut ids: Vec<&str> = agents.iter().map(|agent| agent.id.as_str()).collect();
         ids.sort();
         assert_eq!(
-            files::stems(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("agents"), "toml").unwrap(),
+            files::stems(
+                &std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("agents"),
+                "toml"
+            )
+            .unwrap(),
             ids
         );
     }

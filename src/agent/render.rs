@@ -23,7 +23,10 @@ pub struct Launcher<'a> {
 
 impl<'a> Launcher<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, program: OnceCell::new() }
+        Self {
+            context,
+            program: OnceCell::new(),
+        }
     }
 
     /// A project's file is shared with teammates, so it gets the bare name when that works here.
@@ -47,10 +50,17 @@ impl<'a> Launcher<'a> {
             let on_path = found.is_some() || self.context.which(PROGRAM).is_some_and(is_npm_script);
             (found.unwrap_or(current).display().to_string(), on_path)
         });
-        let command = if *on_path && scope == Scope::Project { PROGRAM } else { absolute };
+        let command = if *on_path && scope == Scope::Project {
+            PROGRAM
+        } else {
+            absolute
+        };
         let mut args: Vec<String> = args.iter().map(|arg| template::escape(arg)).collect();
         if self.context.store != self.context.default_store() {
-            args.extend(["--home".into(), template::escape(&self.context.store.display().to_string())]);
+            args.extend([
+                "--home".into(),
+                template::escape(&self.context.store.display().to_string()),
+            ]);
         }
         Config::stdio(template::escape(command), args)
     }
@@ -59,7 +69,9 @@ impl<'a> Launcher<'a> {
 /// The stored server that an entry starts through the launcher.
 pub fn launched_server(config: &Config) -> Option<&str> {
     let mut args = config.args.iter().skip_while(|arg| *arg != "run").skip(1);
-    args.next().filter(|_| identity::program(&config.command) == PROGRAM).map(String::as_str)
+    args.next()
+        .filter(|_| identity::program(&config.command) == PROGRAM)
+        .map(String::as_str)
 }
 
 /// Whether an entry starts `mcpsmgr serve`, directly or through a package runner.
@@ -103,15 +115,22 @@ impl Rendering<'_> {
         }
 
         // The original documents that such a token stays in the environment for agents with a key for it.
-        let has_bearer_key =
-            agent.remote(config.transport).is_some_and(|shape| shape.bearer_variable.is_some());
-        let bearer = config.bearer_token_env_var.as_deref().filter(|_| has_bearer_key);
+        let has_bearer_key = agent
+            .remote(config.transport)
+            .is_some_and(|shape| shape.bearer_variable.is_some());
+        let bearer = config
+            .bearer_token_env_var
+            .as_deref()
+            .filter(|_| has_bearer_key);
         let mut direct = config.clone();
         if let Some(variable) = bearer {
-            direct.headers.retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
             direct
                 .headers
-                .insert("Authorization".into(), format!("Bearer {}", template::reference(variable)));
+                .retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
+            direct.headers.insert(
+                "Authorization".into(),
+                format!("Bearer {}", template::reference(variable)),
+            );
         }
         if self.inline_secrets {
             direct = direct.fill(|name, _| {
@@ -123,13 +142,18 @@ impl Rendering<'_> {
         }
 
         let references = direct.references();
-        let is_private = references.keys().any(|name| stored(name).is_some() && Some(*name) != bearer)
+        let is_private = references
+            .keys()
+            .any(|name| stored(name).is_some() && Some(*name) != bearer)
             || (!self.inline_secrets && credentials::has_literal(&direct));
         let mangles = |value: &str| agent.mangles(value);
-        let guarded = references.keys().any(|name| context.var(name).map_or(self.guarded, mangles));
+        let guarded = references
+            .keys()
+            .any(|name| context.var(name).map_or(self.guarded, mangles));
         let is_variable = |name: &&str| !BUILTINS.contains(name);
-        let required =
-            |(name, required): (&str, bool)| (required && is_variable(&name)).then(|| name.to_owned());
+        let required = |(name, required): (&str, bool)| {
+            (required && is_variable(&name)).then(|| name.to_owned())
+        };
 
         let (mut unreachable, mut copies) = (Vec::new(), Vec::new());
         // The launcher curates where the agent cannot. It renames too, and then the agent's lists would not match.
@@ -142,7 +166,9 @@ impl Rendering<'_> {
         }
         let encoded = encode::launch(target, &direct, context.platform)
             .filter(|_| !is_curated)
-            .filter(|_| !is_private && !guarded && !definition.is_plugin() && direct.oauth.is_empty());
+            .filter(|_| {
+                !is_private && !guarded && !definition.is_plugin() && direct.oauth.is_empty()
+            });
         let is_launcher = encoded.is_none();
         let (mut entry, needs) = match encoded {
             Some(entry) => (entry, references.into_iter().filter_map(required).collect()),
@@ -152,7 +178,10 @@ impl Rendering<'_> {
                 if agent.variables.inherits != Inherits::All {
                     references.retain(|name, _| {
                         let key = Secrets::key_for_agent(name, &agent.id);
-                        let copy = context.var(name).or(stored(&key)).filter(|value| mangles(value));
+                        let copy = context
+                            .var(name)
+                            .or(stored(&key))
+                            .filter(|value| mangles(value));
                         copies.extend(copy.map(|value| (key.clone(), value.to_owned())));
                         copy.is_none()
                     });
@@ -163,11 +192,22 @@ impl Rendering<'_> {
                 }
                 let mut launcher = self.launcher.command(target.scope, &args);
                 unreachable = forward(target, &mut launcher, references.keys().copied());
-                (self.encode_own(target, &launcher)?, references.into_iter().filter_map(required).collect())
+                (
+                    self.encode_own(target, &launcher)?,
+                    references.into_iter().filter_map(required).collect(),
+                )
             }
         };
         encode::options(agent, &definition.name, &config, &mut entry)?;
-        Ok(Rendered { entry, is_launcher, needs, unsupported, unreachable, copies, guarded })
+        Ok(Rendered {
+            entry,
+            is_launcher,
+            needs,
+            unsupported,
+            unreachable,
+            copies,
+            guarded,
+        })
     }
 }
 
@@ -180,30 +220,50 @@ impl Rendering<'_> {
         target: Target,
     ) -> Result<Rendered> {
         let (agent, mut names) = (target.agent, IndexMap::<String, bool>::new());
-        for server in servers.iter().filter(|server| server.is_for(&agent.id) && !server.disabled) {
-            for (name, required) in server.variants.for_agent(&agent.id)?.effective().references() {
+        for server in servers
+            .iter()
+            .filter(|server| server.is_for(&agent.id) && !server.disabled)
+        {
+            for (name, required) in server
+                .variants
+                .for_agent(&agent.id)?
+                .effective()
+                .references()
+            {
                 if self.secrets.get(&server.name, name).is_none() && !BUILTINS.contains(&name) {
                     *names.entry(name.to_owned()).or_default() |= required;
                 }
             }
         }
-        let differs = servers
-            .iter()
-            .any(|server| !server.is_for(&agent.id) || server.variants.override_for(&agent.id).is_some());
+        let differs = servers.iter().any(|server| {
+            !server.is_for(&agent.id) || server.variants.override_for(&agent.id).is_some()
+        });
         let limit = format!("--only={}", only.join(","));
         let mut args = vec!["serve"];
         args.extend((!only.is_empty()).then_some(limit.as_str()));
-        args.extend(differs.then_some(["--agent", &agent.id]).into_iter().flatten());
+        args.extend(
+            differs
+                .then_some(["--agent", &agent.id])
+                .into_iter()
+                .flatten(),
+        );
         let mut config = self.launcher.command(target.scope, &args);
         let mut unreachable = forward(target, &mut config, names.keys().map(String::as_str));
         unreachable.extend(
             config
                 .env
                 .keys()
-                .filter(|name| self.context.var(name).is_some_and(|value| agent.mangles(value)))
+                .filter(|name| {
+                    self.context
+                        .var(name)
+                        .is_some_and(|value| agent.mangles(value))
+                })
                 .cloned(),
         );
-        let needs = names.into_iter().filter_map(|(name, required)| required.then_some(name)).collect();
+        let needs = names
+            .into_iter()
+            .filter_map(|(name, required)| required.then_some(name))
+            .collect();
         let mut entry = self.encode_own(target, &config)?;
         let unsupported = encode::options(agent, PROGRAM, &config, &mut entry)?;
         Ok(Rendered {
@@ -220,17 +280,25 @@ impl Rendering<'_> {
     fn encode_own(&self, target: Target, config: &Config) -> Result<Map> {
         let entry = encode::launch(target, config, self.context.platform);
         entry.ok_or_else(|| {
-            anyhow::anyhow!("{} would misread the path of mcpsmgr or of its store", target.agent.name)
+            anyhow::anyhow!(
+                "{} would misread the path of mcpsmgr or of its store",
+                target.agent.name
+            )
         })
     }
 }
 
 /// Has the agent hand `names` on to the launcher, and returns those that it cannot.
-fn forward<'a>(target: Target, launcher: &mut Config, names: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn forward<'a>(
+    target: Target,
+    launcher: &mut Config,
+    names: impl Iterator<Item = &'a str>,
+) -> Vec<String> {
     let (agent, mut unreachable) = (target.agent, Vec::new());
     for name in names {
         let reference = template::reference(name);
-        let can_forward = agent.variables.forward.is_some() || encode::spell(agent, &reference).is_some();
+        let can_forward =
+            agent.variables.forward.is_some() || encode::spell(agent, &reference).is_some();
         match agent.variables.inherits {
             Inherits::All => {}
             _ if can_forward => drop(launcher.env.insert(name.to_owned(), reference)),

@@ -22,7 +22,13 @@ pub struct App {
 impl App {
     pub fn new(options: Options, ui: Ui) -> Result<Self> {
         let context = Context::from_process(options.directory.as_deref(), options.home.as_deref())?;
-        Ok(Self { store: Store::open(&context.store)?, context, options, ui, agents: OnceCell::new() })
+        Ok(Self {
+            store: Store::open(&context.store)?,
+            context,
+            options,
+            ui,
+            agents: OnceCell::new(),
+        })
     }
 
     /// For a command that runs with another environment.
@@ -45,22 +51,37 @@ impl App {
     }
 
     pub fn world(&self) -> Result<World<'_>> {
-        Ok(World { context: &self.context, store: &self.store, agents: self.agents()? })
+        Ok(World {
+            context: &self.context,
+            store: &self.store,
+            agents: self.agents()?,
+        })
     }
 
     pub fn resolver(&self) -> Result<Resolver<'_>> {
-        Ok(Resolver { context: &self.context, agents: self.agents()?, offline: self.options.offline })
+        Ok(Resolver {
+            context: &self.context,
+            agents: self.agents()?,
+            offline: self.options.offline,
+        })
     }
 
     /// The stored servers. One that cannot be read is reported, and hides no other.
     pub fn listing(&self) -> Result<Listing> {
         let listing = self.store.list()?;
-        listing.broken.iter().for_each(|(_, error)| self.ui.warn(&format!("{error:#}")));
+        listing
+            .broken
+            .iter()
+            .for_each(|(_, error)| self.ui.warn(&format!("{error:#}")));
         Ok(listing)
     }
 
     /// Commits what `plan` plans, unless this is a dry run.
-    pub fn change<T>(&self, summary: &str, mut plan: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+    pub fn change<T>(
+        &self,
+        summary: &str,
+        mut plan: impl FnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
         if self.options.dry_run {
             plan(&mut Transaction::default())
         } else {

@@ -34,26 +34,48 @@ impl std::fmt::Display for Blocked {
 
 impl<'a> Apply<'a> {
     pub fn new(app: &App, summary: &'a str) -> Self {
-        let force = if app.options.force { Force::All } else { Force::None };
-        Self { summary, force, confirm: false, partial: false, extra: Map::new() }
+        let force = if app.options.force {
+            Force::All
+        } else {
+            Force::None
+        };
+        Self {
+            summary,
+            force,
+            confirm: false,
+            partial: false,
+            extra: Map::new(),
+        }
     }
 
     /// No lock is held while the user thinks, so `plan` runs once more, under the lock, to be committed.
-    pub fn run(mut self, app: &App, plan: impl Fn(&mut Transaction, &Force) -> Result<Plan>) -> Result<Exit> {
+    pub fn run(
+        mut self,
+        app: &App,
+        plan: impl Fn(&mut Transaction, &Force) -> Result<Plan>,
+    ) -> Result<Exit> {
         let mut declined = HashSet::new();
         if app.ui.interactive {
             let mut allowed = HashSet::new();
             let preview = loop {
                 let preview = plan(&mut Transaction::default(), &self.force)?;
-                let key = |change: &crate::sync::Change| (change.path.clone(), change.server.clone());
+                let key =
+                    |change: &crate::sync::Change| (change.path.clone(), change.server.clone());
                 // Replacing a stored definition can bring conflicts in agents' files to light, hence the loop.
-                let Some(change) = preview.blocked().find(|change| !declined.contains(&key(change))) else {
+                let Some(change) = preview
+                    .blocked()
+                    .find(|change| !declined.contains(&key(change)))
+                else {
                     break preview;
                 };
                 app.ui.say(&report::line(change));
-                app.ui.print_raw(&report::diff(app, change, &preview.secrets));
+                app.ui
+                    .print_raw(&report::diff(app, change, &preview.secrets));
                 if allowed.contains(&key(change))
-                    || !app.ui.confirm(&format!("Replace `{}` in {}?", change.server, change.label), false)?
+                    || !app.ui.confirm(
+                        &format!("Replace `{}` in {}?", change.server, change.label),
+                        false,
+                    )?
                 {
                     declined.insert(key(change));
                 } else {
@@ -75,14 +97,21 @@ impl<'a> Apply<'a> {
             }
         }
 
-        let is_open =
-            |change: &&crate::sync::Change| !declined.contains(&(change.path.clone(), change.server.clone()));
+        let is_open = |change: &&crate::sync::Change| {
+            !declined.contains(&(change.path.clone(), change.server.clone()))
+        };
         let mut refused = None;
         let outcome = app.change(self.summary, |txn| {
             let mut planned = plan(txn, &self.force)?;
-            if !self.partial && !app.options.dry_run && planned.blocked().any(|change| is_open(&change)) {
+            if !self.partial
+                && !app.options.dry_run
+                && planned.blocked().any(|change| is_open(&change))
+            {
                 planned.changes.retain(|change| change.action.is_blocked());
-                refused = Some(Plan { notes: Vec::new(), ..planned });
+                refused = Some(Plan {
+                    notes: Vec::new(),
+                    ..planned
+                });
                 bail!(Blocked);
             }
             Ok(planned)
@@ -99,12 +128,22 @@ impl<'a> Apply<'a> {
                 "in the way"
             };
             let subject = if open.len() == 1 {
-                format!("`{}` in `{}` is", first.server, app.context.show(&first.path))
+                format!(
+                    "`{}` in `{}` is",
+                    first.server,
+                    app.context.show(&first.path)
+                )
             } else {
                 count(open.len(), "entry is", "entries are")
             };
-            let message =
-                format!("{subject} {what}{}", if all_refused { "; nothing was changed" } else { "" });
+            let message = format!(
+                "{subject} {what}{}",
+                if all_refused {
+                    "; nothing was changed"
+                } else {
+                    ""
+                }
+            );
             let hint = if app.options.dry_run {
                 "Replace with `--force`"
             } else {

@@ -21,7 +21,9 @@ pub struct Client {
 
 /// On a thread of its own, so that connections are served while a prompt blocks.
 pub fn background_runtime() -> Result<tokio::runtime::Handle> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let handle = runtime.handle().clone();
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     Ok(handle)
@@ -37,7 +39,10 @@ impl Client {
     ) -> Result<Self> {
         let (mut context, mut settings) = (app.context.clone(), app.store.settings()?.serve);
         if app.ui.interactive {
-            context.variables.entry(INTERACTIVE_VARIABLE.into()).or_insert("terminal".into());
+            context
+                .variables
+                .entry(INTERACTIVE_VARIABLE.into())
+                .or_insert("terminal".into());
         }
         settings.page_size = usize::MAX;
         if no_prefix {
@@ -47,7 +52,11 @@ impl Client {
         let gateway = Gateway::new(
             context,
             app.store.clone(),
-            Options { no_prefix, toolsets, ..Options::new(selection, settings) },
+            Options {
+                no_prefix,
+                toolsets,
+                ..Options::new(selection, settings)
+            },
         )?;
         if let ([name], true) = (&wanted[..], gateway.upstreams().is_empty()) {
             return Err(advise(
@@ -72,24 +81,41 @@ impl Client {
                     .inspect(|text| ui.say(text));
             }
         });
-        Self { gateway, caller: Caller { progress_token: Some("1".into()), ..caller } }
+        Self {
+            gateway,
+            caller: Caller {
+                progress_token: Some("1".into()),
+                ..caller
+            },
+        }
     }
 
     pub async fn ready(self) -> Result<Self> {
-        self.gateway.failures().await.pop().map_or(Ok(self), |error| Err(anyhow!(error)))
+        self.gateway
+            .failures()
+            .await
+            .pop()
+            .map_or(Ok(self), |error| Err(anyhow!(error)))
     }
 
     /// The result as the server wrote it.
     pub async fn request(&self, method: &str, mut params: Value) -> Result<String> {
         params["_meta"] = serde_json::json!({"progressToken": 1});
         let text = params.to_string();
-        let outcome =
-            self.gateway.dispatch(&self.caller, method, &Fields::parse(&text).unwrap_or_default()).await;
+        let outcome = self
+            .gateway
+            .dispatch(
+                &self.caller,
+                method,
+                &Fields::parse(&text).unwrap_or_default(),
+            )
+            .await;
         outcome.map_err(|error| anyhow!(message::error_text(&error)))
     }
 
     pub async fn list(&self, kind: Kind) -> Result<Vec<Value>> {
-        let mut page: Value = serde_json::from_str(&self.request(kind.method(), Map::new().into()).await?)?;
+        let mut page: Value =
+            serde_json::from_str(&self.request(kind.method(), Map::new().into()).await?)?;
         Ok(serde_json::from_value(page[kind.key()].take())?)
     }
 
@@ -98,7 +124,11 @@ impl Client {
         let is_spelt_so = |(shown, entry): &(&String, &crate::gateway::Entry)| {
             entry.original == name && shown.len() == name.len()
         };
-        let shown = index.list(kind).iter().find(is_spelt_so).map_or(name, |(shown, _)| shown);
+        let shown = index
+            .list(kind)
+            .iter()
+            .find(is_spelt_so)
+            .map_or(name, |(shown, _)| shown);
         let names = items.iter().filter_map(|item| item[kind.id_key()].as_str());
         let missing = || {
             unknown(
@@ -108,14 +138,17 @@ impl Client {
                 "List them with `mcpsmgr tools SERVER`, or in `browse`",
             )
         };
-        items.iter().find(|item| item[kind.id_key()] == shown).cloned().ok_or_else(missing)
+        items
+            .iter()
+            .find(|item| item[kind.id_key()] == shown)
+            .cloned()
+            .ok_or_else(missing)
     }
 
     /// Calls a tool, prints its result, and tells whether it was an error.
     pub async fn call(&self, app: &App, tool: &str, words: &[String]) -> Result<bool> {
         let tool = self.find(Kind::Tools, tool).await?;
-        let params =
-            serde_json::json!({"name": tool["name"], "arguments": arguments(&tool["inputSchema"], words)?});
+        let params = serde_json::json!({"name": tool["name"], "arguments": arguments(&tool["inputSchema"], words)?});
         if app.options.dry_run {
             app.ui.print_json(&params);
             return Ok(false);
@@ -136,12 +169,16 @@ pub fn arguments(schema: &Value, words: &[String]) -> Result<Map> {
     let mut arguments = Map::new();
     for word in words {
         if word.trim_start().starts_with('{') {
-            arguments
-                .extend(serde_json::from_str::<Map>(word).context("the arguments are not a JSON object")?);
+            arguments.extend(
+                serde_json::from_str::<Map>(word).context("the arguments are not a JSON object")?,
+            );
             continue;
         }
         let (key, text) = word.split_once('=').ok_or_else(|| {
-            advise(format!("`{word}` is not an argument"), "Write `key=value`, or one JSON object")
+            advise(
+                format!("`{word}` is not an argument"),
+                "Write `key=value`, or one JSON object",
+            )
         })?;
         arguments.insert(
             key.to_owned(),
@@ -152,10 +189,15 @@ pub fn arguments(schema: &Value, words: &[String]) -> Result<Map> {
 }
 
 fn typed(schema: &Value, text: &str) -> Result<Value> {
-    let alternatives =
-        ["anyOf", "oneOf"].iter().flat_map(|key| schema[key].as_array()).flatten().chain([schema]);
+    let alternatives = ["anyOf", "oneOf"]
+        .iter()
+        .flat_map(|key| schema[key].as_array())
+        .flatten()
+        .chain([schema]);
     let kinds = alternatives.flat_map(|schema| {
-        schema["type"].as_array().map_or(vec![&schema["type"]], |kinds| kinds.iter().collect())
+        schema["type"]
+            .as_array()
+            .map_or(vec![&schema["type"]], |kinds| kinds.iter().collect())
     });
     let kinds: Vec<&str> = kinds.filter_map(Value::as_str).collect();
     let fits = |value: &Value| {
@@ -173,9 +215,10 @@ fn typed(schema: &Value, text: &str) -> Result<Value> {
     match serde_json::from_str::<Value>(text).ok().filter(fits) {
         Some(value) => Ok(value),
         None if kinds.is_empty() || kinds.contains(&"string") => Ok(text.into()),
-        None if kinds.contains(&"array") && !text.starts_with('[') => {
-            text.split(',').map(|item| typed(&schema["items"], item)).collect()
-        }
+        None if kinds.contains(&"array") && !text.starts_with('[') => text
+            .split(',')
+            .map(|item| typed(&schema["items"], item))
+            .collect(),
         None => bail!("expected {}", kinds.join(" or ")),
     }
 }
@@ -187,7 +230,13 @@ pub fn print_list(app: &App, kind: Kind, items: &[Value]) {
     }
     let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
     let row = |item: &Value| {
-        vec![text(item, kind.id_key()), crate::gateway::first_sentence(&text(item, "description"), 90)]
+        vec![
+            text(item, kind.id_key()),
+            crate::gateway::first_sentence(&text(item, "description"), 90),
+        ]
     };
-    app.ui.table(&[&kind.id_key().to_uppercase(), "DESCRIPTION"], &items.iter().map(row).collect::<Vec<_>>());
+    app.ui.table(
+        &[&kind.id_key().to_uppercase(), "DESCRIPTION"],
+        &items.iter().map(row).collect::<Vec<_>>(),
+    );
 }

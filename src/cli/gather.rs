@@ -52,14 +52,24 @@ pub fn pair<const SEPARATOR: char>(text: &str) -> Result<(String, String), Strin
 }
 
 fn header(text: &str) -> Result<(String, String), String> {
-    let by_equals = text.find(['=', ':']).is_some_and(|at| text[at..].starts_with('='));
-    if by_equals { pair::<'='>(text) } else { pair::<':'>(text) }
-        .map(|(name, value)| (name, value.trim().to_owned()))
+    let by_equals = text
+        .find(['=', ':'])
+        .is_some_and(|at| text[at..].starts_with('='));
+    if by_equals {
+        pair::<'='>(text)
+    } else {
+        pair::<':'>(text)
+    }
+    .map(|(name, value)| (name, value.trim().to_owned()))
 }
 
 impl SourceArgs {
     pub fn given(&self) -> IndexMap<String, String> {
-        self.vars.iter().cloned().chain(self.port.map(|port| ("port".to_owned(), port.to_string()))).collect()
+        self.vars
+            .iter()
+            .cloned()
+            .chain(self.port.map(|port| ("port".to_owned(), port.to_string())))
+            .collect()
     }
 
     pub fn is_by_hand(&self) -> bool {
@@ -70,7 +80,12 @@ impl SourceArgs {
     pub fn by_hand(&self, positional: &[String]) -> Result<Resolution> {
         let name = match (&self.name, positional) {
             (Some(name), []) | (None, [name]) => name.parse()?,
-            (None, []) => return Err(advise("a server defined by hand needs a name", "Pass `--name NAME`")),
+            (None, []) => {
+                return Err(advise(
+                    "a server defined by hand needs a name",
+                    "Pass `--name NAME`",
+                ));
+            }
             _ => bail!("give either sources, or one name with `--url` or `-- COMMAND`"),
         };
         let stated = self.transport.as_deref().and_then(Transport::parse);
@@ -80,9 +95,13 @@ impl SourceArgs {
                 ..Config::remote(stated.unwrap_or(transport_by_url(url)), url)
             },
             (None, Some((command, args)))
-                if self.headers.is_empty() && stated.is_none_or(|stated| stated == Transport::Stdio) =>
+                if self.headers.is_empty()
+                    && stated.is_none_or(|stated| stated == Transport::Stdio) =>
             {
-                Config { env: self.env.iter().cloned().collect(), ..Config::stdio(command, args) }
+                Config {
+                    env: self.env.iter().cloned().collect(),
+                    ..Config::stdio(command, args)
+                }
             }
             _ => bail!(
                 "`--header` and a remote `--transport` go with `--url`, and `--transport stdio` with a command"
@@ -93,8 +112,10 @@ impl SourceArgs {
 
     /// Applies `--name` and the flags that refine what a source gave.
     pub fn refine(&self, resolutions: &mut [Resolution]) -> Result<()> {
-        let mut servers: Vec<_> =
-            resolutions.iter_mut().flat_map(|resolution| &mut resolution.servers).collect();
+        let mut servers: Vec<_> = resolutions
+            .iter_mut()
+            .flat_map(|resolution| &mut resolution.servers)
+            .collect();
         if self.name.is_none() && self.headers.is_empty() && self.transport.is_none() {
             return Ok(());
         }
@@ -107,7 +128,11 @@ impl SourceArgs {
         }
         if !self.headers.is_empty() || self.transport.is_some() {
             let config = &mut server.variants.default;
-            let transport = self.transport.as_deref().and_then(Transport::parse).unwrap_or(config.transport);
+            let transport = self
+                .transport
+                .as_deref()
+                .and_then(Transport::parse)
+                .unwrap_or(config.transport);
             anyhow::ensure!(
                 config.is_remote() && transport != Transport::Stdio,
                 "`--header` and `--transport` apply to remote servers only"
@@ -123,9 +148,9 @@ impl SourceArgs {
 pub fn fetch(app: &App, source: &Source, typed: &str) -> Result<Resolution> {
     let resolver = app.resolver()?;
     let mut found = match source.needs_network() {
-        true => {
-            app.ui.waiting(&format!("Fetching {typed}"), || net::block_on(resolver.resolve(source, typed)))?
-        }
+        true => app.ui.waiting(&format!("Fetching {typed}"), || {
+            net::block_on(resolver.resolve(source, typed))
+        })?,
         false => resolver.resolve_local(source, typed)?,
     };
     let describe = |found: &Resolution| {
@@ -144,9 +169,16 @@ pub fn fetch(app: &App, source: &Source, typed: &str) -> Result<Resolution> {
     };
     let mut chosen = found.swap_remove(index);
     if chosen.basis == Basis::Own && chosen.servers.len() > 1 && app.ui.interactive {
-        let items: Vec<_> = chosen.servers.iter().map(|server| (server.name.to_string(), true)).collect();
+        let items: Vec<_> = chosen
+            .servers
+            .iter()
+            .map(|server| (server.name.to_string(), true))
+            .collect();
         let ticked = app.ui.tick("Which servers?", &items)?;
-        chosen.servers = ticked.into_iter().map(|index| chosen.servers[index].clone()).collect();
+        chosen.servers = ticked
+            .into_iter()
+            .map(|index| chosen.servers[index].clone())
+            .collect();
     }
     Ok(chosen)
 }
@@ -157,21 +189,40 @@ pub fn summary(config: &Config) -> String {
 
 /// Shows everything that a fetched definition would run or send, before any value is asked for.
 pub fn present(app: &App, resolution: &Resolution) -> Result<()> {
-    app.ui.say(&format!("From {}:", resolution.evidence.as_deref().unwrap_or("the source")));
+    app.ui.say(&format!(
+        "From {}:",
+        resolution.evidence.as_deref().unwrap_or("the source")
+    ));
     for server in &resolution.servers {
-        let whose = std::iter::once(String::new())
-            .chain(server.variants.overrides.keys().map(|agent| format!(" (for {agent})")));
-        for (config, whose) in
-            server.variants.all()?.iter().map(|config| credentials::mask_config(config, &[])).zip(whose)
+        let whose = std::iter::once(String::new()).chain(
+            server
+                .variants
+                .overrides
+                .keys()
+                .map(|agent| format!(" (for {agent})")),
+        );
+        for (config, whose) in server
+            .variants
+            .all()?
+            .iter()
+            .map(|config| credentials::mask_config(config, &[]))
+            .zip(whose)
         {
-            app.ui.say(&format!("  {}{whose}: {}", server.name, config.summary()));
+            app.ui
+                .say(&format!("  {}{whose}: {}", server.name, config.summary()));
             let one_line = |text: &String| text.replace('\n', "\\n");
+            config.env.iter().for_each(|(name, value)| {
+                app.ui
+                    .say(&format!("    {}={}", one_line(name), one_line(value)))
+            });
             config
-                .env
+                .headers
                 .iter()
-                .for_each(|(name, value)| app.ui.say(&format!("    {}={}", one_line(name), one_line(value))));
-            config.headers.iter().for_each(|(name, value)| app.ui.say(&format!("    {name}: {value}")));
-            config.cwd.iter().for_each(|cwd| app.ui.say(&format!("    in {}", one_line(cwd))));
+                .for_each(|(name, value)| app.ui.say(&format!("    {name}: {value}")));
+            config
+                .cwd
+                .iter()
+                .for_each(|cwd| app.ui.say(&format!("    in {}", one_line(cwd))));
             config
                 .native
                 .iter()
@@ -191,7 +242,10 @@ pub fn bind(app: &App, resolution: Resolution, given: &IndexMap<String, String>)
             .filter(|stored| is_same_source(&stored.source, &fresh.source))
     });
     let earlier: Vec<_> = stored.collect();
-    resolution.warnings.iter().for_each(|warning| app.ui.warn(warning));
+    resolution
+        .warnings
+        .iter()
+        .for_each(|warning| app.ui.warn(warning));
     let secrets = app.store.secrets()?;
     let binder = Binder {
         context: &app.context,
@@ -203,9 +257,15 @@ pub fn bind(app: &App, resolution: Resolution, given: &IndexMap<String, String>)
 
     let is_known = |bound: Bound| {
         let resolved = |server: &crate::server::Definition| server.as_resolved().cloned();
-        bound.resolution.servers.iter().map(resolved).eq(earlier.iter().map(resolved))
+        bound
+            .resolution
+            .servers
+            .iter()
+            .map(resolved)
+            .eq(earlier.iter().map(resolved))
     };
-    if resolution.basis != Basis::Own && !binder.bind(resolution.clone(), None).is_ok_and(is_known) {
+    if resolution.basis != Basis::Own && !binder.bind(resolution.clone(), None).is_ok_and(is_known)
+    {
         present(app, &resolution)?;
         if resolution.basis >= Basis::Cloned
             && !(app.ui.interactive || app.options.yes || app.options.dry_run)
@@ -226,8 +286,10 @@ pub fn check_values(
     resolutions: &[Resolution],
     also: &[String],
 ) -> Result<()> {
-    let inputs =
-        resolutions.iter().flat_map(|resolution| &resolution.inputs).map(|input| input.name.as_str());
+    let inputs = resolutions
+        .iter()
+        .flat_map(|resolution| &resolution.inputs)
+        .map(|input| input.name.as_str());
     check_given(given, inputs.chain(also.iter().map(String::as_str)))
 }
 
@@ -238,10 +300,19 @@ pub fn describe(bound: &[Bound]) -> Map {
         map.retain(|key, _| key != "origin" && key != "inputs");
         credentials::mask(&map.into(), &[])
     };
-    let servers: Value = bound.iter().flat_map(|bound| &bound.resolution.servers).map(server).collect();
-    let inputs: Vec<&Input> = bound.iter().flat_map(|bound| &bound.resolution.inputs).collect();
-    let evidence: Vec<&String> =
-        bound.iter().filter_map(|bound| bound.resolution.evidence.as_ref()).collect();
+    let servers: Value = bound
+        .iter()
+        .flat_map(|bound| &bound.resolution.servers)
+        .map(server)
+        .collect();
+    let inputs: Vec<&Input> = bound
+        .iter()
+        .flat_map(|bound| &bound.resolution.inputs)
+        .collect();
+    let evidence: Vec<&String> = bound
+        .iter()
+        .filter_map(|bound| bound.resolution.evidence.as_ref())
+        .collect();
     Map::from_iter([
         ("servers".to_owned(), servers),
         ("inputs".to_owned(), json!(inputs)),
@@ -269,13 +340,22 @@ pub fn enter_by_hand(app: &App) -> Result<Resolution> {
     };
     loop {
         let key = ui.text(
-            if is_remote { "Header name (empty to finish)" } else { "Variable name (empty to finish)" },
+            if is_remote {
+                "Header name (empty to finish)"
+            } else {
+                "Variable name (empty to finish)"
+            },
             true,
         )?;
         if key.is_empty() {
             return source::by_hand(name, config);
         }
         let value = template::escape(&ui.hidden(&format!("Value of {key}"), true)?);
-        if is_remote { &mut config.headers } else { &mut config.env }.insert(key, value);
+        if is_remote {
+            &mut config.headers
+        } else {
+            &mut config.env
+        }
+        .insert(key, value);
     }
 }

@@ -19,9 +19,14 @@ const GROUPS: [(&str, &str); 6] = [
 
 pub fn grouped() -> Command {
     let (command, mut list) = (Cli::command(), String::new());
-    let (heading, name) = (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let (heading, name) = (
+        *command.get_styles().get_header(),
+        *command.get_styles().get_literal(),
+    );
     for subcommand in command.get_subcommands() {
-        let group = GROUPS.iter().find(|(_, first)| *first == subcommand.get_name());
+        let group = GROUPS
+            .iter()
+            .find(|(_, first)| *first == subcommand.get_name());
         list.extend(group.map(|(title, _)| format!("\n{heading}{title}:{heading:#}\n")));
         list += &format!(
             "  {name}{:12}{name:#}{}\n",
@@ -42,11 +47,21 @@ pub fn write_man_page(out: &mut impl Write) -> std::io::Result<()> {
     page.render_options_section(out)?;
     for subcommand in command.get_subcommands() {
         let name = subcommand.get_name();
-        let help =
-            subcommand.clone().bin_name(format!("mcpsmgr {name}")).term_width(100).render_help().to_string();
-        let lines =
-            help.lines().map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-")));
-        write!(out, ".SH \"MCPSMGR {}\"\n.nf\n{}.fi\n", name.to_uppercase(), lines.collect::<String>())?;
+        let help = subcommand
+            .clone()
+            .bin_name(format!("mcpsmgr {name}"))
+            .term_width(100)
+            .render_help()
+            .to_string();
+        let lines = help
+            .lines()
+            .map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-")));
+        write!(
+            out,
+            ".SH \"MCPSMGR {}\"\n.nf\n{}.fi\n",
+            name.to_uppercase(),
+            lines.collect::<String>()
+        )?;
     }
     Ok(())
 }
@@ -60,16 +75,38 @@ fn with_names(command: Command) -> Command {
     let offer = |arg: Arg, names: fn(&App) -> Option<Vec<String>>| {
         arg.add(ArgValueCandidates::new(move || {
             let app = App::new(Options::default(), Ui::new(&Options::default())).ok();
-            app.as_ref().and_then(names).into_iter().flatten().map(CompletionCandidate::new).collect()
+            app.as_ref()
+                .and_then(names)
+                .into_iter()
+                .flatten()
+                .map(CompletionCandidate::new)
+                .collect()
         }))
     };
-    command.mut_subcommands(with_names).mut_args(|arg| match (arg.get_id().as_str(), arg.is_positional()) {
-        ("agent" | "agents", _) => {
-            offer(arg, |app| Some(app.agents().ok()?.iter().map(|agent| agent.id.clone()).collect()))
+    command.mut_subcommands(with_names).mut_args(|arg| {
+        match (arg.get_id().as_str(), arg.is_positional()) {
+            ("agent" | "agents", _) => offer(arg, |app| {
+                Some(
+                    app.agents()
+                        .ok()?
+                        .iter()
+                        .map(|agent| agent.id.clone())
+                        .collect(),
+                )
+            }),
+            ("only", _) | ("name" | "names" | "server" | "servers" | "sources", true) => {
+                offer(arg, |app| {
+                    Some(
+                        app.store
+                            .names()
+                            .ok()?
+                            .iter()
+                            .map(ToString::to_string)
+                            .collect(),
+                    )
+                })
+            }
+            _ => arg,
         }
-        ("only", _) | ("name" | "names" | "server" | "servers" | "sources", true) => {
-            offer(arg, |app| Some(app.store.names().ok()?.iter().map(ToString::to_string).collect()))
-        }
-        _ => arg,
     })
 }

@@ -23,7 +23,12 @@ use ui::Ui;
 
 /// Define an MCP server once and have it work in every coding agent
 #[derive(Parser)]
-#[command(name = "mcpsmgr", version, arg_required_else_help = true, max_term_width = 110)]
+#[command(
+    name = "mcpsmgr",
+    version,
+    arg_required_else_help = true,
+    max_term_width = 110
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -80,14 +85,23 @@ impl Exit {
 
 pub fn main() -> ExitCode {
     let mut words = std::env::args_os().skip(1);
-    if let Some(mark) = words.next().filter(|word| word == reaper::ARGUMENT).and(words.next()) {
+    if let Some(mark) = words
+        .next()
+        .filter(|word| word == reaper::ARGUMENT)
+        .and(words.next())
+    {
         reaper::run(&mark.to_string_lossy());
         return ExitCode::SUCCESS;
     }
     help::complete();
     // The grouped help is only worth building when something is going to be printed.
-    let Cli { command, options } = Cli::try_parse()
-        .unwrap_or_else(|error| help::grouped().try_get_matches().err().unwrap_or(error).exit());
+    let Cli { command, options } = Cli::try_parse().unwrap_or_else(|error| {
+        help::grouped()
+            .try_get_matches()
+            .err()
+            .unwrap_or(error)
+            .exit()
+    });
     let ui = Ui::new(&options);
     let outcome = App::new(options, ui).and_then(|app| command.run(&app));
     reaper::finish();

@@ -25,7 +25,11 @@ pub fn serve(gateway: Arc<Gateway>, on_stdio: bool, http: Option<Http>) -> Resul
         if let Some(Http { listener, guard }) = http {
             listener.set_nonblocking(true)?;
             gateway.activate(ALL_CAPABILITIES);
-            tokio::spawn(http::serve(gateway.clone(), tokio::net::TcpListener::from_std(listener)?, guard));
+            tokio::spawn(http::serve(
+                gateway.clone(),
+                tokio::net::TcpListener::from_std(listener)?,
+                guard,
+            ));
         }
         let shared = gateway.clone();
         // A task of its own, so that a message does not also wake the watcher and the signal handlers.
@@ -48,7 +52,9 @@ pub fn serve(gateway: Arc<Gateway>, on_stdio: bool, http: Option<Http>) -> Resul
 
 async fn interrupted() {
     #[cfg(unix)]
-    if let Ok(mut terminate) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
+    if let Ok(mut terminate) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
         return tokio::select! { _ = terminate.recv() => {}, _ = tokio::signal::ctrl_c() => {} };
     }
     let _ = tokio::signal::ctrl_c().await;
@@ -56,11 +62,18 @@ async fn interrupted() {
 
 /// A kit of the user's own that is not loaded is served straight from its file.
 pub fn selection(app: &App, only: Option<&[String]>, agent: Option<String>) -> Result<Selection> {
-    let mut selection = Selection { only: only.map(|_| Vec::new()), extra: Vec::new(), agent };
+    let mut selection = Selection {
+        only: only.map(|_| Vec::new()),
+        extra: Vec::new(),
+        agent,
+    };
     for name in only.into_iter().flatten() {
         let is_unloaded = stored::get(&app.store, name, &app.context).is_err()
             && kit::available(&app.context)?.contains_key(name);
-        let Some(kit) = is_unloaded.then(|| kit::read(&app.resolver()?, name)).transpose()? else {
+        let Some(kit) = is_unloaded
+            .then(|| kit::read(&app.resolver()?, name))
+            .transpose()?
+        else {
             selection.only.get_or_insert_default().push(name.clone());
             continue;
         };
@@ -70,7 +83,12 @@ pub fn selection(app: &App, only: Option<&[String]>, agent: Option<String>) -> R
                 format!("Check it with `mcpsmgr kit load {name}`"),
             ));
         }
-        selection.extra.extend(kit.resolution.servers.into_iter().filter(|server| server.is_enabled()));
+        selection.extra.extend(
+            kit.resolution
+                .servers
+                .into_iter()
+                .filter(|server| server.is_enabled()),
+        );
     }
     Ok(selection)
 }
@@ -78,6 +96,10 @@ pub fn selection(app: &App, only: Option<&[String]>, agent: Option<String>) -> R
 /// Marks what is being served in a variable that every descendant inherits, which finds a loop through any
 /// wrapper script. Returns false when an ancestor serves it already.
 pub fn mark_lineage(context: &mut Context, served: &Path) -> bool {
-    let name = format!("{}SERVES_{}", mcp::reaper::MARK_PREFIX, digest(&served.to_string_lossy()));
+    let name = format!(
+        "{}SERVES_{}",
+        mcp::reaper::MARK_PREFIX,
+        digest(&served.to_string_lossy())
+    );
     context.variables.insert(name, "1".into()).is_none()
 }

@@ -46,8 +46,10 @@ impl Excerpt {
 
     fn text(mut self) -> String {
         if self.omitted > 0 {
-            self.kept
-                .splice(Self::HEAD..Self::HEAD, format!("\n[{} bytes left out]\n", self.omitted).bytes());
+            self.kept.splice(
+                Self::HEAD..Self::HEAD,
+                format!("\n[{} bytes left out]\n", self.omitted).bytes(),
+            );
         }
         String::from_utf8_lossy(&self.kept).into_owned()
     }
@@ -61,21 +63,42 @@ pub async fn run(
     gateway: &Gateway,
     caller: &Caller,
 ) -> Result<String> {
-    let (mut input, output) = tree.child.stdin.take().zip(tree.child.stdout.take()).context("no pipes")?;
+    let (mut input, output) = tree
+        .child
+        .stdin
+        .take()
+        .zip(tree.child.stdout.take())
+        .context("no pipes")?;
     let errors = tree.child.stderr.take().context("no pipes")?;
-    let (stdout, mut stderr, ended) = (Mutex::new(Excerpt::default()), Excerpt::default(), Notify::new());
+    let (stdout, mut stderr, ended) = (
+        Mutex::new(Excerpt::default()),
+        Excerpt::default(),
+        Notify::new(),
+    );
 
     let calls = stream::unfold(Lines::new(output), |mut lines| async {
         while let Ok(Some(line)) = lines.next().await {
-            let Some(text) = line.strip_prefix("0 ") else { return Some((line, lines)) };
-            stdout.lock().await.push(serde_json::from_str::<String>(text).unwrap_or_default().as_bytes());
+            let Some(text) = line.strip_prefix("0 ") else {
+                return Some((line, lines));
+            };
+            stdout.lock().await.push(
+                serde_json::from_str::<String>(text)
+                    .unwrap_or_default()
+                    .as_bytes(),
+            );
         }
         ended.notify_one();
         None
     });
-    let replies = calls.map(|line| answer(gateway, caller, line)).buffer_unordered(MAX_CALLS_AT_ONCE).boxed();
+    let replies = calls
+        .map(|line| answer(gateway, caller, line))
+        .buffer_unordered(MAX_CALLS_AT_ONCE)
+        .boxed();
     let work = async {
-        let mut lines = stream::iter([job + "\n"]).chain(replies).take_until(ended.notified()).boxed();
+        let mut lines = stream::iter([job + "\n"])
+            .chain(replies)
+            .take_until(ended.notified())
+            .boxed();
         while let Some(line) = lines.next().await {
             // A sandbox that has gone says why on its standard error.
             let _ = input.write_all(line.as_bytes()).await;
@@ -83,7 +106,8 @@ pub async fn run(
         tree.child.wait().await
     };
     let status = {
-        let mut reading = std::pin::pin!(futures_util::future::maybe_done(stderr.fill_from(errors)));
+        let mut reading =
+            std::pin::pin!(futures_util::future::maybe_done(stderr.fill_from(errors)));
         let status = tokio::select! {
             status = timeout(limit, work) => status,
             never = async { reading.as_mut().await; std::future::pending().await } => never,
@@ -94,29 +118,65 @@ pub async fn run(
     };
 
     let failure = match status {
-        Ok(status) => Some(status?).filter(|status| !status.success()).map(|status| format!("[{status}]")),
-        Err(_) => {
-            Some(format!("[stopped after {} s; raise `timeout` if it needs longer]", limit.as_secs_f64()))
-        }
+        Ok(status) => Some(status?)
+            .filter(|status| !status.success())
+            .map(|status| format!("[{status}]")),
+        Err(_) => Some(format!(
+            "[stopped after {} s; raise `timeout` if it needs longer]",
+            limit.as_secs_f64()
+        )),
     };
-    let stderr = Some(stderr.text()).filter(|text| !text.is_empty()).map(|text| format!("[stderr]\n{text}"));
-    let parts = [Some(stdout.into_inner().text()).filter(|text| !text.is_empty()), stderr, failure.clone()];
-    let text = parts.iter().flatten().map(|part| part.trim_end_matches('\n')).collect::<Vec<_>>().join("\n");
-    Ok(text_result(if text.is_empty() { "[no output]" } else { &text }, failure.is_some()))
+    let stderr = Some(stderr.text())
+        .filter(|text| !text.is_empty())
+        .map(|text| format!("[stderr]\n{text}"));
+    let parts = [
+        Some(stdout.into_inner().text()).filter(|text| !text.is_empty()),
+        stderr,
+        failure.clone(),
+    ];
+    let text = parts
+        .iter()
+        .flatten()
+        .map(|part| part.trim_end_matches('\n'))
+        .collect::<Vec<_>>()
+        .join("\n");
+    Ok(text_result(
+        if text.is_empty() {
+            "[no output]"
+        } else {
+            &text
+        },
+        failure.is_some(),
+    ))
 }
 
 /// `forward` knows upstreams' tools only, and none that curation hides.
 async fn answer(gateway: &Gateway, caller: &Caller, line: String) -> String {
     let (number, request) = line.split_once(' ').unwrap_or_default();
-    let outcome =
-        gateway.forward(caller, Kind::Tools, "tools/call", &Fields::parse(request).unwrap_or_default()).await;
-    format!("{number} {}\n", outcome.unwrap_or_else(|error| text_result(&message::error_text(&error), true)))
+    let outcome = gateway
+        .forward(
+            caller,
+            Kind::Tools,
+            "tools/call",
+            &Fields::parse(request).unwrap_or_default(),
+        )
+        .await;
+    format!(
+        "{number} {}\n",
+        outcome.unwrap_or_else(|error| text_result(&message::error_text(&error), true))
+    )
 }
 
 #[test]
 fn an_excerpt_keeps_both_ends() {
     let mut excerpt = Excerpt::default();
-    [&b"start"[..], &[b'.'; 100_000], b"end"].iter().for_each(|bytes| excerpt.push(bytes));
+    [&b"start"[..], &[b'.'; 100_000], b"end"]
+        .iter()
+        .for_each(|bytes| excerpt.push(bytes));
     let text = excerpt.text();
-    assert!(text.starts_with("start") && text.ends_with("end") && text.contains("[60008 bytes left out]"));
+    assert!(
+        text.starts_with("start")
+            && text.ends_with("end")
+            && text.contains("[60008 bytes left out]")
+    );
 }

@@ -47,14 +47,20 @@ struct Request {
 
 impl CodeMode {
     /// `scratch` is the caller's to delete. It holds the workspace too, unless one is given.
-    pub fn new(context: &Context, settings: &Code, scratch: &Path, workspace: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        settings: &Code,
+        scratch: &Path,
+        workspace: Option<&Path>,
+    ) -> Result<Self> {
         let folders = Folders {
             workspace: workspace.map_or(scratch.join("workspace"), |dir| context.project.join(dir)),
             sdk: scratch.join("macosdk"),
             tmp: scratch.join("tmp"),
         };
         for dir in [&folders.workspace, &folders.sdk, &folders.tmp] {
-            files::create_dirs(dir, true).with_context(|| format!("cannot create `{}`", dir.display()))?;
+            files::create_dirs(dir, true)
+                .with_context(|| format!("cannot create `{}`", dir.display()))?;
         }
         Ok(Self {
             sandbox: Sandbox::choose(context, settings, folders)?,
@@ -67,24 +73,34 @@ impl CodeMode {
 
     async fn take_sandbox(&self) -> Result<Tree> {
         let mut spare = self.spare.lock().await;
-        let waiting =
-            spare.take().and_then(|mut tree| matches!(tree.child.try_wait(), Ok(None)).then_some(tree));
+        let waiting = spare
+            .take()
+            .and_then(|mut tree| matches!(tree.child.try_wait(), Ok(None)).then_some(tree));
         let tree = waiting.map_or_else(|| self.sandbox.start(), Ok)?;
         *spare = self.sandbox.start().ok();
         Ok(tree)
     }
 
     async fn run(&self, gateway: &Gateway, caller: &Caller, params: &Fields<'_>) -> Result<String> {
-        let Request { command, code, filename, args, timeout } = arguments(params)?;
+        let Request {
+            command,
+            code,
+            filename,
+            args,
+            timeout,
+        } = arguments(params)?;
         let seconds = timeout.unwrap_or(self.default_timeout);
         ensure!(
             seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS,
             "`timeout` is in seconds, at most {MAX_TIMEOUT_SECONDS}"
         );
         let goes_down = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
-        let filename = filename.map(|name| name.strip_prefix("/workspace/").unwrap_or(&name).to_owned());
+        let filename =
+            filename.map(|name| name.strip_prefix("/workspace/").unwrap_or(&name).to_owned());
         ensure!(
-            filename.iter().all(|name| Path::new(name).components().all(goes_down)),
+            filename
+                .iter()
+                .all(|name| Path::new(name).components().all(goes_down)),
             "`filename` must lie in the workspace"
         );
         let job = match params.text("name").as_deref() {
@@ -95,7 +111,10 @@ impl CodeMode {
         };
         let _slot = self.slots.acquire().await?;
         let (tree, index) = (self.take_sandbox().await?, gateway.settled_index().await);
-        self.sdk.lock().await.follow(&index, &self.sandbox.folders.sdk)?;
+        self.sdk
+            .lock()
+            .await
+            .follow(&index, &self.sandbox.folders.sdk)?;
         job::run(
             tree,
             self.sandbox.describe_job(job),
@@ -119,7 +138,11 @@ impl Toolset for CodeMode {
              arguments: it returns parsed data or raises. Loop and filter here, and print only what you need. Use threads for parallel calls.";
         vec![
             tool("bash", &bash, "command:string timeout?:number"),
-            tool("code_execute", execute, "code:string filename?:string args?:strings timeout?:number"),
+            tool(
+                "code_execute",
+                execute,
+                "code:string filename?:string args?:strings timeout?:number",
+            ),
         ]
     }
 
@@ -128,6 +151,8 @@ impl Toolset for CodeMode {
     }
 
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
-        self.run(gateway, caller, params).await.or_else(|error| reply(Err(error)))
+        self.run(gateway, caller, params)
+            .await
+            .or_else(|error| reply(Err(error)))
     }
 }

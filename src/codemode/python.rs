@@ -17,8 +17,13 @@ pub struct Scope(HashSet<String>);
 
 impl Scope {
     pub fn name(&mut self, wanted: &str) -> String {
-        let letters = wanted.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-        let mut name: String = letters.skip_while(|c| *c == '_').take(MAX_NAME_LENGTH).collect();
+        let letters = wanted
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+        let mut name: String = letters
+            .skip_while(|c| *c == '_')
+            .take(MAX_NAME_LENGTH)
+            .collect();
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
             name.insert(0, 'n');
         }
@@ -28,15 +33,26 @@ impl Scope {
         // Names become files, and macOS does not tell `Get` from `get`.
         let mut candidates =
             std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
-        candidates.find(|candidate| self.0.insert(candidate.to_lowercase())).expect("the numbers do not end")
+        candidates
+            .find(|candidate| self.0.insert(candidate.to_lowercase()))
+            .expect("the numbers do not end")
     }
 }
 
 pub fn docstring(text: &str, indent: &str) -> String {
-    let readable = text.trim().replace(|c: char| c.is_control() && c != '\n', " ");
-    let escaped = readable.replace('\\', "\\\\").replace("\"\"\"", "\\\"\\\"\\\"");
-    let lines = escaped.lines().map(|line| format!("{indent}{line}").trim_end().to_owned() + "\n");
-    format!("{indent}\"\"\"\n{}{indent}\"\"\"\n", lines.collect::<String>())
+    let readable = text
+        .trim()
+        .replace(|c: char| c.is_control() && c != '\n', " ");
+    let escaped = readable
+        .replace('\\', "\\\\")
+        .replace("\"\"\"", "\\\"\\\"\\\"");
+    let lines = escaped
+        .lines()
+        .map(|line| format!("{indent}{line}").trim_end().to_owned() + "\n");
+    format!(
+        "{indent}\"\"\"\n{}{indent}\"\"\"\n",
+        lines.collect::<String>()
+    )
 }
 
 fn literal(value: &Value) -> Option<String> {
@@ -51,23 +67,30 @@ fn literal(value: &Value) -> Option<String> {
 /// The alternatives of a union.
 fn types(schema: &Value, root: &Value, depth: usize) -> Vec<String> {
     let inner = |schema: &Value| types(schema, root, depth + 1);
-    let choices = schema["enum"].as_array().filter(|choices| !choices.is_empty());
+    let choices = schema["enum"]
+        .as_array()
+        .filter(|choices| !choices.is_empty());
     if depth > MAX_TYPE_DEPTH {
         vec!["Any".into()]
-    } else if let Some(target) =
-        schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?))
+    } else if let Some(target) = schema["$ref"]
+        .as_str()
+        .and_then(|path| root.pointer(path.strip_prefix('#')?))
     {
         inner(target)
     } else if let Some(choices) =
         choices.and_then(|choices| choices.iter().map(literal).collect::<Option<Vec<_>>>())
     {
         vec![format!("Literal[{}]", choices.join(", "))]
-    } else if let Some(options) =
-        schema["anyOf"].as_array().or(schema["oneOf"].as_array()).filter(|_| depth < 2)
+    } else if let Some(options) = schema["anyOf"]
+        .as_array()
+        .or(schema["oneOf"].as_array())
+        .filter(|_| depth < 2)
     {
         options.iter().flat_map(inner).collect()
     } else {
-        let kinds = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let kinds = schema["type"]
+            .as_array()
+            .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
         let name = |kind: &Value| match kind.as_str().unwrap_or_default() {
             "string" => "str".into(),
             "integer" => "int".into(),
@@ -84,18 +107,28 @@ fn types(schema: &Value, root: &Value, depth: usize) -> Vec<String> {
 
 fn union(types: Vec<String>) -> String {
     let distinct: indexmap::IndexSet<String> = types.into_iter().collect();
-    if distinct.is_empty() { "Any".into() } else { Vec::from_iter(distinct).join(" | ") }
+    if distinct.is_empty() {
+        "Any".into()
+    } else {
+        Vec::from_iter(distinct).join(" | ")
+    }
 }
 
 /// The file of a function `function` that calls the gateway's tool `tool`.
 pub fn tool_module(function: &str, tool: &Value) -> String {
     let (schema, mut scope) = (&tool["inputSchema"], Scope::default());
-    let mut doc = tool["description"].as_str().unwrap_or_default().trim().to_owned() + "\n";
+    let mut doc = tool["description"]
+        .as_str()
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
+        + "\n";
     let (mut parameters, mut given, mut unless_none) = (Vec::new(), Vec::new(), Vec::new());
     for (key, property) in schema["properties"].as_object().into_iter().flatten() {
         let (name, mut kinds) = (scope.name(key), types(property, schema, 0));
-        let is_required =
-            schema["required"].as_array().is_some_and(|keys| keys.iter().any(|other| other == key));
+        let is_required = schema["required"]
+            .as_array()
+            .is_some_and(|keys| keys.iter().any(|other| other == key));
         // Where null means something, `...` stands for "left out".
         let (default, arguments) = match (is_required, kinds.iter().any(|kind| kind == "None")) {
             (true, _) => ("", &mut given),
@@ -110,8 +143,15 @@ pub fn tool_module(function: &str, tool: &Value) -> String {
         let mut details = property.as_object().cloned().unwrap_or_default();
         let description = details.shift_remove("description").unwrap_or_default();
         details.retain(|key, _| !["type", "title", "enum"].contains(&key.as_str()));
-        let details = if details.is_empty() { String::new() } else { Value::Object(details).to_string() };
-        doc += &format!("\n{name}: {} {details}", description.as_str().unwrap_or_default());
+        let details = if details.is_empty() {
+            String::new()
+        } else {
+            Value::Object(details).to_string()
+        };
+        doc += &format!(
+            "\n{name}: {} {details}",
+            description.as_str().unwrap_or_default()
+        );
     }
     for (label, extra) in [
         ("Definitions", &schema["$defs"]),
@@ -132,7 +172,10 @@ pub fn tool_module(function: &str, tool: &Value) -> String {
     format!(
         "from __future__ import annotations\n\nfrom typing import Any, Literal\n\nfrom tools import _call\n\n\n\
          def {function}(\n{}) -> {}:\n{}    return _call({}, {{{}}}, {{{}}})\n",
-        parameters.iter().map(|parameter| format!("    {parameter},\n")).collect::<String>(),
+        parameters
+            .iter()
+            .map(|parameter| format!("    {parameter},\n"))
+            .collect::<String>(),
         union(types(&tool["outputSchema"], &tool["outputSchema"], 0)),
         docstring(&doc, "    "),
         quote(tool["name"].as_str().unwrap_or_default()),
@@ -150,8 +193,12 @@ mod tests {
     #[test]
     fn names_are_distinct_identifiers() {
         let mut scope = Scope::default();
-        let names = ["get-x", "Get.x", "class", "__init__", "3d", "../..", "名"].map(|name| scope.name(name));
-        assert_eq!(names, ["get_x", "Get_x_2", "class_", "init__", "n3d", "n", "n_2"]);
+        let names = ["get-x", "Get.x", "class", "__init__", "3d", "../..", "名"]
+            .map(|name| scope.name(name));
+        assert_eq!(
+            names,
+            ["get_x", "Get_x_2", "class_", "init__", "n3d", "n", "n_2"]
+        );
     }
 
     #[test]
@@ -167,6 +214,8 @@ mod tests {
         );
         let signature = "from_: list[Literal[\"a\", \"b\\\"\"]],\n    due: str | None = ...,\n    tree: Any | None = None,";
         assert!(source.contains(signature), "{source}");
-        assert!(source.ends_with("_call(\"s_f\", {\"from\": from_, \"due\": due}, {\"tree\": tree})\n"));
+        assert!(
+            source.ends_with("_call(\"s_f\", {\"from\": from_, \"due\": due}, {\"tree\": tree})\n")
+        );
     }
 }

@@ -46,8 +46,12 @@ pub struct Sandbox {
 impl Sandbox {
     /// The provider that is asked for, or else the first isolating one that works.
     pub fn choose(context: &Context, settings: &Code, folders: Folders) -> Result<Self> {
-        let mut sandbox =
-            Self { prefix: Vec::new(), environment: Vec::new(), folders, memory_mb: settings.memory_mb };
+        let mut sandbox = Self {
+            prefix: Vec::new(),
+            environment: Vec::new(),
+            folders,
+            memory_mb: settings.memory_mb,
+        };
         if let Some(name) = &settings.provider {
             return sandbox.adopt(name, context, settings).map(|()| sandbox);
         }
@@ -65,11 +69,15 @@ impl Sandbox {
     }
 
     fn adopt(&mut self, name: &str, context: &Context, settings: &Code) -> Result<()> {
-        let words = |line: &str| line.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
+        let words = |line: &str| {
+            line.split_whitespace()
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
         let template = match (name, settings.providers.get(name)) {
-            (_, Some(template)) => {
-                Some(template.clone()).filter(|words| !words.is_empty()).context("its command is empty")?
-            }
+            (_, Some(template)) => Some(template.clone())
+                .filter(|words| !words.is_empty())
+                .context("its command is empty")?,
             ("local", _) => Vec::new(),
             ("bubblewrap", _) => words(BUBBLEWRAP),
             ("docker", _) => words(&format!("docker {CONTAINER} {{image}}")),
@@ -91,13 +99,23 @@ impl Sandbox {
                 ));
             }
         };
-        self.prefix = template.iter().map(|word| self.fill(word, &settings.image)).collect();
+        self.prefix = template
+            .iter()
+            .map(|word| self.fill(word, &settings.image))
+            .collect();
         let program = self.prefix.first().map_or("python3", String::as_str);
-        let program = context.which(program).with_context(|| format!("`{program}` was not found on PATH"))?;
-        self.prefix.iter_mut().take(1).for_each(|first| *first = program.display().to_string());
+        let program = context
+            .which(program)
+            .with_context(|| format!("`{program}` was not found on PATH"))?;
+        self.prefix
+            .iter_mut()
+            .take(1)
+            .for_each(|first| *first = program.display().to_string());
         // Bubblewrap's own environment can be read from inside.
         let inherited = basic_environment(context).filter(|_| name != "bubblewrap");
-        self.environment = inherited.map(|(name, value)| (name.clone(), value.clone())).collect();
+        self.environment = inherited
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
 
         // An installed engine may have no daemon, and a system may forbid user namespaces.
         let mut probe = match name {
@@ -128,14 +146,26 @@ impl Sandbox {
         })
     }
 
-    fn in_environment<'a>(&self, program: &Path, args: impl IntoIterator<Item = &'a str>) -> Command {
+    fn in_environment<'a>(
+        &self,
+        program: &Path,
+        args: impl IntoIterator<Item = &'a str>,
+    ) -> Command {
         let mut command = Command::new(program);
-        command.args(args).env_clear().envs(self.environment.iter().cloned()).current_dir(&self.folders.sdk);
+        command
+            .args(args)
+            .env_clear()
+            .envs(self.environment.iter().cloned())
+            .current_dir(&self.folders.sdk);
         command
     }
 
     fn command(&self, inner: &[&str]) -> Command {
-        let mut words = self.prefix.iter().map(String::as_str).chain(inner.iter().copied());
+        let mut words = self
+            .prefix
+            .iter()
+            .map(String::as_str)
+            .chain(inner.iter().copied());
         self.in_environment(words.next().unwrap_or_default().as_ref(), words)
     }
 
@@ -156,8 +186,7 @@ impl Sandbox {
     pub fn describe_job(&self, mut job: Value) -> String {
         let (workspace, sdk) = self.paths();
         (job["workspace"], job["sdk"]) = (json!(workspace), json!(sdk));
-        job["limits"] =
-            json!({"RLIMIT_DATA": self.memory_mb << 20, "RLIMIT_FSIZE": MAX_FILE_BYTES, "RLIMIT_CORE": 0});
+        job["limits"] = json!({"RLIMIT_DATA": self.memory_mb << 20, "RLIMIT_FSIZE": MAX_FILE_BYTES, "RLIMIT_CORE": 0});
         // Only a user namespace counts its processes apart from the user's others.
         if self.prefix.iter().any(|word| word == "--unshare-all") {
             job["limits"]["RLIMIT_NPROC"] = MAX_PROCESSES.into();

@@ -33,11 +33,17 @@ impl Sdk {
             let _ = fs::remove_file(gone);
             let _ = gone.parent().map(fs::remove_dir);
         }
-        for (path, text) in files.iter().filter(|(path, text)| self.files.get(*path) != Some(text)) {
+        for (path, text) in files
+            .iter()
+            .filter(|(path, text)| self.files.get(*path) != Some(text))
+        {
             fs::create_dir_all(path.parent().unwrap_or(root))?;
             fs::write(path, text)?;
         }
-        *self = Self { mirrors: Arc::downgrade(index), files };
+        *self = Self {
+            mirrors: Arc::downgrade(index),
+            files,
+        };
         Ok(())
     }
 }
@@ -49,29 +55,44 @@ fn snake_case(name: &str) -> String {
 fn generate(index: &Index, root: &Path) -> BTreeMap<PathBuf, String> {
     let mut by_server: IndexMap<&str, Vec<&Entry>> = IndexMap::new();
     for entry in index.list(Kind::Tools).values() {
-        by_server.entry(entry.upstream.name()).or_default().push(entry);
+        by_server
+            .entry(entry.upstream.name())
+            .or_default()
+            .push(entry);
     }
-    let (mut files, mut packages) =
-        (BTreeMap::from([(root.join("__init__.py"), RUNTIME.to_owned())]), Scope::default());
+    let (mut files, mut packages) = (
+        BTreeMap::from([(root.join("__init__.py"), RUNTIME.to_owned())]),
+        Scope::default(),
+    );
     for (server, entries) in by_server {
-        let (dir, upstream) = (root.join(packages.name(&snake_case(server))), &entries[0].upstream);
-        let (mut scope, mut names, mut doc) = (Scope::default(), Vec::new(), upstream.purpose() + "\n");
+        let (dir, upstream) = (
+            root.join(packages.name(&snake_case(server))),
+            &entries[0].upstream,
+        );
+        let (mut scope, mut names, mut doc) =
+            (Scope::default(), Vec::new(), upstream.purpose() + "\n");
         for entry in entries {
             let curation = upstream.mount.definition.tools.get(&entry.original);
             let function = scope.name(&snake_case(
-                curation.and_then(|curation| curation.name.as_ref()).unwrap_or(&entry.original),
+                curation
+                    .and_then(|curation| curation.name.as_ref())
+                    .unwrap_or(&entry.original),
             ));
             let tool: Value = serde_json::from_str(&entry.json).unwrap_or_default();
             doc += &format!(
                 "\n{function}: {}",
                 first_sentence(tool["description"].as_str().unwrap_or_default(), 120)
             );
-            files.insert(dir.join(format!("{function}.py")), tool_module(&function, &tool));
+            files.insert(
+                dir.join(format!("{function}.py")),
+                tool_module(&function, &tool),
+            );
             names.push(quote(&function));
         }
         let (doc, names) = (docstring(&doc, ""), names.join(", "));
-        let package =
-            format!("{doc}\nfrom tools import _as_server\n\n__all__ = [{names}]\n_as_server(__name__)\n");
+        let package = format!(
+            "{doc}\nfrom tools import _as_server\n\n__all__ = [{names}]\n_as_server(__name__)\n"
+        );
         files.insert(dir.join("__init__.py"), package);
     }
     files

@@ -16,12 +16,15 @@ use crate::store::Secrets;
 use crate::sync::{Held, World};
 
 /// Parts of a path that only a shell's start-up files put on `PATH`.
-const VERSION_MANAGERS: [&str; 10] =
-    ["nvm", "fnm", "volta", "asdf", "mise", "pyenv", "nodenv", "conda", "rbenv", "sdkman"];
+const VERSION_MANAGERS: [&str; 10] = [
+    "nvm", "fnm", "volta", "asdf", "mise", "pyenv", "nodenv", "conda", "rbenv", "sdkman",
+];
 
 pub fn check(world: World, secrets: &Secrets, target: Target, held: &Held, patient: &mut Patient) {
     let agent = target.agent;
-    let Ok(config) = agent::decode(&held.entry, Some(agent)) else { return };
+    let Ok(config) = agent::decode(&held.entry, Some(agent)) else {
+        return;
+    };
     check_shape(target, held, &config, patient);
     if config.enabled == Some(false) && agent.options.off.is_some() {
         return;
@@ -51,7 +54,12 @@ pub fn check(world: World, secrets: &Secrets, target: Target, held: &Held, patie
     }
 }
 
-fn check_shape(Target { agent, scope }: Target, held: &Held, config: &Config, patient: &mut Patient) {
+fn check_shape(
+    Target { agent, scope }: Target,
+    held: &Held,
+    config: &Config,
+    patient: &mut Patient,
+) {
     let rewrite = format!(
         "Adopt it with `mcpsmgr import`, then rewrite it with `mcpsmgr deploy --refresh -a {}`",
         agent.id
@@ -65,17 +73,29 @@ fn check_shape(Target { agent, scope }: Target, held: &Held, config: &Config, pa
         .remote(config.transport)
         .map(|shape| &shape.fixed)
         .or((!config.is_remote()).then_some(&agent.stdio.fixed));
-    match fixed.filter(|_| is_direct).map(|fixed| fixed.keys().find(|key| !held.entry.contains_key(*key))) {
-        None if is_direct => {
-            fail(format!("{} cannot reach a server over {}", agent.name, config.transport.name()))
-        }
-        Some(Some(key)) if agent.checks.needs_type => {
-            fail(format!("it has no `{key}`, without which {} skips it", agent.name))
-        }
+    match fixed
+        .filter(|_| is_direct)
+        .map(|fixed| fixed.keys().find(|key| !held.entry.contains_key(*key)))
+    {
+        None if is_direct => fail(format!(
+            "{} cannot reach a server over {}",
+            agent.name,
+            config.transport.name()
+        )),
+        Some(Some(key)) if agent.checks.needs_type => fail(format!(
+            "it has no `{key}`, without which {} skips it",
+            agent.name
+        )),
         _ => {}
     }
-    let variables = held.entry.get(&agent.stdio.env).and_then(Value::as_object).into_iter().flatten();
-    for (name, _) in variables.filter(|(_, value)| agent.checks.needs_string_variables && !value.is_string())
+    let variables = held
+        .entry
+        .get(&agent.stdio.env)
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten();
+    for (name, _) in
+        variables.filter(|(_, value)| agent.checks.needs_string_variables && !value.is_string())
     {
         fail(format!(
             "the value of `{name}` is not a string, and {} rejects its whole file over that",
@@ -97,10 +117,14 @@ fn inherited(agent: &Agent, context: &Context) -> HashMap<String, String> {
     let all = context.variables.iter();
     let kept: Vec<_> = match agent.variables.inherits {
         Inherits::All | Inherits::Unknown => all.collect(),
-        Inherits::Public => all.filter(|(name, _)| !credentials::is_secret_name(name)).collect(),
+        Inherits::Public => all
+            .filter(|(name, _)| !credentials::is_secret_name(name))
+            .collect(),
         Inherits::None => basic_environment(context).collect(),
     };
-    kept.into_iter().map(|(name, value)| (name.clone(), value.clone())).collect()
+    kept.into_iter()
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
 }
 
 fn start(
@@ -121,7 +145,11 @@ fn start(
     for (variable, _) in written.references() {
         if text.contains(&template::reference(variable))
             && !spelled(variable)
-            && !agent.variables.builtins.iter().any(|builtin| builtin == variable)
+            && !agent
+                .variables
+                .builtins
+                .iter()
+                .any(|builtin| builtin == variable)
         {
             let cause = format!(
                 "{} does not expand `${{{variable}}}`, so the server gets that very text",
@@ -133,10 +161,17 @@ fn start(
             ));
         }
     }
-    let as_written = Definition::new(name.parse().or_else(|_| "entry".parse())?, "", written.clone());
-    let unset = written.references().into_iter().find(|(variable, required)| {
-        *required && context.var(variable).is_none() && !agent::BUILTINS.contains(variable)
-    });
+    let as_written = Definition::new(
+        name.parse().or_else(|_| "entry".parse())?,
+        "",
+        written.clone(),
+    );
+    let unset = written
+        .references()
+        .into_iter()
+        .find(|(variable, required)| {
+            *required && context.var(variable).is_none() && !agent::BUILTINS.contains(variable)
+        });
     let is_forwarder = agent::launched_server(&written).is_some() || agent::is_gateway(&written);
     let forwarded = |variable: &str| is_forwarder && written.env.contains_key(variable);
     if let Some((variable, _)) = unset.filter(|(variable, _)| !forwarded(variable)) {
@@ -155,7 +190,10 @@ fn start(
         .fold(written.clone(), |config, variable| config.without(variable));
     let mut launch = Launch::resolve(
         &Definition {
-            variants: crate::server::Variants { default: present, ..Default::default() },
+            variants: crate::server::Variants {
+                default: present,
+                ..Default::default()
+            },
             ..as_written
         },
         None,
@@ -174,14 +212,19 @@ fn start(
         .find(
             agent::launched_server(&written)
                 .filter(|_| {
-                    !written.args.contains(&"--home".into()) || context.store != context.default_store()
+                    !written.args.contains(&"--home".into())
+                        || context.store != context.default_store()
                 })
                 .unwrap_or(name),
         )
         .ok()
         .flatten();
     let theirs = Context {
-        variables: inherited.clone().into_iter().chain(launch.config.env.clone()).collect(),
+        variables: inherited
+            .clone()
+            .into_iter()
+            .chain(launch.config.env.clone())
+            .collect(),
         ..context.clone()
     };
     let mut launches = vec![launch.clone()];
@@ -196,9 +239,18 @@ fn start(
         _ => {}
     }
     for local in launches.iter().filter(|launch| !launch.config.is_remote()) {
-        let program = local.command(&theirs)?.get_program().to_string_lossy().into_owned();
-        let is_bare = !local.config.command.contains(['/', '\\']) && !local.config.env.contains_key("PATH");
-        if agent.checks.desktop && is_bare && VERSION_MANAGERS.iter().any(|manager| program.contains(manager))
+        let program = local
+            .command(&theirs)?
+            .get_program()
+            .to_string_lossy()
+            .into_owned();
+        let is_bare =
+            !local.config.command.contains(['/', '\\']) && !local.config.env.contains_key("PATH");
+        if agent.checks.desktop
+            && is_bare
+            && VERSION_MANAGERS
+                .iter()
+                .any(|manager| program.contains(manager))
         {
             let cause = format!(
                 "`{}` comes from a version manager, which {} does not see when started from the desktop",
@@ -215,5 +267,9 @@ fn start(
     }
     let mut inherited: Vec<_> = inherited.into_iter().collect();
     inherited.sort();
-    Ok(Start { launch, written, inherited })
+    Ok(Start {
+        launch,
+        written,
+        inherited,
+    })
 }

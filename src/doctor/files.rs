@@ -32,28 +32,44 @@ pub fn check<'a>(
     }
     if agent.trusts_project(context) == Some(false) {
         // Where the agent has never run, as in CI, nobody could have trusted anything yet.
-        let severity = if agent.installed(context) { Severity::Failure } else { Severity::Warning };
+        let severity = if agent.installed(context) {
+            Severity::Failure
+        } else {
+            Severity::Warning
+        };
         patient.note(
             severity,
-            format!("{} ignores these servers until the project is trusted", agent.name),
+            format!(
+                "{} ignores these servers until the project is trusted",
+                agent.name
+            ),
             agent.trust.clone().unwrap_or_default(),
         );
     }
     if let [first, second, ..] = &agent.files.project[..]
         && agent.files.borrowed.contains(first)
-        && [first, second].iter().all(|file| context.project.join(file).exists())
+        && [first, second]
+            .iter()
+            .all(|file| context.project.join(file).exists())
     {
         patient.note(
             Severity::Warning,
-            format!("`{first}` shadows `{second}`, which {} then does not read", agent.name),
+            format!(
+                "`{first}` shadows `{second}`, which {} then does not read",
+                agent.name
+            ),
             format!("Move its servers to `{first}`"),
         );
     }
     for entry in held.iter().filter(|held| {
-        agent::decode(&held.entry, Some(agent)).is_ok_and(|config| credentials::has_literal(&config))
+        agent::decode(&held.entry, Some(agent))
+            .is_ok_and(|config| credentials::has_literal(&config))
     }) {
         let fix = if entry.recorded {
-            format!("mcpsmgr deploy {} -a {} --hide-secrets", entry.name, agent.id)
+            format!(
+                "mcpsmgr deploy {} -a {} --hide-secrets",
+                entry.name, agent.id
+            )
         } else {
             "mcpsmgr import".to_owned()
         };
@@ -87,8 +103,19 @@ pub fn check<'a>(
 /// The exit code. A repository's own config may name a program to run as its file monitor.
 fn git(context: &Context, args: &[&str], path: &Path) -> Option<i32> {
     let mut command = Command::new(context.which("git")?);
-    command.args(["-c", "core.fsmonitor=false"]).args(args).arg("--").arg(path).current_dir(&context.project);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok()?.code()
+    command
+        .args(["-c", "core.fsmonitor=false"])
+        .args(args)
+        .arg("--")
+        .arg(path)
+        .current_dir(&context.project);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .ok()?
+        .code()
 }
 
 /// An entry in another of the agent's layers.
@@ -105,9 +132,13 @@ pub fn other_layers<'a>(
     Target { agent, scope }: Target<'a>,
 ) -> Vec<Layer> {
     let other = agent.target(scope == Scope::Project);
-    let is_separate =
-        other.scope != scope && other.file(world.context) != Target { agent, scope }.file(world.context);
-    let held = if is_separate { planner.held(other).unwrap_or_default() } else { Vec::new() };
+    let is_separate = other.scope != scope
+        && other.file(world.context) != Target { agent, scope }.file(world.context);
+    let held = if is_separate {
+        planner.held(other).unwrap_or_default()
+    } else {
+        Vec::new()
+    };
     let layers = held.into_iter().map(|held| Layer {
         place: format!("`{}`", world.context.show(&held.path)),
         name: held.name,
@@ -125,19 +156,34 @@ pub fn other_layers<'a>(
         .collect()
 }
 
-pub fn check_layers(Target { agent, .. }: Target, held: &Held, others: &[Layer], patient: &mut Patient) {
-    let is_local =
-        |entry: &Map| agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio);
+pub fn check_layers(
+    Target { agent, .. }: Target,
+    held: &Held,
+    others: &[Layer],
+    patient: &mut Patient,
+) {
+    let is_local = |entry: &Map| {
+        agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
+    };
     let launch = |entry: &Map| agent::decode(entry, Some(agent)).ok();
-    let namesakes: Vec<&Layer> = others.iter().filter(|other| other.name == held.name).collect();
+    let namesakes: Vec<&Layer> = others
+        .iter()
+        .filter(|other| other.name == held.name)
+        .collect();
     if agent.merges_layers && is_local(&held.entry).is_none() && namesakes.is_empty() {
         patient.note(
             Severity::Failure,
-            format!("it has neither a command nor a URL, and {} refuses to start over that", agent.name),
+            format!(
+                "it has neither a command nor a URL, and {} refuses to start over that",
+                agent.name
+            ),
             "Complete or delete the entry",
         );
     }
-    for Layer { entry, place, wins, .. } in namesakes {
+    for Layer {
+        entry, place, wins, ..
+    } in namesakes
+    {
         match (is_local(&held.entry), is_local(entry)) {
             (Some(ours), Some(theirs)) if ours != theirs && agent.merges_layers => {
                 let cause = format!(

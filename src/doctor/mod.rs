@@ -80,7 +80,11 @@ impl<'a> Patient<'a> {
     }
 
     fn note(&mut self, severity: Severity, cause: impl Into<String>, fix: impl Into<String>) {
-        self.findings.push(Finding { severity, cause: cause.into(), fix: fix.into() });
+        self.findings.push(Finding {
+            severity,
+            cause: cause.into(),
+            fix: fix.into(),
+        });
     }
 
     fn fail(&mut self, error: &anyhow::Error) {
@@ -97,23 +101,39 @@ impl<'a> Patient<'a> {
 }
 
 /// Reads the files; starts nothing. With nothing deployed, the stored servers are examined as `serve` would run them.
-pub fn examine<'a>(world: World<'a>, targets: &[Target<'a>], only: &[String]) -> Result<Vec<Patient<'a>>> {
-    let (mut scratch, settings, mut patients) = (Transaction::default(), Settings::default(), Vec::new());
+pub fn examine<'a>(
+    world: World<'a>,
+    targets: &[Target<'a>],
+    only: &[String],
+) -> Result<Vec<Patient<'a>>> {
+    let (mut scratch, settings, mut patients) =
+        (Transaction::default(), Settings::default(), Vec::new());
     let mut planner = Planner::detached(world, &mut scratch, &settings)?;
     let secrets = world.store.secrets()?;
     for target in targets.iter().copied() {
         let mut whole = Patient::new(target, "");
-        let held = planner.held(target).inspect_err(|error| whole.fail(error)).unwrap_or_default();
-        if held.iter().any(|held| only.is_empty() || only.contains(&held.name)) {
+        let held = planner
+            .held(target)
+            .inspect_err(|error| whole.fail(error))
+            .unwrap_or_default();
+        if held
+            .iter()
+            .any(|held| only.is_empty() || only.contains(&held.name))
+        {
             files::check(world, &mut planner, target, &held, &mut whole)?;
         }
         patients.extend((!whole.findings.is_empty()).then_some(whole));
         let others = files::other_layers(world, &mut planner, target);
-        for held in held.iter().filter(|held| only.is_empty() || only.contains(&held.name)) {
+        for held in held
+            .iter()
+            .filter(|held| only.is_empty() || only.contains(&held.name))
+        {
             let mut patient = Patient::new(target, &held.name);
             files::check_layers(target, held, &others, &mut patient);
             entry::check(world, &secrets, target, held, &mut patient);
-            patients.extend((patient.launch.is_some() || !patient.findings.is_empty()).then_some(patient));
+            patients.extend(
+                (patient.launch.is_some() || !patient.findings.is_empty()).then_some(patient),
+            );
         }
     }
 
@@ -122,13 +142,21 @@ pub fn examine<'a>(world: World<'a>, targets: &[Target<'a>], only: &[String]) ->
         if only.is_empty() {
             patients.is_empty()
         } else {
-            only.iter().any(|wanted| wanted == name) && patients.iter().all(|patient| patient.server != name)
+            only.iter().any(|wanted| wanted == name)
+                && patients.iter().all(|patient| patient.server != name)
         }
     };
-    let stored =
-        |name: &str| Patient { server: name.to_owned(), label: "Store".into(), ..Patient::default() };
+    let stored = |name: &str| Patient {
+        server: name.to_owned(),
+        label: "Store".into(),
+        ..Patient::default()
+    };
     let mut extra = Vec::new();
-    for (name, error) in listing.broken.iter().filter(|(name, _)| only.is_empty() || is_due(name)) {
+    for (name, error) in listing
+        .broken
+        .iter()
+        .filter(|(name, _)| only.is_empty() || is_due(name))
+    {
         extra.push(Patient {
             findings: vec![Finding {
                 severity: Severity::Failure,
@@ -160,7 +188,10 @@ pub fn examine<'a>(world: World<'a>, targets: &[Target<'a>], only: &[String]) ->
         });
     }
     patients.extend(extra);
-    match only.iter().find(|name| patients.iter().all(|patient| patient.server != **name)) {
+    match only
+        .iter()
+        .find(|name| patients.iter().all(|patient| patient.server != **name))
+    {
         Some(name) => Err(world.store.not_stored(name)),
         None => Ok(patients),
     }

@@ -27,15 +27,27 @@ pub async fn probe(
 ) {
     process::raise_open_file_limit();
     for patient in patients.iter_mut() {
-        if patient.launch.take_if(|_| patient.needs_consent && !consents).is_some() {
+        if patient
+            .launch
+            .take_if(|_| patient.needs_consent && !consents)
+            .is_some()
+        {
             patient.note(
                 Severity::Warning,
                 "it was not started: it came with the project, and you have not accepted it",
                 "Read the entry, then pass `--trust`",
             );
         }
-        if patient.launch.take_if(|start| offline && start.launch.config.is_remote()).is_some() {
-            patient.note(Severity::Warning, "it was not reached, because of `--offline`", "Run without it");
+        if patient
+            .launch
+            .take_if(|start| offline && start.launch.config.is_remote())
+            .is_some()
+        {
+            patient.note(
+                Severity::Warning,
+                "it was not reached, because of `--offline`",
+                "Run without it",
+            );
         }
     }
     // Agents that would start a server in the very same way share one try.
@@ -88,19 +100,32 @@ pub async fn probe(
 }
 
 async fn attempt(
-    Start { launch, inherited, .. }: &Start,
+    Start {
+        launch, inherited, ..
+    }: &Start,
     context: &Context,
     limit: Duration,
 ) -> Result<(Catalog, Duration)> {
     let launch = launch.ready(context).await?;
     let (log, began, (unasked, _ignored)) = (launch.log(None), Instant::now(), mpsc::channel(1));
-    let open = || launch.open_with(context, inherited.iter().map(|(name, value)| (name, value)), &log);
+    let open = || {
+        launch.open_with(
+            context,
+            inherited.iter().map(|(name, value)| (name, value)),
+            &log,
+        )
+    };
     let greet = async {
-        Dialer { open: &open, log: log.clone(), unasked, capabilities: "{}" }
-            .connect(Some(Era::Legacy))
-            .await?
-            .catalog()
-            .await
+        Dialer {
+            open: &open,
+            log: log.clone(),
+            unasked,
+            capabilities: "{}",
+        }
+        .connect(Some(Era::Legacy))
+        .await?
+        .catalog()
+        .await
     };
     let late = |_| {
         crate::error::advise(
@@ -108,7 +133,10 @@ async fn attempt(
             "Check that it speaks MCP on this transport, or wait longer with `--timeout`",
         )
     };
-    Ok((tokio::time::timeout(limit, greet).await.map_err(late)??, began.elapsed()))
+    Ok((
+        tokio::time::timeout(limit, greet).await.map_err(late)??,
+        began.elapsed(),
+    ))
 }
 
 fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
@@ -119,9 +147,14 @@ fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
         tools: catalog.items(Kind::Tools).count(),
         context_tokens: bytes.div_ceil(BYTES_PER_TOKEN),
     });
-    let (Some(agent), server) = (patient.agent, patient.server.clone()) else { return };
+    let (Some(agent), server) = (patient.agent, patient.server.clone()) else {
+        return;
+    };
 
-    let own_deadline = patient.launch.as_ref().and_then(|start| start.launch.config.startup_timeout_ms);
+    let own_deadline = patient
+        .launch
+        .as_ref()
+        .and_then(|start| start.launch.config.startup_timeout_ms);
     if let Some(deadline) = own_deadline
         .or(agent.checks.startup_seconds.map(|seconds| seconds * 1000))
         .filter(|deadline| startup_ms > *deadline)
@@ -138,14 +171,25 @@ fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
         patient.note(
             Severity::Failure,
             cause,
-            format!("{remedy}, or put it behind `mcpsmgr deploy --gateway`, which lists from a cache"),
+            format!(
+                "{remedy}, or put it behind `mcpsmgr deploy --gateway`, which lists from a cache"
+            ),
         );
     }
-    let Some((pattern, limit)) = agent.checks.tool_name.as_ref().zip(agent.checks.tool_name_limit) else {
+    let Some((pattern, limit)) = agent
+        .checks
+        .tool_name
+        .as_ref()
+        .zip(agent.checks.tool_name_limit)
+    else {
         return;
     };
     let names = catalog.items(Kind::Tools).filter_map(|tool| {
-        Some(pattern.replace("SERVER", &server).replace("TOOL", &Fields::parse(tool)?.text("name")?))
+        Some(
+            pattern
+                .replace("SERVER", &server)
+                .replace("TOOL", &Fields::parse(tool)?.text("name")?),
+        )
     });
     let long: Vec<String> = names.filter(|name| name.len() > limit).collect();
     if let Some(example) = long.first() {

@@ -19,10 +19,16 @@ pub trait Spelling {
         let join = |parts: Vec<String>| parts.join(", ");
         match value {
             Value::Array(items) => {
-                format!("[{}]", join(items.iter().map(|item| self.value(item, None)).collect()))
+                format!(
+                    "[{}]",
+                    join(items.iter().map(|item| self.value(item, None)).collect())
+                )
             }
             Value::Object(map) if !map.is_empty() => {
-                format!("{{{pad}{}{pad}}}", join(map.iter().map(|(k, v)| self.member(k, v, None)).collect()))
+                format!(
+                    "{{{pad}{}{pad}}}",
+                    join(map.iter().map(|(k, v)| self.member(k, v, None)).collect())
+                )
             }
             other => other.to_string(),
         }
@@ -51,7 +57,10 @@ pub fn patch_value<S: Spelling>(
         _ => {
             let was_one_line = old.as_array().is_some_and(|items| !items.is_empty())
                 && !out.text[node.span.clone()].contains('\n');
-            out.replace(node.span.clone(), &spelling.value(new, indent.filter(|_| !was_one_line)));
+            out.replace(
+                node.span.clone(),
+                &spelling.value(new, indent.filter(|_| !was_one_line)),
+            );
         }
     }
     Ok(())
@@ -64,17 +73,29 @@ pub fn patch<S: Spelling>(
     indent: Option<&str>,
     (old, new): (&Map, &Map),
 ) -> Result<()> {
-    let Shape::Braces(members) = &node.shape else { bail!("expected a map in braces") };
+    let Shape::Braces(members) = &node.shape else {
+        bail!("expected a map in braces")
+    };
     let text = out.text;
     let difference = compare(members, old, new)?;
     let inside = node.span.start + 1..node.span.end - 1;
-    let gaps: Vec<Gap> = members.iter().map(|member| Gap::after::<S>(text, member.value.span.end)).collect();
+    let gaps: Vec<Gap> = members
+        .iter()
+        .map(|member| Gap::after::<S>(text, member.value.span.end))
+        .collect();
     let opening = Gap::after::<S>(text, inside.start);
     let trailing_comma = gaps.last().is_some_and(|gap| gap.comma.is_some());
-    let last_kept = difference.fates.iter().rposition(|fate| !matches!(fate, Fate::Removed));
+    let last_kept = difference
+        .fates
+        .iter()
+        .rposition(|fate| !matches!(fate, Fate::Removed));
 
     let blank = |gap: &Gap| !gap.has_comment;
-    if last_kept.is_none() && difference.added.is_empty() && blank(&opening) && gaps.iter().all(blank) {
+    if last_kept.is_none()
+        && difference.added.is_empty()
+        && blank(&opening)
+        && gaps.iter().all(blank)
+    {
         out.delete(inside);
         return Ok(());
     }
@@ -88,15 +109,26 @@ pub fn patch<S: Spelling>(
                 patch_value(out, spelling, &member.value, indent, (old, new))?;
             }
             Fate::Removed => {
-                let before = index.checked_sub(1).map_or(&opening, |previous| &gaps[previous]);
-                remove(out, member, before, &gaps[index], leading && index + 1 < members.len());
+                let before = index
+                    .checked_sub(1)
+                    .map_or(&opening, |previous| &gaps[previous]);
+                remove(
+                    out,
+                    member,
+                    before,
+                    &gaps[index],
+                    leading && index + 1 < members.len(),
+                );
             }
         }
         leading &= matches!(fate, Fate::Removed);
     }
 
     if let Some(index) = last_kept {
-        match (gaps[index].comma, trailing_comma || !difference.added.is_empty()) {
+        match (
+            gaps[index].comma,
+            trailing_comma || !difference.added.is_empty(),
+        ) {
             (Some(comma), false) => out.delete(comma..comma + 1),
             (None, true) => out.insert(members[index].value.span.end, ","),
             _ => {}
@@ -107,16 +139,26 @@ pub fn patch<S: Spelling>(
     }
 
     let inner = match members.last() {
-        Some(_) => {
-            members.iter().rev().find_map(|m| own_line_indent(text, m.key_span.start)).map(str::to_owned)
-        }
+        Some(_) => members
+            .iter()
+            .rev()
+            .find_map(|m| own_line_indent(text, m.key_span.start))
+            .map(str::to_owned),
         None => indent.and_then(|outer| spelling.deeper(outer)),
     };
-    let lead = inner.as_ref().map_or(" ".to_owned(), |inner| format!("\n{inner}"));
-    let rendered: Vec<String> =
-        difference.added.iter().map(|(key, value)| spelling.member(key, value, inner.as_deref())).collect();
-    let mut addition =
-        format!("{lead}{}{}", rendered.join(&format!(",{lead}")), if trailing_comma { "," } else { "" });
+    let lead = inner
+        .as_ref()
+        .map_or(" ".to_owned(), |inner| format!("\n{inner}"));
+    let rendered: Vec<String> = difference
+        .added
+        .iter()
+        .map(|(key, value)| spelling.member(key, value, inner.as_deref()))
+        .collect();
+    let mut addition = format!(
+        "{lead}{}{}",
+        rendered.join(&format!(",{lead}")),
+        if trailing_comma { "," } else { "" }
+    );
     let gap = gaps.last().unwrap_or(&opening);
     if inner.is_none() {
         out.insert(
@@ -162,14 +204,21 @@ struct Gap {
 
 impl Gap {
     fn after<S: Spelling>(text: &str, start: usize) -> Self {
-        let mut gap = Self { start, comma: None, has_comment: false, line_content_end: start };
+        let mut gap = Self {
+            start,
+            comma: None,
+            has_comment: false,
+            line_content_end: start,
+        };
         let (mut at, mut same_line) = (start, true);
         loop {
             let rest = &text[at..];
             let comment_end = if rest.starts_with(S::LINE_COMMENT) {
                 Some(line_end(text, at))
             } else {
-                rest.strip_prefix("/*").and_then(|body| body.find("*/")).map(|length| at + length + 4)
+                rest.strip_prefix("/*")
+                    .and_then(|body| body.find("*/"))
+                    .map(|length| at + length + 4)
             };
             match (comment_end, rest.chars().next()) {
                 (Some(end), _) => {

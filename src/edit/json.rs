@@ -46,15 +46,18 @@ pub fn parse(
         .and_then(|focus| hollowed(text, focus))
         .unwrap_or((text.into(), Vec::new()));
     let source = Source { text, cuts };
-    let parsed =
-        parse_to_ast(&rest, &CollectOptions::default(), &options(true, true, format == Format::Json5))
-            .map_err(|error| {
-                SyntaxError::at(
-                    text,
-                    source.offset(error.range().start),
-                    error.kind().to_string().to_lowercase(),
-                )
-            })?;
+    let parsed = parse_to_ast(
+        &rest,
+        &CollectOptions::default(),
+        &options(true, true, format == Format::Json5),
+    )
+    .map_err(|error| {
+        SyntaxError::at(
+            text,
+            source.offset(error.range().start),
+            error.kind().to_string().to_lowercase(),
+        )
+    })?;
     match parsed.value {
         Some(root) => convert(&source, root, 0, focus).map(|(data, node)| (data, Some(node))),
         None => Ok((Value::Null, None)),
@@ -85,10 +88,16 @@ impl Source<'_> {
 /// Strict JSON without the insides of the containers outside `focus`, so that no tree is built of them.
 fn hollowed<'t>(text: &'t str, focus: &[String]) -> Option<(Cow<'t, str>, Vec<Cut>)> {
     let members: IndexMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-    let outside =
-        members.iter().filter(|(key, value)| !focus.contains(key) && value.get().starts_with(['{', '[']));
+    let outside = members
+        .iter()
+        .filter(|(key, value)| !focus.contains(key) && value.get().starts_with(['{', '[']));
     let mut spans: Vec<_> = outside
-        .map(|(_, value)| (value.get().as_ptr().addr() - text.as_ptr().addr(), value.get().len()))
+        .map(|(_, value)| {
+            (
+                value.get().as_ptr().addr() - text.as_ptr().addr(),
+                value.get().len(),
+            )
+        })
         .collect();
     spans.sort_unstable();
     let (mut rest, mut cuts, mut cursor) = (String::new(), Vec::new(), 0);
@@ -115,11 +124,15 @@ fn convert(
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(flag) => flag.value.into(),
         ast::Value::StringLit(string) => string.value.into_owned().into(),
-        ast::Value::NumberLit(number) => {
-            number.value.parse().map_or_else(|_| number.value.into(), Value::Number)
-        }
+        ast::Value::NumberLit(number) => number
+            .value
+            .parse()
+            .map_or_else(|_| number.value.into(), Value::Number),
         ast::Value::Array(array) => {
-            let items = array.elements.into_iter().map(|item| Ok(convert(source, item, depth + 1, None)?.0));
+            let items = array
+                .elements
+                .into_iter()
+                .map(|item| Ok(convert(source, item, depth + 1, None)?.0));
             Value::Array(items.collect::<Result<_, _>>()?)
         }
         ast::Value::Object(object) => {
@@ -127,17 +140,28 @@ fn convert(
             for ast::ObjectProp { name, value, .. } in object.properties {
                 let (key_span, key) = (source.span(&name), name.into_string());
                 let is_container = matches!(value, ast::Value::Object(_) | ast::Value::Array(_));
-                let (data, value) = if is_container && focus.is_some_and(|keys| !keys.contains(&key)) {
-                    let span = source.span(&value);
-                    (
-                        FixedState::default().hash_one(&text[span.clone()]).to_string().into(),
-                        Node { span, shape: Shape::Leaf },
-                    )
-                } else {
-                    convert(source, value, depth + 1, None)?
-                };
+                let (data, value) =
+                    if is_container && focus.is_some_and(|keys| !keys.contains(&key)) {
+                        let span = source.span(&value);
+                        (
+                            FixedState::default()
+                                .hash_one(&text[span.clone()])
+                                .to_string()
+                                .into(),
+                            Node {
+                                span,
+                                shape: Shape::Leaf,
+                            },
+                        )
+                    } else {
+                        convert(source, value, depth + 1, None)?
+                    };
                 map.insert(key.clone(), data);
-                members.push(Member { key, key_span, value });
+                members.push(Member {
+                    key,
+                    key_span,
+                    value,
+                });
             }
             shape = Shape::Braces(members);
             Value::Object(map)
@@ -149,16 +173,23 @@ fn convert(
 pub fn patch(out: &mut Splices, root: Option<&Node>, old: &Map, new: &Map) -> Result<()> {
     let text = out.text;
     let first_indent = match root.map(|node| &node.shape) {
-        Some(Shape::Braces(members)) => members.first().and_then(|m| own_line_indent(text, m.key_span.start)),
+        Some(Shape::Braces(members)) => members
+            .first()
+            .and_then(|m| own_line_indent(text, m.key_span.start)),
         _ => None,
     };
-    let spelling = Json { unit: first_indent.filter(|unit| !unit.is_empty()).unwrap_or("  ") };
+    let spelling = Json {
+        unit: first_indent.filter(|unit| !unit.is_empty()).unwrap_or("  "),
+    };
     let whole = || spelling.value(&Value::Object(new.clone()), Some(""));
     match root {
         _ if old == new => {}
-        Some(node @ Node { shape: Shape::Braces(_), .. }) => {
-            braces::patch(out, &spelling, node, Some(""), (old, new))?
-        }
+        Some(
+            node @ Node {
+                shape: Shape::Braces(_),
+                ..
+            },
+        ) => braces::patch(out, &spelling, node, Some(""), (old, new))?,
         Some(null) => out.replace(null.span.clone(), &whole()),
         None => out.append_lines(&format!("\n{}", whole())),
     }
@@ -173,10 +204,14 @@ impl Spelling for Json<'_> {
     const LINE_COMMENT: &'static str = "//";
 
     fn value(&self, value: &Value, indent: Option<&str>) -> String {
-        let Some(indent) = indent else { return self.one_line(value, "") };
+        let Some(indent) = indent else {
+            return self.one_line(value, "");
+        };
         let mut bytes = Vec::new();
         let formatter = PrettyFormatter::with_indent(self.unit.as_bytes());
-        value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter)).expect("memory is writable");
+        value
+            .serialize(&mut Serializer::with_formatter(&mut bytes, formatter))
+            .expect("memory is writable");
         String::from_utf8_lossy(&bytes).replace('\n', &format!("\n{indent}"))
     }
 
@@ -212,7 +247,8 @@ impl Leniency {
 pub fn leniencies(text: &str) -> Vec<Leniency> {
     let body = text.trim_start_matches(BOM);
     let strict = serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok();
-    let fails = |options| !strict && parse_to_ast(body, &CollectOptions::default(), &options).is_err();
+    let fails =
+        |options| !strict && parse_to_ast(body, &CollectOptions::default(), &options).is_err();
     [
         (Leniency::Bom, body.len() < text.len()),
         (Leniency::Comments, fails(options(false, true, false))),

@@ -52,7 +52,10 @@ pub fn compare<'a>(members: &[Member], old: &'a Map, new: &'a Map) -> Result<Dif
             _ => Fate::Kept,
         };
         // Readers disagree on which of two equal keys wins, so neither can be edited safely.
-        ensure!(written.insert(key.as_str()) || matches!(fate, Fate::Kept), "the key `{key}` appears twice");
+        ensure!(
+            written.insert(key.as_str()) || matches!(fate, Fate::Kept),
+            "the key `{key}` appears twice"
+        );
         fates.push(fate);
     }
     let added = new

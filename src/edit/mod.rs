@@ -52,18 +52,33 @@ pub struct SyntaxError {
 impl SyntaxError {
     fn at(text: &str, offset: usize, reason: impl Into<String>) -> Self {
         let before = &text[..text.floor_char_boundary(offset)];
-        let column = before[splice::line_start(before, before.len())..].chars().count() + 1;
-        Self { line: before.matches('\n').count() + 1, column, reason: reason.into() }
+        let column = before[splice::line_start(before, before.len())..]
+            .chars()
+            .count()
+            + 1;
+        Self {
+            line: before.matches('\n').count() + 1,
+            column,
+            reason: reason.into(),
+        }
     }
 
     fn too_deep(text: &str, offset: usize) -> Self {
-        Self::at(text, offset, format!("nested more than {MAX_DEPTH} levels deep"))
+        Self::at(
+            text,
+            offset,
+            format!("nested more than {MAX_DEPTH} levels deep"),
+        )
     }
 }
 
 impl fmt::Display for SyntaxError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {}, column {}: {}", self.line, self.column, self.reason)
+        write!(
+            f,
+            "line {}, column {}: {}",
+            self.line, self.column, self.reason
+        )
     }
 }
 
@@ -105,18 +120,29 @@ impl Document {
             ));
         }
         let (data, layout) = match format {
-            Format::Json | Format::Json5 => {
-                json::parse(body, format, focus.as_deref()).map(|(data, node)| (data, Layout::Json(node)))?
-            }
+            Format::Json | Format::Json5 => json::parse(body, format, focus.as_deref())
+                .map(|(data, node)| (data, Layout::Json(node)))?,
             Format::Toml => toml::parse(body).map(|(data, table)| (data, Layout::Toml(table)))?,
             Format::Yaml => yaml::parse(body).map(|(data, node)| (data, Layout::Yaml(node)))?,
         };
         let data = match data {
             Value::Object(map) => map,
             Value::Null => Map::new(),
-            _ => return Err(SyntaxError::at(body, 0, "expected a map of keys at the top level")),
+            _ => {
+                return Err(SyntaxError::at(
+                    body,
+                    0,
+                    "expected a map of keys at the top level",
+                ));
+            }
         };
-        Ok(Self { text, format, focus, data, layout })
+        Ok(Self {
+            text,
+            format,
+            focus,
+            data,
+            layout,
+        })
     }
 
     pub fn text(&self) -> &str {
@@ -139,7 +165,8 @@ impl Document {
     pub fn rewrite(&self, wanted: &Map) -> Result<Self> {
         let text = self.splice(wanted)?;
         if self.format == Format::Json5 && !wanted.is_empty() {
-            let readable = json5::from_str::<serde::de::IgnoredAny>(text.trim_start_matches(BOM)).is_ok();
+            let readable =
+                json5::from_str::<serde::de::IgnoredAny>(text.trim_start_matches(BOM)).is_ok();
             ensure!(readable, "the result would not be valid JSON5");
         }
         match Self::parse_focused(text, self.format, self.focus.clone()) {
@@ -164,7 +191,8 @@ impl Document {
     }
 
     fn holds(&self, wanted: &Map) -> bool {
-        self.data == *wanted || (self.format == Format::Toml && toml::equivalent(&self.data, wanted))
+        self.data == *wanted
+            || (self.format == Format::Toml && toml::equivalent(&self.data, wanted))
     }
 }
 
@@ -175,7 +203,10 @@ pub fn render(data: &Map, format: Format) -> Result<String> {
 
 pub fn get<'a>(map: &'a Map, path: &[impl AsRef<str>]) -> Option<&'a Value> {
     let (first, rest) = path.split_first()?;
-    rest.iter().try_fold(map.get(first.as_ref())?, |value, key| value.get(key.as_ref()))
+    rest.iter()
+        .try_fold(map.get(first.as_ref())?, |value, key| {
+            value.get(key.as_ref())
+        })
 }
 
 /// The map at `path`, made where it is absent or null.
@@ -185,7 +216,9 @@ pub fn map_at<'a>(mut map: &'a mut Map, path: &[impl AsRef<str>]) -> Result<&'a 
         if slot.is_null() {
             *slot = Value::Object(Map::new());
         }
-        let Value::Object(inner) = slot else { bail!("`{key}` is not a map") };
+        let Value::Object(inner) = slot else {
+            bail!("`{key}` is not a map")
+        };
         map = inner;
     }
     Ok(map)
@@ -193,7 +226,9 @@ pub fn map_at<'a>(mut map: &'a mut Map, path: &[impl AsRef<str>]) -> Result<&'a 
 
 /// Sets the value at `path`, or removes it when `value` is `None`.
 pub fn put(map: &mut Map, path: &[impl AsRef<str>], value: Option<Value>) -> Result<()> {
-    let Some((key, parents)) = path.split_last() else { bail!("the key path is empty") };
+    let Some((key, parents)) = path.split_last() else {
+        bail!("the key path is empty")
+    };
     match value {
         Some(value) => drop(map_at(map, parents)?.insert(key.as_ref().to_owned(), value)),
         None if get(map, path).is_some() => drop(map_at(map, parents)?.shift_remove(key.as_ref())),

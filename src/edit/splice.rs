@@ -14,7 +14,11 @@ pub struct Splices<'t> {
 impl<'t> Splices<'t> {
     pub fn new(text: &'t str) -> Self {
         let crlf = text.find('\n').is_some_and(|at| text[..at].ends_with('\r'));
-        Self { text, newline: if crlf { "\r\n" } else { "\n" }, edits: Vec::new() }
+        Self {
+            text,
+            newline: if crlf { "\r\n" } else { "\n" },
+            edits: Vec::new(),
+        }
     }
 
     /// `with` is written with `\n`, whatever the file uses.
@@ -47,7 +51,8 @@ impl<'t> Splices<'t> {
     }
 
     pub fn apply(mut self, prefix: &str) -> String {
-        self.edits.sort_by_key(|(range, _)| (range.start, range.end));
+        self.edits
+            .sort_by_key(|(range, _)| (range.start, range.end));
         let mut out = String::with_capacity(self.text.len() + 256);
         out.push_str(prefix);
         let mut cursor = 0;
@@ -60,8 +65,9 @@ impl<'t> Splices<'t> {
 
         // The first line has no break before it, so edits there leave the next line's behind.
         if !self.text.starts_with(['\r', '\n']) {
-            let breaks =
-                out.len() - prefix.len() - out[prefix.len()..].trim_start_matches(['\r', '\n']).len();
+            let breaks = out.len()
+                - prefix.len()
+                - out[prefix.len()..].trim_start_matches(['\r', '\n']).len();
             out.drain(prefix.len()..prefix.len() + breaks);
         }
         if self.text.is_empty() && out.len() > prefix.len() {
@@ -86,7 +92,11 @@ pub fn line_end(text: &str, at: usize) -> usize {
 /// Where the break before the line begins.
 pub fn break_before(text: &str, at: usize) -> usize {
     let before = &text[..line_start(text, at)];
-    before.strip_suffix("\r\n").or(before.strip_suffix('\n')).unwrap_or(before).len()
+    before
+        .strip_suffix("\r\n")
+        .or(before.strip_suffix('\n'))
+        .unwrap_or(before)
+        .len()
 }
 
 /// The indentation before `at`, if nothing else precedes it on its line.
@@ -107,14 +117,26 @@ impl Hunk {
     pub fn between(from: &str, to: &str) -> Self {
         const STRIDE: usize = 256;
         let (a, b) = (from.as_bytes(), to.as_bytes());
-        let mut at =
-            a.chunks_exact(STRIDE).zip(b.chunks_exact(STRIDE)).take_while(|(x, y)| x == y).count() * STRIDE;
-        at += a[at..].iter().zip(&b[at..]).take_while(|(x, y)| x == y).count();
+        let mut at = a
+            .chunks_exact(STRIDE)
+            .zip(b.chunks_exact(STRIDE))
+            .take_while(|(x, y)| x == y)
+            .count()
+            * STRIDE;
+        at += a[at..]
+            .iter()
+            .zip(&b[at..])
+            .take_while(|(x, y)| x == y)
+            .count();
         at = from.floor_char_boundary(at);
 
         let (a, b) = (&a[at..], &b[at..]);
-        let mut tail =
-            a.rchunks_exact(STRIDE).zip(b.rchunks_exact(STRIDE)).take_while(|(x, y)| x == y).count() * STRIDE;
+        let mut tail = a
+            .rchunks_exact(STRIDE)
+            .zip(b.rchunks_exact(STRIDE))
+            .take_while(|(x, y)| x == y)
+            .count()
+            * STRIDE;
         tail += a[..a.len() - tail]
             .iter()
             .rev()
@@ -122,10 +144,21 @@ impl Hunk {
             .take_while(|(x, y)| x == y)
             .count();
         tail = from.len() - from.ceil_char_boundary(from.len() - tail);
-        Self { at, length: a.len() - tail, text: to[at..to.len() - tail].to_owned() }
+        Self {
+            at,
+            length: a.len() - tail,
+            text: to[at..to.len() - tail].to_owned(),
+        }
     }
 
     pub fn apply(&self, from: &str) -> Option<String> {
-        Some([from.get(..self.at)?, &self.text, from.get(self.at + self.length..)?].concat())
+        Some(
+            [
+                from.get(..self.at)?,
+                &self.text,
+                from.get(self.at + self.length..)?,
+            ]
+            .concat(),
+        )
     }
 }

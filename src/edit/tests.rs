@@ -23,9 +23,18 @@ fn json_follows_the_files_indentation_and_keeps_comments_on_their_lines() {
 
 #[test]
 fn removing_a_first_member_leaves_no_gap() {
-    assert_eq!(edit(r#"{"a": 1, "b": 2}"#, Format::Json, &["a"], None).unwrap(), r#"{"b": 2}"#);
     assert_eq!(
-        edit("[s.a]\nx = 1\n\n[s.b]\nx = 2\n", Format::Toml, &["s", "a"], None).unwrap(),
+        edit(r#"{"a": 1, "b": 2}"#, Format::Json, &["a"], None).unwrap(),
+        r#"{"b": 2}"#
+    );
+    assert_eq!(
+        edit(
+            "[s.a]\nx = 1\n\n[s.b]\nx = 2\n",
+            Format::Toml,
+            &["s", "a"],
+            None
+        )
+        .unwrap(),
         "[s.b]\nx = 2\n"
     );
 }
@@ -33,23 +42,48 @@ fn removing_a_first_member_leaves_no_gap() {
 #[test]
 fn toml_puts_a_new_table_beside_its_siblings_and_a_new_key_inside_its_table() {
     let text = "[s.a]\nx = 30.0 # keep\n# y = 1\n\n[other]\nz = 1\n";
-    let added = edit(text, Format::Toml, &["s", "b"], Some(json!({"env": {"K": "v"}}))).unwrap();
-    assert_eq!(added, "[s.a]\nx = 30.0 # keep\n# y = 1\n\n[s.b]\nenv = { K = \"v\" }\n\n[other]\nz = 1\n");
+    let added = edit(
+        text,
+        Format::Toml,
+        &["s", "b"],
+        Some(json!({"env": {"K": "v"}})),
+    )
+    .unwrap();
+    assert_eq!(
+        added,
+        "[s.a]\nx = 30.0 # keep\n# y = 1\n\n[s.b]\nenv = { K = \"v\" }\n\n[other]\nz = 1\n"
+    );
     let added = edit(text, Format::Toml, &["s", "a", "w"], Some(json!(true))).unwrap();
-    assert_eq!(added, "[s.a]\nx = 30.0 # keep\nw = true\n# y = 1\n\n[other]\nz = 1\n");
+    assert_eq!(
+        added,
+        "[s.a]\nx = 30.0 # keep\nw = true\n# y = 1\n\n[other]\nz = 1\n"
+    );
 }
 
 #[test]
 fn yaml_fills_a_null_map_and_quotes_what_older_readers_would_retype() {
-    let added =
-        edit("s:  # none yet\nz: 1\n", Format::Yaml, &["s", "a"], Some(json!({"t": "1:30", "u": "no"})));
-    assert_eq!(added.unwrap(), "s:  # none yet\n  a:\n    t: \"1:30\"\n    u: \"no\"\nz: 1\n");
+    let added = edit(
+        "s:  # none yet\nz: 1\n",
+        Format::Yaml,
+        &["s", "a"],
+        Some(json!({"t": "1:30", "u": "no"})),
+    );
+    assert_eq!(
+        added.unwrap(),
+        "s:  # none yet\n  a:\n    t: \"1:30\"\n    u: \"no\"\nz: 1\n"
+    );
 }
 
 #[test]
 fn ambiguous_edits_are_refused_with_the_cause() {
-    let cause = |text, format, value| edit(text, format, &["s", "a"], value).unwrap_err().to_string();
-    assert!(cause(r#"{"s": {}, "s": {}}"#, Format::Json, Some(json!(1))).contains("`s` appears twice"));
+    let cause = |text, format, value| {
+        edit(text, format, &["s", "a"], value)
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(
+        cause(r#"{"s": {}, "s": {}}"#, Format::Json, Some(json!(1))).contains("`s` appears twice")
+    );
     assert!(cause("x: &x\n  b: 1\ns: *x\n", Format::Yaml, Some(json!(1))).contains("alias"));
     assert!(cause("s:\n  a: &a\n    k: 1\n  b: *a\n", Format::Yaml, None).contains("anchor"));
 }
@@ -72,9 +106,12 @@ fn syntax_errors_give_the_place_and_quote_nothing() {
 #[test]
 fn absurd_nesting_is_refused() {
     let deep = "[".repeat(200_000);
-    for (format, lead) in
-        [(Format::Json, "{\"a\":"), (Format::Json5, "{a:"), (Format::Toml, "a="), (Format::Yaml, "a: ")]
-    {
+    for (format, lead) in [
+        (Format::Json, "{\"a\":"),
+        (Format::Json5, "{a:"),
+        (Format::Toml, "a="),
+        (Format::Yaml, "a: "),
+    ] {
         assert!(Document::parse(format!("{lead}{deep}"), format).is_err());
     }
     assert!(Document::parse(format!("[{}b]", "a.".repeat(100_000)), Format::Toml).is_err());
@@ -83,17 +120,35 @@ fn absurd_nesting_is_refused() {
 /// Each holds a non-empty map at `s` with a map at `s.a`.
 const SAMPLES: &[(Format, &str)] = &[
     (Format::Json, r#"{"s":{"a":{"k":1}},"z":[1,2]}"#),
-    (Format::Json, "{\n    \"s\": {\n        \"a\": { \"k\": 1 }  \n    }\n}"),
-    (Format::Json, "// top\n{\n\t\"s\": { // s\n\t\t\"a\": {}, // é\n\t\t/* b */\n\t},\n}"),
-    (Format::Json, "{ \"s\":\n  { \"a\": {\"k\": [\n1]}\n  , \"b\": 2 /* , */\n  }\n}"),
-    (Format::Json, "{\"s\": {\n  // why\n  \"a\": {\n \"k\": 1 // k\n }}}"),
-    (Format::Json5, "{s: {a: {k: 'x',}, n: 0x1F, m: +.5,}, /* z */ z: Infinity}"),
+    (
+        Format::Json,
+        "{\n    \"s\": {\n        \"a\": { \"k\": 1 }  \n    }\n}",
+    ),
+    (
+        Format::Json,
+        "// top\n{\n\t\"s\": { // s\n\t\t\"a\": {}, // é\n\t\t/* b */\n\t},\n}",
+    ),
+    (
+        Format::Json,
+        "{ \"s\":\n  { \"a\": {\"k\": [\n1]}\n  , \"b\": 2 /* , */\n  }\n}",
+    ),
+    (
+        Format::Json,
+        "{\"s\": {\n  // why\n  \"a\": {\n \"k\": 1 // k\n }}}",
+    ),
+    (
+        Format::Json5,
+        "{s: {a: {k: 'x',}, n: 0x1F, m: +.5,}, /* z */ z: Infinity}",
+    ),
     (
         Format::Toml,
         "# top\nm = 30.0\n\n[s.a]\nk = 1 # k\n# gone = 2\n\n[z]\nd = 1979-05-27\n[s.a.sub]\nq = '''\nx'''",
     ),
     (Format::Toml, "s.a.k = 1\ns.b.k = 2\nz = 1"),
-    (Format::Toml, "[s]\na = { k = 1 }\nb.k = [\n 1, # one\n]\n# about z\n[[z]]\nk = 1"),
+    (
+        Format::Toml,
+        "[s]\na = { k = 1 }\nb.k = [\n 1, # one\n]\n# about z\n[[z]]\nk = 1",
+    ),
     (Format::Toml, "s = { a = { k = 1 }, b = 2 }"),
     (Format::Toml, "[s.a.sub]\nk = 1\n\n\n[ 's' . \"b\" ]"),
     (
@@ -102,15 +157,31 @@ const SAMPLES: &[(Format, &str)] = &[
     ),
     (Format::Yaml, "---\ns: {a: {k: 'x'}, b: }\nz:"),
     (Format::Yaml, "s:\n  a:\n    k: |\n      text\n\n      more"),
-    (Format::Yaml, "z: >+\n  kept\n\ns:\n  a:\n    k: \"two\n      lines\"\n    e:\n  b:\n  - k: 1\n    j:"),
+    (
+        Format::Yaml,
+        "z: >+\n  kept\n\ns:\n  a:\n    k: \"two\n      lines\"\n    e:\n  b:\n  - k: 1\n    j:",
+    ),
 ];
 
 fn saved_file() -> impl Strategy<Value = (Format, String)> {
-    (0..SAMPLES.len(), any::<[bool; 2]>(), 0..3usize).prop_map(|(index, [crlf, bom], final_newlines)| {
-        let (format, text) = SAMPLES[index];
-        let text = format!("{}{text}{}", if bom { BOM } else { "" }, "\n".repeat(final_newlines));
-        (format, if crlf { text.replace('\n', "\r\n") } else { text })
-    })
+    (0..SAMPLES.len(), any::<[bool; 2]>(), 0..3usize).prop_map(
+        |(index, [crlf, bom], final_newlines)| {
+            let (format, text) = SAMPLES[index];
+            let text = format!(
+                "{}{text}{}",
+                if bom { BOM } else { "" },
+                "\n".repeat(final_newlines)
+            );
+            (
+                format,
+                if crlf {
+                    text.replace('\n', "\r\n")
+                } else {
+                    text
+                },
+            )
+        },
+    )
 }
 
 fn awkward_text() -> impl Strategy<Value = String> {
@@ -183,12 +254,22 @@ fn a_large_file_is_edited_like_a_small_one() {
             "{comment}{{\"log\": [{}0], \"s\": {{}}, \"e\": []}}",
             "{\"é\": \"]}\"},".repeat(history)
         );
-        let document = Document::parse_focused(before.clone(), Format::Json, Some(vec!["s".into()])).unwrap();
+        let document =
+            Document::parse_focused(before.clone(), Format::Json, Some(vec!["s".into()])).unwrap();
         let mut data = document.data().clone();
         data["s"]["a"] = 1.into();
-        let after: String = document.rewrite(&data).unwrap().into_text().split_whitespace().collect();
+        let after: String = document
+            .rewrite(&data)
+            .unwrap()
+            .into_text()
+            .split_whitespace()
+            .collect();
         assert!(
-            after == before.replace("\"s\": {}", "\"s\": {\"a\": 1}").split_whitespace().collect::<String>()
+            after
+                == before
+                    .replace("\"s\": {}", "\"s\": {\"a\": 1}")
+                    .split_whitespace()
+                    .collect::<String>()
         );
     }
 }
@@ -196,5 +277,7 @@ fn a_large_file_is_edited_like_a_small_one() {
 #[test]
 fn millions_of_tiny_values_are_refused() {
     let text = format!("{{\"x\": [{}1]}}", "1,".repeat(3_000_001));
-    assert!(Document::parse(text, Format::Json).is_err_and(|error| error.reason.contains("3000000")));
+    assert!(
+        Document::parse(text, Format::Json).is_err_and(|error| error.reason.contains("3000000"))
+    );
 }

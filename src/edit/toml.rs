@@ -14,7 +14,11 @@ const HEADER_DEPTH: usize = 2;
 
 pub fn parse(text: &str) -> Result<(Value, Table), SyntaxError> {
     let document = toml_edit::Document::parse(text).map_err(|error| {
-        SyntaxError::at(text, error.span().map_or(0, |span| span.start), error.message().replace('\n', "; "))
+        SyntaxError::at(
+            text,
+            error.span().map_or(0, |span| span.start),
+            error.message().replace('\n', "; "),
+        )
     })?;
     let table = document.into_table();
     Ok((table_data(&table), table))
@@ -27,7 +31,10 @@ fn table_data(table: &Table) -> Value {
         Item::Table(table) => table_data(table),
         Item::ArrayOfTables(tables) => tables.iter().map(table_data).collect(),
     };
-    table.iter().map(|(key, item)| (key, item_data(item))).collect()
+    table
+        .iter()
+        .map(|(key, item)| (key, item_data(item)))
+        .collect()
 }
 
 fn value_data(value: &toml_edit::Value) -> Value {
@@ -39,18 +46,23 @@ fn value_data(value: &toml_edit::Value) -> Value {
         Toml::Boolean(flag) => (*flag.value()).into(),
         Toml::Datetime(moment) => moment.value().to_string().into(),
         Toml::Array(items) => items.iter().map(value_data).collect(),
-        Toml::InlineTable(table) => table.iter().map(|(key, value)| (key, value_data(value))).collect(),
+        Toml::InlineTable(table) => table
+            .iter()
+            .map(|(key, value)| (key, value_data(value)))
+            .collect(),
     }
 }
 
 /// Equal but for empty tables: one with no header of its own vanishes with its last child.
 pub fn equivalent(found: &Map, wanted: &Map) -> bool {
     found.keys().all(|key| wanted.contains_key(key))
-        && wanted.iter().all(|(key, value)| match (found.get(key), value) {
-            (Some(Value::Object(found)), Value::Object(wanted)) => equivalent(found, wanted),
-            (None, Value::Object(wanted)) => equivalent(&Map::new(), wanted),
-            (found, _) => found == Some(value),
-        })
+        && wanted
+            .iter()
+            .all(|(key, value)| match (found.get(key), value) {
+                (Some(Value::Object(found)), Value::Object(wanted)) => equivalent(found, wanted),
+                (None, Value::Object(wanted)) => equivalent(&Map::new(), wanted),
+                (found, _) => found == Some(value),
+            })
 }
 
 pub fn patch(out: &mut Splices, root: &Table, old: &Map, new: &Map) -> Result<()> {
@@ -79,14 +91,21 @@ fn patch_table(
     for (_, item) in table.iter().filter(|(key, _)| !new.contains_key(*key)) {
         remove(out, item);
     }
-    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+    for (key, value) in new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value))
+    {
         let inner = [path, &[key.as_str()]].concat();
         match (table.get(key), old.get(key), value) {
             (Some(Item::Value(written)), Some(old), _) => {
                 braces::patch_value(out, &Toml, &node(written)?, None, (old, value))?;
             }
             (Some(Item::Table(child)), Some(Value::Object(old)), Value::Object(new)) => {
-                let header_length = if child.is_dotted() { header_length } else { inner.len() };
+                let header_length = if child.is_dotted() {
+                    header_length
+                } else {
+                    inner.len()
+                };
                 patch_table(out, tables, child, &inner, header_length, (old, new))?;
             }
             (written, ..) => {
@@ -96,8 +115,11 @@ fn patch_table(
                         section(&mut sections, &inner, map);
                     }
                     _ => {
-                        lines +=
-                            &format!("\n{} = {}", dotted(&inner[header_length..]), Toml.value(value, None))
+                        lines += &format!(
+                            "\n{} = {}",
+                            dotted(&inner[header_length..]),
+                            Toml.value(value, None)
+                        )
                     }
                 }
             }
@@ -106,13 +128,18 @@ fn patch_table(
     if !lines.is_empty() {
         match body_end(table).or(header(table).filter(|_| !path.is_empty())) {
             Some(at) => out.insert_lines(at, &lines),
-            None if !path.is_empty() => sections.insert_str(0, &format!("\n\n[{}]{lines}", dotted(path))),
+            None if !path.is_empty() => {
+                sections.insert_str(0, &format!("\n\n[{}]{lines}", dotted(path)))
+            }
             None if out.text.is_empty() => out.insert(0, &lines),
             None => out.insert(0, &format!("{}\n", &lines[1..])),
         }
     }
     if !sections.is_empty() {
-        tables.push((last_section_end(table).filter(|_| !path.is_empty()), sections));
+        tables.push((
+            last_section_end(table).filter(|_| !path.is_empty()),
+            sections,
+        ));
     }
     Ok(())
 }
@@ -133,7 +160,10 @@ fn section(out: &mut String, path: &[&str], map: &Map) {
 }
 
 fn dotted(path: &[&str]) -> String {
-    path.iter().map(|key| Key::new(*key).to_string()).collect::<Vec<_>>().join(".")
+    path.iter()
+        .map(|key| Key::new(*key).to_string())
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// One item can stand in many places: dotted keys and sub-tables need not be adjacent.
@@ -142,7 +172,9 @@ fn remove(out: &mut Splices, item: &Item) {
         if let Some(start) = header(table) {
             let above = break_before(out.text, start);
             let blank_above = line_start(out.text, above) == above;
-            out.delete_lines(if blank_above { above } else { start }..body_end(table).unwrap_or(start));
+            out.delete_lines(
+                if blank_above { above } else { start }..body_end(table).unwrap_or(start),
+            );
         }
         table.iter().for_each(|(_, child)| remove(out, child));
     };
@@ -155,7 +187,10 @@ fn remove(out: &mut Splices, item: &Item) {
 }
 
 fn header(table: &Table) -> Option<usize> {
-    table.span().filter(|_| !table.is_implicit() && !table.is_dotted()).map(|span| span.start)
+    table
+        .span()
+        .filter(|_| !table.is_implicit() && !table.is_dotted())
+        .map(|span| span.start)
 }
 
 /// The end of the last `key = value` that belongs to the table.
@@ -175,7 +210,9 @@ fn last_section_end(table: &Table) -> Option<usize> {
         Item::ArrayOfTables(children) => children.iter().filter_map(last_section_end).max(),
         _ => None,
     });
-    below.max().max(header(table).map(|start| body_end(table).unwrap_or(start)))
+    below
+        .max()
+        .max(header(table).map(|start| body_end(table).unwrap_or(start)))
 }
 
 /// Skips comment lines that close the section ending at `at`, but not those that introduce the next.
@@ -184,7 +221,12 @@ fn past_comments(text: &str, at: usize) -> usize {
     let mut end = start;
     for line in text[start..].split_inclusive('\n').skip(1) {
         match line.trim().chars().next() {
-            Some('#') => end = line_end(text, text[end..].find('\n').map_or(end, |found| end + found + 1)),
+            Some('#') => {
+                end = line_end(
+                    text,
+                    text[end..].find('\n').map_or(end, |found| end + found + 1),
+                )
+            }
             Some(_) => return start,
             None => break,
         }
@@ -193,18 +235,38 @@ fn past_comments(text: &str, at: usize) -> usize {
 }
 
 fn node(value: &toml_edit::Value) -> Result<Node> {
-    let Some(span) = value.span() else { bail!("a dotted key inside an inline table cannot be edited") };
-    let is_dotted = |value: &toml_edit::Value| value.as_inline_table().is_some_and(|table| table.is_dotted());
-    let Some(table) =
-        value.as_inline_table().filter(|table| !table.iter().any(|(_, value)| is_dotted(value)))
+    let Some(span) = value.span() else {
+        bail!("a dotted key inside an inline table cannot be edited")
+    };
+    let is_dotted = |value: &toml_edit::Value| {
+        value
+            .as_inline_table()
+            .is_some_and(|table| table.is_dotted())
+    };
+    let Some(table) = value
+        .as_inline_table()
+        .filter(|table| !table.iter().any(|(_, value)| is_dotted(value)))
     else {
-        return Ok(Node { span, shape: Shape::Leaf });
+        return Ok(Node {
+            span,
+            shape: Shape::Leaf,
+        });
     };
     let members = table.iter().map(|(key, value)| {
-        let key_span = table.key(key).and_then(Key::span).expect("a parsed key has a span");
-        Ok(Member { key: key.to_owned(), key_span, value: node(value)? })
+        let key_span = table
+            .key(key)
+            .and_then(Key::span)
+            .expect("a parsed key has a span");
+        Ok(Member {
+            key: key.to_owned(),
+            key_span,
+            value: node(value)?,
+        })
     });
-    Ok(Node { span, shape: Shape::Braces(members.collect::<Result<_>>()?) })
+    Ok(Node {
+        span,
+        shape: Shape::Braces(members.collect::<Result<_>>()?),
+    })
 }
 
 struct Toml;

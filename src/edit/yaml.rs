@@ -15,15 +15,23 @@ pub fn parse(text: &str) -> Result<(Value, Option<Node>), SyntaxError> {
         return Ok((Value::Null, None));
     }
     let data = serde_saphyr::from_str(text).map_err(|error| {
-        let (line, column) = error.location().map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
+        let (line, column) = error
+            .location()
+            .map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
         // The library's own message quotes the line.
         let reason = match error.without_snippet() {
             serde_saphyr::Error::DuplicateMappingKey { .. } => "a key appears twice",
-            serde_saphyr::Error::MultipleDocuments { .. } => "the file holds more than one document",
+            serde_saphyr::Error::MultipleDocuments { .. } => {
+                "the file holds more than one document"
+            }
             serde_saphyr::Error::Budget { .. } => "too many nodes or aliases",
             _ => "a value that cannot be read as plain data",
         };
-        SyntaxError { line, column, reason: reason.into() }
+        SyntaxError {
+            line,
+            column,
+            reason: reason.into(),
+        }
     })?;
     Ok((data, root))
 }
@@ -64,13 +72,28 @@ fn layout(text: &str) -> Result<Option<Node>, SyntaxError> {
                 None => continue,
             },
             Event::Scalar { value, style, .. } => {
-                if matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }) {
+                if matches!(
+                    style,
+                    ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
+                ) {
                     span.end = text[..span.end].trim_end().len();
                     span.start = span.start.min(span.end);
                 }
-                (value.into_owned(), Node { span, shape: Shape::Leaf })
+                (
+                    value.into_owned(),
+                    Node {
+                        span,
+                        shape: Shape::Leaf,
+                    },
+                )
             }
-            Event::Alias { .. } => (String::new(), Node { span, shape: Shape::Alias }),
+            Event::Alias { .. } => (
+                String::new(),
+                Node {
+                    span,
+                    shape: Shape::Alias,
+                },
+            ),
             _ => continue,
         };
         match open.last_mut() {
@@ -81,11 +104,23 @@ fn layout(text: &str) -> Result<Option<Node>, SyntaxError> {
     Ok(root)
 }
 
-fn close(text: &str, Open { start, flow, is_map, children }: Open, closer: usize) -> Node {
+fn close(
+    text: &str,
+    Open {
+        start,
+        flow,
+        is_map,
+        children,
+    }: Open,
+    closer: usize,
+) -> Node {
     let bracketed = flow && text[closer..].starts_with(['}', ']']);
     let content_end = children.last().map_or(start, |(_, node)| node.span.end);
     if !is_map {
-        return Node { span: start..if bracketed { closer + 1 } else { content_end }, shape: Shape::Leaf };
+        return Node {
+            span: start..if bracketed { closer + 1 } else { content_end },
+            shape: Shape::Leaf,
+        };
     }
     let mut members = Vec::with_capacity(children.len() / 2);
     let mut children = children.into_iter();
@@ -95,12 +130,25 @@ fn close(text: &str, Open { start, flow, is_map, children }: Open, closer: usize
             let at = after_colon(text, key_node.span.end);
             value.span = at..at;
         }
-        members.push(Member { key, key_span: key_node.span, value });
+        members.push(Member {
+            key,
+            key_span: key_node.span,
+            value,
+        });
     }
     match members.last() {
-        Some(last) if !flow => Node { span: start..last.value.span.end, shape: Shape::Block(members) },
-        _ if bracketed => Node { span: start..closer + 1, shape: Shape::Braces(members) },
-        _ => Node { span: start..content_end, shape: Shape::Leaf },
+        Some(last) if !flow => Node {
+            span: start..last.value.span.end,
+            shape: Shape::Block(members),
+        },
+        _ if bracketed => Node {
+            span: start..closer + 1,
+            shape: Shape::Braces(members),
+        },
+        _ => Node {
+            span: start..content_end,
+            shape: Shape::Leaf,
+        },
     }
 }
 
@@ -119,10 +167,23 @@ pub fn patch(out: &mut Splices, root: Option<&Node>, old: &Map, new: &Map) -> Re
     };
     match root {
         _ if old == new => {}
-        Some(Node { shape: Shape::Block(members), .. }) => {
-            patch_block(out, members, members.iter().find_map(nested_indent).unwrap_or("  "), (old, new))?;
+        Some(Node {
+            shape: Shape::Block(members),
+            ..
+        }) => {
+            patch_block(
+                out,
+                members,
+                members.iter().find_map(nested_indent).unwrap_or("  "),
+                (old, new),
+            )?;
         }
-        Some(node @ Node { shape: Shape::Braces(members), .. }) if !members.is_empty() => {
+        Some(
+            node @ Node {
+                shape: Shape::Braces(members),
+                ..
+            },
+        ) if !members.is_empty() => {
             braces::patch(out, &Yaml, node, None, (old, new))?;
         }
         Some(nothing) => out.replace(nothing.span.clone(), &block(new.iter(), "", "  ")),
@@ -131,9 +192,15 @@ pub fn patch(out: &mut Splices, root: Option<&Node>, old: &Map, new: &Map) -> Re
     Ok(())
 }
 
-fn patch_block(out: &mut Splices, members: &[Member], unit: &str, (old, new): (&Map, &Map)) -> Result<()> {
+fn patch_block(
+    out: &mut Splices,
+    members: &[Member],
+    unit: &str,
+    (old, new): (&Map, &Map),
+) -> Result<()> {
     let text = out.text;
-    let indent = " ".repeat(members[0].key_span.start - line_start(text, members[0].key_span.start));
+    let indent =
+        " ".repeat(members[0].key_span.start - line_start(text, members[0].key_span.start));
     let difference = compare(members, old, new)?;
     for (member, fate) in members.iter().zip(&difference.fates) {
         match fate {
@@ -146,7 +213,10 @@ fn patch_block(out: &mut Splices, members: &[Member], unit: &str, (old, new): (&
         let last = &members[members.len() - 1];
         let lines = block(difference.added.into_iter(), &indent, unit);
         if !matches!(difference.fates.last(), Some(Fate::Removed)) && ends_open(text, last) {
-            out.insert(line_start(text, last.key_span.start), &format!("{}\n", &lines[1..]));
+            out.insert(
+                line_start(text, last.key_span.start),
+                &format!("{}\n", &lines[1..]),
+            );
         } else {
             out.insert_lines(last.value.span.end, &lines);
         }
@@ -159,7 +229,8 @@ fn ends_open(text: &str, member: &Member) -> bool {
     let source = &text[member.key_span.end..member.value.span.end];
     let has = |marks: &[&str]| marks.iter().any(|mark| source.contains(mark));
     source.contains('\n')
-        && (has(&[" |+", " >+"]) || (has(&[" |", " >"]) && !text[member.value.span.end..].contains('\n')))
+        && (has(&[" |+", " >+"])
+            || (has(&[" |", " >"]) && !text[member.value.span.end..].contains('\n')))
 }
 
 fn patch_member(
@@ -188,7 +259,10 @@ fn patch_member(
         }
         (_, _, Value::Object(map)) if !map.is_empty() => {
             out.delete(value.clone());
-            out.insert_lines(value.end, &block(map.iter(), &format!("{indent}{unit}"), unit));
+            out.insert_lines(
+                value.end,
+                &block(map.iter(), &format!("{indent}{unit}"), unit),
+            );
         }
         _ => out.replace(value, &format!(" {}", Yaml.value(new, None))),
     }
@@ -204,26 +278,44 @@ fn block<'a>(
     let line = |(key, value): (_, &Value)| match value {
         Value::Object(map) if !map.is_empty() => {
             let children = block(map.iter(), &format!("{indent}{unit}"), unit);
-            format!("\n{indent}{}:{children}", string(AsRef::<str>::as_ref(&key)))
+            format!(
+                "\n{indent}{}:{children}",
+                string(AsRef::<str>::as_ref(&key))
+            )
         }
-        _ => format!("\n{indent}{}", Yaml.member(AsRef::<str>::as_ref(&key), value, None)),
+        _ => format!(
+            "\n{indent}{}",
+            Yaml.member(AsRef::<str>::as_ref(&key), value, None)
+        ),
     };
     members.map(line).collect()
 }
 
 /// Quotes all but simple words: YAML 1.1 readers take `no`, `1:30` and `2024-01-01` for other types.
 fn string(text: &str) -> String {
-    const KEYWORDS: [&str; 11] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf"];
+    const KEYWORDS: [&str; 11] = [
+        "y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf",
+    ];
     let simple = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-        && !KEYWORDS.iter().chain(&["infinity"]).any(|word| word.eq_ignore_ascii_case(text));
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        && !KEYWORDS
+            .iter()
+            .chain(&["infinity"])
+            .any(|word| word.eq_ignore_ascii_case(text));
     if simple {
         return text.to_owned();
     }
     let mut quoted = String::new();
     for c in Value::from(text).to_string().chars() {
         match c {
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
                 quoted += &format!("\\u{:04x}", c as u32);
             }
             _ => quoted.push(c),

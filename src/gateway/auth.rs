@@ -49,7 +49,10 @@ fn paths(store: &Store) -> [PathBuf; 2] {
 
 fn pem(label: &str, der: &[u8]) -> String {
     let lines: Vec<String> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+    format!(
+        "-----BEGIN {label}-----\n{}\n-----END {label}-----\n",
+        lines.join("\n")
+    )
 }
 
 impl Keys {
@@ -57,8 +60,10 @@ impl Keys {
     pub fn load(context: &Context, store: &Store) -> Result<Option<Self>> {
         let [private_path, public_path] = paths(store);
         let variable = |name| context.var(name).map(|text| text.replace("\\n", "\n"));
-        let (private, public, source) = match (variable(PRIVATE_KEY_VARIABLE), variable(PUBLIC_KEY_VARIABLE))
-        {
+        let (private, public, source) = match (
+            variable(PRIVATE_KEY_VARIABLE),
+            variable(PUBLIC_KEY_VARIABLE),
+        ) {
             (None, None) => (
                 files::read_text(&private_path)?,
                 files::read_text(&public_path)?,
@@ -67,18 +72,27 @@ impl Keys {
             (private, public) => (private, public, "the environment".to_owned()),
         };
         let public = match &private {
-            Some(private) => Some(
-                public_half(private)
-                    .with_context(|| format!("the private key in {source} is not an RSA key in PEM"))?,
-            ),
+            Some(private) => Some(public_half(private).with_context(|| {
+                format!("the private key in {source} is not an RSA key in PEM")
+            })?),
             None => public,
         };
-        Ok(public.map(|public| Self { public, private, source }))
+        Ok(public.map(|public| Self {
+            public,
+            private,
+            source,
+        }))
     }
 
     /// Makes a pair unless there is one, or `replace` says to revoke every token. Tells whether it did.
     pub fn ensure(context: &Context, store: &Store, replace: bool) -> Result<(Self, bool)> {
-        let existing = || if replace { Ok(None) } else { Self::load(context, store) };
+        let existing = || {
+            if replace {
+                Ok(None)
+            } else {
+                Self::load(context, store)
+            }
+        };
         if let Some(keys) = existing()? {
             return Ok((keys, false));
         }
@@ -86,13 +100,25 @@ impl Keys {
         if let Some(keys) = existing()? {
             return Ok((keys, false));
         }
-        let pair = KeyPair::generate(KeySize::Rsa2048).map_err(|_| anyhow!("cannot generate a key"))?;
-        let private =
-            pem("PRIVATE KEY", pair.as_der().map_err(|_| anyhow!("cannot encode the key"))?.as_ref());
+        let pair =
+            KeyPair::generate(KeySize::Rsa2048).map_err(|_| anyhow!("cannot generate a key"))?;
+        let private = pem(
+            "PRIVATE KEY",
+            pair.as_der()
+                .map_err(|_| anyhow!("cannot encode the key"))?
+                .as_ref(),
+        );
         let (public, [private_path, public_path]) = (public_half(&private)?, paths(store));
         files::replace_private(&private_path, &private)?;
         files::replace_private(&public_path, &public)?;
-        Ok((Self { public, private: Some(private), source: context.show(&store.private("keys")) }, true))
+        Ok((
+            Self {
+                public,
+                private: Some(private),
+                source: context.show(&store.private("keys")),
+            },
+            true,
+        ))
     }
 
     pub fn private(&self) -> Result<&str> {
@@ -119,16 +145,31 @@ impl Keys {
             &claims,
             &EncodingKey::from_rsa_pem(self.private()?.as_bytes())?,
         )?;
-        Ok((token, jiff::Timestamp::from_second(claims.exp).context("that is too far in the future")?))
+        Ok((
+            token,
+            jiff::Timestamp::from_second(claims.exp).context("that is too far in the future")?,
+        ))
     }
 }
 
 fn public_half(private: &str) -> Result<String> {
     let der = STANDARD
-        .decode(private.lines().map(str::trim).filter(|line| !line.contains("-----")).collect::<String>())
+        .decode(
+            private
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.contains("-----"))
+                .collect::<String>(),
+        )
         .map_err(|_| anyhow!("bad Base64"))?;
     let pair = KeyPair::from_pkcs8(&der).or_else(|_| KeyPair::from_der(&der))?;
-    Ok(pem("PUBLIC KEY", pair.public_key().as_der().map_err(|_| anyhow!("cannot encode the key"))?.as_ref()))
+    Ok(pem(
+        "PUBLIC KEY",
+        pair.public_key()
+            .as_der()
+            .map_err(|_| anyhow!("cannot encode the key"))?
+            .as_ref(),
+    ))
 }
 
 pub struct Verifier {
@@ -148,9 +189,15 @@ struct Trusted {
 
 impl Trusted {
     fn new(keys: Keys) -> Result<Self> {
-        let key = DecodingKey::from_rsa_pem(keys.public.as_bytes())
-            .with_context(|| format!("the public key in {} is not an RSA key in PEM", keys.source))?;
-        Ok(Self { public: keys.public, key, read_at: Instant::now(), verified: HashMap::new() })
+        let key = DecodingKey::from_rsa_pem(keys.public.as_bytes()).with_context(|| {
+            format!("the public key in {} is not an RSA key in PEM", keys.source)
+        })?;
+        Ok(Self {
+            public: keys.public,
+            key,
+            read_at: Instant::now(),
+            verified: HashMap::new(),
+        })
     }
 }
 
@@ -160,7 +207,11 @@ impl Verifier {
         let trusted = Trusted::new(Keys::ensure(&context, &store, false)?.0)?.into();
         let mut validation = Validation::new(Algorithm::RS256);
         validation.set_audience(&[AUDIENCE]);
-        Ok(Self { load: Box::new(move || Keys::load(&context, &store)), validation, trusted })
+        Ok(Self {
+            load: Box::new(move || Keys::load(&context, &store)),
+            validation,
+            trusted,
+        })
     }
 
     /// Whom a valid token was issued to.
@@ -174,7 +225,9 @@ impl Verifier {
         }
         let Trusted { key, verified, .. } = &mut *trusted;
         if !verified.contains_key(token) {
-            let Claims { sub, exp, .. } = jsonwebtoken::decode(token, key, &self.validation).ok()?.claims;
+            let Claims { sub, exp, .. } = jsonwebtoken::decode(token, key, &self.validation)
+                .ok()?
+                .claims;
             if verified.len() >= MAX_REMEMBERED {
                 verified.clear();
             }

@@ -31,20 +31,31 @@ impl Cache {
             gateway.capabilities.get(),
             launch.fingerprint
         ]);
-        let path =
-            gateway.store.private("catalogs").join(format!("{}.json", files::digest(&key.to_string())));
-        Self { path, max_age: Duration::from_secs(gateway.options.settings.cache_seconds) }
+        let path = gateway
+            .store
+            .private("catalogs")
+            .join(format!("{}.json", files::digest(&key.to_string())));
+        Self {
+            path,
+            max_age: Duration::from_secs(gateway.options.settings.cache_seconds),
+        }
     }
 
     /// The catalog, and whether it is young enough to serve.
     pub fn load(&self) -> Option<(Catalog, bool)> {
         let catalog = serde_json::from_str(&fs::read_to_string(&self.path).ok()?).ok()?;
-        Some((catalog, age(&self.path).is_some_and(|age| age < self.max_age)))
+        Some((
+            catalog,
+            age(&self.path).is_some_and(|age| age < self.max_age),
+        ))
     }
 
     /// A read-only store costs only the warm start.
     pub fn save(&self, gateway: &Gateway, catalog: &Catalog) {
-        if let (Ok(()), Ok(text)) = (gateway.store.prepare_private(), serde_json::to_string(catalog)) {
+        if let (Ok(()), Ok(text)) = (
+            gateway.store.prepare_private(),
+            serde_json::to_string(catalog),
+        ) {
             let _ = files::replace_private(&self.path, &text);
         }
     }

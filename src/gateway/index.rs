@@ -29,16 +29,26 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn build<'a>(upstreams: impl Iterator<Item = &'a Arc<Upstream>> + Clone, options: &Options) -> Self {
-        let leads: HashSet<String> = upstreams.clone().map(|upstream| upstream.lead(options)).collect();
+    pub fn build<'a>(
+        upstreams: impl Iterator<Item = &'a Arc<Upstream>> + Clone,
+        options: &Options,
+    ) -> Self {
+        let leads: HashSet<String> = upstreams
+            .clone()
+            .map(|upstream| upstream.lead(options))
+            .collect();
         let mut index = Self::default();
         for upstream in upstreams {
-            let Some(catalog) = upstream.catalog() else { continue };
+            let Some(catalog) = upstream.catalog() else {
+                continue;
+            };
             index.ttl_ms = catalog.ttl_ms.into_iter().chain(index.ttl_ms).min();
             let lead = upstream.lead(options);
             // `a_b_c` belongs to a server `a_b` if there is one, even before that has listed anything.
-            let longer: Vec<&String> =
-                leads.iter().filter(|other| other.len() > lead.len() && other.starts_with(&lead)).collect();
+            let longer: Vec<&String> = leads
+                .iter()
+                .filter(|other| other.len() > lead.len() && other.starts_with(&lead))
+                .collect();
             for kind in Kind::ALL {
                 let mut items: Vec<(String, Fields)> = catalog
                     .items(kind)
@@ -49,13 +59,18 @@ impl Index {
                 items.dedup_by(|a, b| a.0 == b.0);
                 let list = &mut index.lists[kind as usize];
                 for (original, mut item) in items {
-                    let curation =
-                        upstream.mount.definition.tools.get(&original).filter(|_| kind == Kind::Tools);
+                    let curation = upstream
+                        .mount
+                        .definition
+                        .tools
+                        .get(&original)
+                        .filter(|_| kind == Kind::Tools);
                     let shown = match kind {
                         Kind::Tools if !upstream.mount.shows(&original) => continue,
                         Kind::Tools | Kind::Prompts => {
-                            let own =
-                                curation.and_then(|curation| curation.name.as_deref()).unwrap_or(&original);
+                            let own = curation
+                                .and_then(|curation| curation.name.as_deref())
+                                .unwrap_or(&original);
                             let is_free = |name: &str| {
                                 !list.contains_key(name)
                                     && !longer.iter().any(|other| name.starts_with(*other))
@@ -68,11 +83,15 @@ impl Index {
                                 is_free,
                             )
                         }
-                        _ if list.contains_key(&original) => names::alias(upstream.name(), &original),
+                        _ if list.contains_key(&original) => {
+                            names::alias(upstream.name(), &original)
+                        }
                         _ => original.clone(),
                     };
                     item.set(kind.id_key(), quote(&shown));
-                    if let Some(description) = curation.and_then(|curation| curation.description.as_deref()) {
+                    if let Some(description) =
+                        curation.and_then(|curation| curation.description.as_deref())
+                    {
                         item.set("description", quote(description));
                     }
                     list.insert(

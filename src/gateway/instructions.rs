@@ -16,8 +16,12 @@ pub fn first_sentence(text: &str, max_chars: usize) -> String {
         .map(str::trim)
         .find(|line| !line.is_empty() && !line.starts_with('#'))
         .unwrap_or_default();
-    console::truncate_str(line.split_inclusive(". ").next().unwrap_or(line).trim(), max_chars, "...")
-        .into_owned()
+    console::truncate_str(
+        line.split_inclusive(". ").next().unwrap_or(line).trim(),
+        max_chars,
+        "...",
+    )
+    .into_owned()
 }
 
 impl Upstream {
@@ -35,16 +39,27 @@ impl Upstream {
             let names = catalog
                 .items(Kind::Tools)
                 .filter_map(|tool| Some(Fields::parse(tool)?.text("name")?.into_owned()));
-            names.filter(|name| self.mount.shows(name)).take(SAMPLE_TOOLS).collect::<Vec<_>>().join(", ")
+            names
+                .filter(|name| self.mount.shows(name))
+                .take(SAMPLE_TOOLS)
+                .collect::<Vec<_>>()
+                .join(", ")
         };
-        first_sentence(&stated.map_or_else(sample, str::to_owned), MAX_PURPOSE_CHARS)
+        first_sentence(
+            &stated.map_or_else(sample, str::to_owned),
+            MAX_PURPOSE_CHARS,
+        )
     }
 }
 
 impl Gateway {
     pub(super) fn instructions(&self) -> String {
-        let mut lines: Vec<String> =
-            self.options.toolsets.iter().filter_map(|toolset| toolset.instructions()).collect();
+        let mut lines: Vec<String> = self
+            .options
+            .toolsets
+            .iter()
+            .filter_map(|toolset| toolset.instructions())
+            .collect();
         let upstreams = self.upstreams();
         lines.push(format!(
             "This gateway serves {} MCP servers. Their tools' names start as shown:",
@@ -57,9 +72,13 @@ impl Gateway {
                 break;
             }
             lines.push(
-                format!("- {}*: {}", upstream.lead(&self.options), upstream.purpose())
-                    .trim_end_matches([':', ' '])
-                    .to_owned(),
+                format!(
+                    "- {}*: {}",
+                    upstream.lead(&self.options),
+                    upstream.purpose()
+                )
+                .trim_end_matches([':', ' '])
+                .to_owned(),
             );
             length += lines[lines.len() - 1].len();
         }

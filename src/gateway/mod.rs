@@ -113,11 +113,19 @@ pub const ALL_CAPABILITIES: &str =
 impl Gateway {
     /// Reads the definitions. Nothing starts until [`Self::activate`].
     pub fn new(context: Context, store: Store, options: Options) -> Result<Arc<Self>> {
-        let own_tools = options.toolsets.iter().enumerate().flat_map(|(set, toolset)| {
-            toolset.tools().into_iter().map(move |tool| {
-                (tool["name"].as_str().unwrap_or_default().to_owned(), set, tool.to_string())
-            })
-        });
+        let own_tools = options
+            .toolsets
+            .iter()
+            .enumerate()
+            .flat_map(|(set, toolset)| {
+                toolset.tools().into_iter().map(move |tool| {
+                    (
+                        tool["name"].as_str().unwrap_or_default().to_owned(),
+                        set,
+                        tool.to_string(),
+                    )
+                })
+            });
         let (own_tools, instance) = (own_tools.collect(), random_token());
         let gateway = Arc::new_cyclic(|this| Self {
             context,
@@ -135,8 +143,12 @@ impl Gateway {
 
     /// Loads the cached catalogs, and starts the upstreams that have none. Only the first call counts.
     pub fn activate(&self, capabilities: &str) {
-        if self.capabilities.get().is_none() && self.capabilities.set(capabilities.to_owned()).is_ok() {
-            self.upstreams().iter().for_each(|upstream| upstream.prepare(false));
+        if self.capabilities.get().is_none()
+            && self.capabilities.set(capabilities.to_owned()).is_ok()
+        {
+            self.upstreams()
+                .iter()
+                .for_each(|upstream| upstream.prepare(false));
         }
     }
 
@@ -155,8 +167,12 @@ impl Gateway {
     /// What is known now, without waiting.
     pub fn index(&self) -> Arc<Index> {
         let mut state = self.state();
-        let State { index, upstreams, .. } = &mut *state;
-        index.get_or_insert_with(|| Arc::new(Index::build(upstreams.values(), &self.options))).clone()
+        let State {
+            index, upstreams, ..
+        } = &mut *state;
+        index
+            .get_or_insert_with(|| Arc::new(Index::build(upstreams.values(), &self.options)))
+            .clone()
     }
 
     /// The index once each starting upstream has listed its catalog or had its few seconds.
@@ -168,9 +184,15 @@ impl Gateway {
     /// Waits for every catalog, however long a server takes, and returns why some have none.
     pub async fn failures(&self) -> Vec<String> {
         let upstreams = self.upstreams();
-        let starts =
-            upstreams.iter().filter(|upstream| upstream.catalog().is_none()).map(|upstream| upstream.peer());
-        join_all(starts).await.into_iter().filter_map(Result::err).collect()
+        let starts = upstreams
+            .iter()
+            .filter(|upstream| upstream.catalog().is_none())
+            .map(|upstream| upstream.peer());
+        join_all(starts)
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect()
     }
 
     pub fn report(&self, text: &str) {
@@ -190,7 +212,9 @@ impl Gateway {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    mutex
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 /// 128 bits that nobody can guess.

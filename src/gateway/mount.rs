@@ -38,7 +38,11 @@ pub struct Mount {
 
 impl Mount {
     pub fn shows(&self, tool: &str) -> bool {
-        let Config { include_tools, exclude_tools, .. } = &self.definition.variants.default;
+        let Config {
+            include_tools,
+            exclude_tools,
+            ..
+        } = &self.definition.variants.default;
         let names = |list: &Vec<String>| list.iter().any(|name| name == tool);
         include_tools.as_ref().is_none_or(names) && !exclude_tools.as_ref().is_some_and(names)
     }
@@ -46,10 +50,12 @@ impl Mount {
     /// Whether the running process can stay: curation is the gateway's own business.
     pub(super) fn runs_like(&self, other: &Self) -> bool {
         let essence = |mount: &Self| {
-            mount
-                .launch
-                .clone()
-                .map(|launch| (Config::default().with_launch(launch.config), launch.fingerprint))
+            mount.launch.clone().map(|launch| {
+                (
+                    Config::default().with_launch(launch.config),
+                    launch.fingerprint,
+                )
+            })
         };
         essence(self) == essence(other)
     }
@@ -65,7 +71,11 @@ impl Gateway {
         let mut wanted: HashSet<String> = self.state().added.iter().cloned().collect();
         for typed in self.options.selection.only.iter().flatten() {
             let names = match stored::get(&self.store, typed, &self.context) {
-                Ok(found) => found.servers.iter().map(|server| server.name.to_string()).collect(),
+                Ok(found) => found
+                    .servers
+                    .iter()
+                    .map(|server| server.name.to_string())
+                    .collect(),
                 Err(error) if is_first => return Err(error),
                 Err(_) => vec![typed.clone()],
             };
@@ -77,23 +87,31 @@ impl Gateway {
         for (name, error) in listing.broken.iter().filter(|(name, _)| is_wanted(name)) {
             self.report(&format!("{error:#}"));
             next.extend(
-                current.get_key_value(&**name).map(|(name, upstream)| (name.clone(), upstream.clone())),
+                current
+                    .get_key_value(&**name)
+                    .map(|(name, upstream)| (name.clone(), upstream.clone())),
             );
         }
         let (agent, no_secrets) = (self.options.selection.agent.as_deref(), Secrets::default());
         let as_for_agent = |mut server: Definition| {
             if let Some(agent) = agent {
-                server.variants.default =
-                    server.variants.for_agent(agent).ok().filter(|_| server.is_for(agent))?;
+                server.variants.default = server
+                    .variants
+                    .for_agent(agent)
+                    .ok()
+                    .filter(|_| server.is_for(agent))?;
             }
             Some(server).filter(|server| server.is_enabled() && is_wanted(&server.name))
         };
         let stored = listing.servers.into_iter().filter_map(as_for_agent);
         let mut changed = Vec::new();
-        for (definition, is_stored) in stored
-            .map(|server| (server, true))
-            .chain(self.options.selection.extra.iter().map(|server| (server.clone(), false)))
-        {
+        for (definition, is_stored) in stored.map(|server| (server, true)).chain(
+            self.options
+                .selection
+                .extra
+                .iter()
+                .map(|server| (server.clone(), false)),
+        ) {
             let name = definition.name.to_string();
             // A stored secret is for the stored definition, and for no namesake from elsewhere.
             let launch = Launch::resolve(
@@ -102,9 +120,19 @@ impl Gateway {
                 if is_stored { &secrets } else { &no_secrets },
                 &self.context,
             );
-            let mount = Mount { launch: launch.map_err(|error| crate::error::with_hint(&error)), definition };
-            if is_stored && mount.launch.as_ref().is_ok_and(|launch| self.is_ourselves(&launch.config)) {
-                self.report(&format!("`{name}` is not mounted: it points back at this gateway"));
+            let mount = Mount {
+                launch: launch.map_err(|error| crate::error::with_hint(&error)),
+                definition,
+            };
+            if is_stored
+                && mount
+                    .launch
+                    .as_ref()
+                    .is_ok_and(|launch| self.is_ourselves(&launch.config))
+            {
+                self.report(&format!(
+                    "`{name}` is not mounted: it points back at this gateway"
+                ));
                 continue;
             }
             let upstream = match current.get(&name) {
@@ -116,14 +144,22 @@ impl Gateway {
             };
             next.insert(name, upstream);
         }
-        changed.extend(current.keys().filter(|name| !next.contains_key(*name)).cloned());
+        changed.extend(
+            current
+                .keys()
+                .filter(|name| !next.contains_key(*name))
+                .cloned(),
+        );
 
         if !changed.is_empty() {
             let mut state = self.state();
             (state.upstreams, state.index) = (next.clone(), None);
             drop(state);
             if !is_first {
-                changed.iter().filter_map(|name| next.get(name)).for_each(|upstream| upstream.prepare(true));
+                changed
+                    .iter()
+                    .filter_map(|name| next.get(name))
+                    .for_each(|upstream| upstream.prepare(true));
                 self.announce(&Kind::ALL);
             }
         }
@@ -141,11 +177,19 @@ impl Gateway {
 
     fn is_ourselves(&self, config: &Config) -> bool {
         if config.is_remote() {
-            let port = url::Url::parse(&config.url).ok().and_then(|url| url.port_or_known_default());
-            return identity::host(&config.url) == "localhost" && port.is_some() && port == self.options.port;
+            let port = url::Url::parse(&config.url)
+                .ok()
+                .and_then(|url| url.port_or_known_default());
+            return identity::host(&config.url) == "localhost"
+                && port.is_some()
+                && port == self.options.port;
         }
-        let elsewhere =
-            config.args.iter().skip_while(|arg| *arg != "--home").nth(1).or(config.env.get("MCPSMGR_HOME"));
+        let elsewhere = config
+            .args
+            .iter()
+            .skip_while(|arg| *arg != "--home")
+            .nth(1)
+            .or(config.env.get("MCPSMGR_HOME"));
         crate::agent::is_gateway(config)
             && elsewhere.is_none_or(|home| self.context.project.join(home) == self.context.store)
     }
@@ -153,7 +197,8 @@ impl Gateway {
     /// Reloads whenever the store changes or, on Unix, at a SIGHUP. Never returns.
     pub async fn watch(&self) {
         #[cfg(unix)]
-        let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).ok();
+        let mut hangup =
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).ok();
         // Empty at first, so that a change made while we were starting is not missed.
         let mut seen = Vec::new();
         loop {
@@ -161,8 +206,7 @@ impl Gateway {
             let asked = async { hangup.as_mut()?.recv().await };
             #[cfg(not(unix))]
             let asked = std::future::pending::<Option<()>>();
-            let forced =
-                tokio::select! { Some(()) = asked => true, () = tokio::time::sleep(POLL_INTERVAL) => false };
+            let forced = tokio::select! { Some(()) = asked => true, () = tokio::time::sleep(POLL_INTERVAL) => false };
             self.upstreams()
                 .iter()
                 .for_each(|upstream| upstream.stop_if_idle(self.options.settings.idle_seconds));
@@ -189,14 +233,14 @@ impl Gateway {
         let stamp = |path: PathBuf| {
             format!(
                 "{:?} {path:?}",
-                path.metadata().map(|metadata| (metadata.modified().ok(), metadata.len())).ok()
+                path.metadata()
+                    .map(|metadata| (metadata.modified().ok(), metadata.len()))
+                    .ok()
             )
         };
-        let plugins = self
-            .store
-            .plugin_names()
-            .into_iter()
-            .map(|name| name.to_string() + &plugin::fingerprint(&self.store.plugins_dir().join(&*name)));
+        let plugins = self.store.plugin_names().into_iter().map(|name| {
+            name.to_string() + &plugin::fingerprint(&self.store.plugins_dir().join(&*name))
+        });
         definitions
             .chain([self.store.secrets_path(), self.store.kits_path()])
             .map(stamp)

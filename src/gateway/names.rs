@@ -10,7 +10,15 @@ const ALIAS_SCHEME: &str = "mcpsmgr://";
 
 /// Model APIs take nothing but these characters.
 pub fn sanitize(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
+    name.chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }
 
 /// `wanted` if it fits and `is_free`, else its start with a digest of whose it is.
@@ -26,7 +34,10 @@ pub fn fit(
         return wanted;
     }
     let start = &wanted[..wanted.floor_char_boundary(max_length - HASH_LENGTH - 1)];
-    format!("{start}_{}", &digest(&format!("{server}\0{original}"))[..HASH_LENGTH])
+    format!(
+        "{start}_{}",
+        &digest(&format!("{server}\0{original}"))[..HASH_LENGTH]
+    )
 }
 
 pub fn alias(server: &str, uri: &str) -> String {
@@ -40,11 +51,19 @@ pub fn unalias(uri: &str) -> Option<(&str, &str)> {
 /// Whether `uri` could come from the template, taking each `{expression}` for any text.
 pub fn fits_template(template: &str, uri: &str) -> bool {
     let mut literals = template.split('{').enumerate().map(|(index, part)| {
-        if index == 0 { part } else { part.split_once('}').map_or(part, |(_, rest)| rest) }
+        if index == 0 {
+            part
+        } else {
+            part.split_once('}').map_or(part, |(_, rest)| rest)
+        }
     });
-    let Some(rest) = uri.strip_prefix(literals.next().unwrap_or_default()) else { return false };
+    let Some(rest) = uri.strip_prefix(literals.next().unwrap_or_default()) else {
+        return false;
+    };
     let mut literals: Vec<&str> = literals.collect();
-    let Some(last) = literals.pop() else { return rest.is_empty() };
+    let Some(last) = literals.pop() else {
+        return rest.is_empty();
+    };
     literals
         .iter()
         .try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
@@ -69,6 +88,9 @@ mod tests {
             fits_template("db://{table}/rows/{id}", "db://a/rows/1")
                 && fits_template("file:///{+path}", "file:///a/b")
         );
-        assert!(!fits_template("db://{table}/rows", "db://a/columns") && !fits_template("db://x", "db://xy"));
+        assert!(
+            !fits_template("db://{table}/rows", "db://a/columns")
+                && !fits_template("db://x", "db://xy")
+        );
     }
 }

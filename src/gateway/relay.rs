@@ -43,23 +43,29 @@ impl Gateway {
         method: &str,
         params: &Fields<'_>,
     ) -> Outcome {
-        let peer = upstream.peer().await.map_err(|error| message::internal_error(&error))?;
+        let peer = upstream
+            .peer()
+            .await
+            .map_err(|error| message::internal_error(&error))?;
         let exchange = async {
             match peer.greeting.era {
-                Era::Legacy => self.with_legacy(caller, upstream, &peer, method, params).await,
+                Era::Legacy => {
+                    self.with_legacy(caller, upstream, &peer, method, params)
+                        .await
+                }
                 Era::Modern => with_modern(caller, &peer, method, params).await,
             }
         };
         let outcome = match upstream.mount.definition.variants.default.tool_timeout_ms {
             None => exchange.await,
-            Some(limit) => {
-                tokio::time::timeout(Duration::from_millis(limit), exchange).await.unwrap_or_else(|_| {
+            Some(limit) => tokio::time::timeout(Duration::from_millis(limit), exchange)
+                .await
+                .unwrap_or_else(|_| {
                     Err(message::internal_error(&format!(
                         "`{}` did not answer within {limit} ms",
                         upstream.name()
                     )))
-                })
-            }
+                }),
         };
         outcome.map_err(|error| match message::error_code(&error) {
             _ if peer.connection.is_closed() => message::internal_error(&format!(
@@ -95,24 +101,38 @@ impl Gateway {
         }) {
             // Clients share the server, so it logs for the most curious and we filter for the rest.
             upstream.state().log_level = Some(level);
-            let _ = peer.request("logging/setLevel", &json!({"level": level.name()}).to_string()).await;
+            let _ = peer
+                .request(
+                    "logging/setLevel",
+                    &json!({"level": level.name()}).to_string(),
+                )
+                .await;
         }
         if caller.era == Era::Legacy {
             return converse(caller, peer.start(method, params, &caller.behalf())).await;
         }
 
         let target = params.raw("name").or(params.raw("uri")).unwrap_or_default();
-        let claim = (caller.session.owner, format!("{} {method} {target}", upstream.name()));
+        let claim = (
+            caller.session.owner,
+            format!("{} {method} {target}", upstream.name()),
+        );
         let mut held = match params.text("requestState") {
             Some(token) => self.resume(&token, &claim, params)?,
-            None => Held { call: peer.start(method, params, &caller.behalf()), claim, questions: Vec::new() },
+            None => Held {
+                call: peer.start(method, params, &caller.behalf()),
+                claim,
+                questions: Vec::new(),
+            },
         };
         let mut lacking = None;
         // Questions that were asked together go to the client together.
         while let Some(event) = if held.questions.is_empty() {
             Some(held.call.next().await)
         } else {
-            tokio::time::timeout(GATHER_TIME, held.call.next()).await.ok()
+            tokio::time::timeout(GATHER_TIME, held.call.next())
+                .await
+                .ok()
         } {
             match event {
                 Event::Done(Err(error)) => {
@@ -129,7 +149,9 @@ impl Gateway {
                     });
                 }
                 Event::Request { id, method, .. } => {
-                    held.call.connection.respond(&id, &Err(message::method_not_found(&method)));
+                    held.call
+                        .connection
+                        .respond(&id, &Err(message::method_not_found(&method)));
                     lacking = Some(method);
                 }
             }
@@ -146,7 +168,9 @@ impl Gateway {
             .collect();
         let (token, mut state) = (random_token(), self.state());
         if state.held.len() >= MAX_HELD {
-            return Err(message::internal_error("too many calls are waiting for input"));
+            return Err(message::internal_error(
+                "too many calls are waiting for input",
+            ));
         }
         held.call.set_parked(true);
         state.held.insert(token.clone(), held);
@@ -157,13 +181,20 @@ impl Gateway {
         let gateway = self.this.clone();
         tokio::spawn(async move {
             tokio::time::sleep(HOLD_TIME).await;
-            gateway.upgrade().map(|gateway| gateway.state().held.remove(&token));
+            gateway
+                .upgrade()
+                .map(|gateway| gateway.state().held.remove(&token));
         });
         Ok(result)
     }
 
     /// Delivers the answers. Questions without one stay open, and are asked again.
-    fn resume(&self, token: &str, claim: &(Owner, String), params: &Fields) -> Result<Held, String> {
+    fn resume(
+        &self,
+        token: &str,
+        claim: &(Owner, String),
+        params: &Fields,
+    ) -> Result<Held, String> {
         let mut state = self.state();
         let held = state
             .held
@@ -171,13 +202,18 @@ impl Gateway {
             .is_some_and(|held| held.claim == *claim)
             .then(|| state.held.remove(token))
             .flatten();
-        let mut held =
-            held.ok_or_else(|| message::invalid_params("`requestState` is not valid, or has expired"))?;
+        let mut held = held.ok_or_else(|| {
+            message::invalid_params("`requestState` is not valid, or has expired")
+        })?;
         held.call.set_parked(false);
         let (answers, connection) = (params.object("inputResponses"), &held.call.connection);
         held.questions.retain(|question| {
-            let answer = answers.raw(&question.key).filter(|answer| answer.starts_with('{'));
-            answer.inspect(|answer| connection.respond(&question.id, &Ok(answer.to_string()))).is_none()
+            let answer = answers
+                .raw(&question.key)
+                .filter(|answer| answer.starts_with('{'));
+            answer
+                .inspect(|answer| connection.respond(&question.id, &Ok(answer.to_string())))
+                .is_none()
         });
         Ok(held)
     }
@@ -195,7 +231,9 @@ async fn converse(caller: &Caller, mut call: Call) -> Outcome {
                 // It ends with the call, which withdraws a question that is still open.
                 questions
                     .get_or_insert_with(tokio::task::JoinSet::new)
-                    .spawn(async move { connection.respond(&id, &caller.ask(&method, &params).await) });
+                    .spawn(
+                        async move { connection.respond(&id, &caller.ask(&method, &params).await) },
+                    );
             }
         }
     }
@@ -205,7 +243,10 @@ async fn with_modern(caller: &Caller, peer: &Peer, method: &str, params: &Fields
     let mut params = params.clone();
     for _ in 0..MAX_ROUNDS {
         let text = converse(caller, peer.start(method, &params, &caller.behalf())).await?;
-        let Some(mut result) = (caller.era == Era::Legacy).then(|| Fields::parse(&text)).flatten() else {
+        let Some(mut result) = (caller.era == Era::Legacy)
+            .then(|| Fields::parse(&text))
+            .flatten()
+        else {
             return Ok(text);
         };
         if result.text("resultType").as_deref() != Some("input_required") {
@@ -215,12 +256,18 @@ async fn with_modern(caller: &Caller, peer: &Peer, method: &str, params: &Fields
         let mut answers = Vec::new();
         for (key, request) in result.object("inputRequests").iter() {
             let request = Fields::parse(request).unwrap_or_default();
-            let (method, params) =
-                (request.text("method").unwrap_or_default(), request.raw("params").unwrap_or("{}"));
+            let (method, params) = (
+                request.text("method").unwrap_or_default(),
+                request.raw("params").unwrap_or("{}"),
+            );
             if !caller.can_answer(&method, params) {
                 return Err(missing_capability(&method));
             }
-            answers.push(format!("{}:{}", quote(key), caller.ask(&method, params).await?));
+            answers.push(format!(
+                "{}:{}",
+                quote(key),
+                caller.ask(&method, params).await?
+            ));
         }
         params.set("inputResponses", format!("{{{}}}", answers.join(",")));
         match result.raw("requestState") {
@@ -228,7 +275,9 @@ async fn with_modern(caller: &Caller, peer: &Peer, method: &str, params: &Fields
             None => params.remove("requestState"),
         }
     }
-    Err(message::internal_error(&format!("the server still wants input after {MAX_ROUNDS} rounds")))
+    Err(message::internal_error(&format!(
+        "the server still wants input after {MAX_ROUNDS} rounds"
+    )))
 }
 
 /// Progress under the client's own token, and logs that are loud enough for it.

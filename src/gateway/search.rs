@@ -62,26 +62,38 @@ impl Words {
     fn new() -> Self {
         let stemmer = Stemmer::create(Algorithm::English);
         let group = |group: &'static str| {
-            group.split(' ').map(move |word| (word, group.split(' ').next().unwrap_or(word)))
+            group
+                .split(' ')
+                .map(move |word| (word, group.split(' ').next().unwrap_or(word)))
         };
         let canonical = SYNONYMS
             .into_iter()
             .flat_map(group)
             .map(|(word, first)| (stemmer.stem(word).into_owned(), format!("~{first}")))
             .collect();
-        Self { stemmer, canonical, stop_words: STOP_WORDS.split_whitespace().collect() }
+        Self {
+            stemmer,
+            canonical,
+            stop_words: STOP_WORDS.split_whitespace().collect(),
+        }
     }
 }
 
 impl Tokenizer for Words {
     fn tokenize(&self, text: &str) -> Vec<String> {
         let mut tokens = Vec::new();
-        for word in words(text).iter().filter(|word| !self.stop_words.contains(word.as_str())) {
+        for word in words(text)
+            .iter()
+            .filter(|word| !self.stop_words.contains(word.as_str()))
+        {
             let stem = self.stemmer.stem(word).into_owned();
             tokens.push(self.canonical.get(&stem).cloned().unwrap_or(stem));
         }
         // Chinese and Japanese have no spaces, so each pair of neighbouring letters stands for a word.
-        for run in text.split(|c: char| c.is_ascii() || !c.is_alphabetic()).filter(|run| !run.is_empty()) {
+        for run in text
+            .split(|c: char| c.is_ascii() || !c.is_alphabetic())
+            .filter(|run| !run.is_empty())
+        {
             let letters: Vec<char> = run.to_lowercase().chars().collect();
             tokens.extend(letters.windows(2.min(letters.len())).map(String::from_iter));
         }
@@ -91,23 +103,43 @@ impl Tokenizer for Words {
 
 fn text_of(name: &str, entry: &Entry) -> String {
     let tool = Fields::parse(&entry.json).unwrap_or_default();
-    let (description, schema) = (tool.text("description").unwrap_or_default(), tool.object("inputSchema"));
+    let (description, schema) = (
+        tool.text("description").unwrap_or_default(),
+        tool.object("inputSchema"),
+    );
     let start = |bytes: usize| &description[..description.floor_char_boundary(bytes)];
     let properties = schema.object("properties");
     let parameter = |(name, property): (&str, &str)| {
         let property = Fields::parse(property).unwrap_or_default();
-        let (about, choices) =
-            (property.text("description").unwrap_or_default(), property.raw("enum").unwrap_or_default());
+        let (about, choices) = (
+            property.text("description").unwrap_or_default(),
+            property.raw("enum").unwrap_or_default(),
+        );
         format!(
             "{name} {} {}",
             &about[..about.floor_char_boundary(PARAMETER_BYTES)],
             &choices[..choices.floor_char_boundary(PARAMETER_BYTES)]
         )
     };
-    let parameters = properties.iter().take(MAX_PARAMETERS).map(parameter).collect::<Vec<_>>().join(" ");
-    let (names, title) = (format!("{name} ").repeat(NAME_WEIGHT), tool.text("title").unwrap_or_default());
-    [&names, entry.upstream.name(), &title, start(SUMMARY_BYTES), start(DESCRIPTION_BYTES), &parameters]
-        .join(" ")
+    let parameters = properties
+        .iter()
+        .take(MAX_PARAMETERS)
+        .map(parameter)
+        .collect::<Vec<_>>()
+        .join(" ");
+    let (names, title) = (
+        format!("{name} ").repeat(NAME_WEIGHT),
+        tool.text("title").unwrap_or_default(),
+    );
+    [
+        &names,
+        entry.upstream.name(),
+        &title,
+        start(SUMMARY_BYTES),
+        start(DESCRIPTION_BYTES),
+        &parameters,
+    ]
+    .join(" ")
 }
 
 impl Index {
@@ -115,9 +147,13 @@ impl Index {
     pub fn search(&self, query: &str, limit: usize) -> Vec<&Entry> {
         let tools = self.list(Kind::Tools);
         let Engine(engine) = self.search.get_or_init(|| {
-            let documents =
-                tools.iter().enumerate().map(|(at, (name, entry))| Document::new(at, text_of(name, entry)));
-            Engine(SearchEngineBuilder::with_tokenizer_and_documents(Words::new(), documents).build())
+            let documents = tools
+                .iter()
+                .enumerate()
+                .map(|(at, (name, entry))| Document::new(at, text_of(name, entry)));
+            Engine(
+                SearchEngineBuilder::with_tokenizer_and_documents(Words::new(), documents).build(),
+            )
         });
         let named = tools.get_index_of(query.trim());
         let found = engine
@@ -125,6 +161,11 @@ impl Index {
             .into_iter()
             .map(|result| result.document.id)
             .filter(|at| Some(*at) != named);
-        named.into_iter().chain(found).take(limit).map(|at| &tools[at]).collect()
+        named
+            .into_iter()
+            .chain(found)
+            .take(limit)
+            .map(|at| &tools[at])
+            .collect()
     }
 }

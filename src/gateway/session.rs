@@ -72,11 +72,18 @@ impl Session {
         Self::owned_by(gateway, next_id(), outbox)
     }
 
-    pub(super) fn owned_by(gateway: &Arc<Gateway>, owner: Owner, outbox: Option<Outbox>) -> Arc<Self> {
+    pub(super) fn owned_by(
+        gateway: &Arc<Gateway>,
+        owner: Owner,
+        outbox: Option<Outbox>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             owner,
             gateway: Arc::downgrade(gateway),
-            state: Mutex::new(State { outbox, ..State::default() }),
+            state: Mutex::new(State {
+                outbox,
+                ..State::default()
+            }),
         })
     }
 
@@ -91,7 +98,8 @@ impl Session {
     /// Takes one message from the client. A request is answered on `outbox`, by a task whose handle is returned.
     pub fn receive(self: &Arc<Self>, message: &Fields, outbox: &Outbox) -> Option<AbortHandle> {
         let gateway = self.gateway.upgrade()?;
-        let refuse = |id: &str, error: String| drop(outbox.try_send(message::response(id, Err(&error))));
+        let refuse =
+            |id: &str, error: String| drop(outbox.try_send(message::response(id, Err(&error))));
         match (message.raw("id"), message.text("method")) {
             (Some(id), Some(method)) if id != "null" => {
                 if self.state().calls.contains_key(id) {
@@ -104,8 +112,11 @@ impl Session {
                     );
                     return None;
                 }
-                let (guard, session, outbox) =
-                    (InFlight(self.clone(), id.to_owned()), self.clone(), outbox.clone());
+                let (guard, session, outbox) = (
+                    InFlight(self.clone(), id.to_owned()),
+                    self.clone(),
+                    outbox.clone(),
+                );
                 if CALLS_IN_FLIGHT.fetch_add(1, Ordering::Relaxed) >= MAX_CALLS_IN_FLIGHT {
                     refuse(
                         id,
@@ -115,8 +126,10 @@ impl Session {
                     );
                     return None;
                 }
-                let (method, params) =
-                    (method.into_owned(), message.raw("params").unwrap_or("{}").to_owned());
+                let (method, params) = (
+                    method.into_owned(),
+                    message.raw("params").unwrap_or("{}").to_owned(),
+                );
                 let task = tokio::spawn(async move {
                     let params = Fields::parse(&params).unwrap_or_default();
                     let outcome = match session.caller(&guard.1, &params, outbox.clone()) {
@@ -124,19 +137,31 @@ impl Session {
                         Err(error) => Err(error),
                     };
                     let _ = outbox
-                        .send(message::response(&guard.1, outcome.as_deref().map_err(String::as_str)))
+                        .send(message::response(
+                            &guard.1,
+                            outcome.as_deref().map_err(String::as_str),
+                        ))
                         .await;
                 });
-                self.state().calls.insert(id.to_owned(), task.abort_handle());
+                self.state()
+                    .calls
+                    .insert(id.to_owned(), task.abort_handle());
                 return Some(task.abort_handle());
             }
             (None, Some(method)) => match &*method {
                 "notifications/cancelled" => {
-                    let task = self.state().calls.get(message.object("params").raw("requestId")?).cloned();
+                    let task = self
+                        .state()
+                        .calls
+                        .get(message.object("params").raw("requestId")?)
+                        .cloned();
                     task?.abort();
                 }
                 "notifications/roots/list_changed" => {
-                    let peers = gateway.upstreams().into_iter().filter_map(|upstream| upstream.running());
+                    let peers = gateway
+                        .upstreams()
+                        .into_iter()
+                        .filter_map(|upstream| upstream.running());
                     peers
                         .filter(|peer| peer.greeting.era == Era::Legacy)
                         .for_each(|peer| peer.connection.notify(&method, "{}"));
@@ -148,7 +173,11 @@ impl Session {
                     || Ok(message.raw("result").unwrap_or("{}").to_owned()),
                     |error| Err(error.to_owned()),
                 );
-                let _ = self.state().questions.remove(&id.parse().ok()?)?.send(outcome);
+                let _ = self
+                    .state()
+                    .questions
+                    .remove(&id.parse().ok()?)?
+                    .send(outcome);
             }
             (id, _) => refuse(
                 id.unwrap_or("null"),
@@ -166,19 +195,27 @@ impl Session {
         outbox: Outbox,
     ) -> Result<Caller, String> {
         let meta = params.object("_meta");
-        let (era, capabilities, log_level) = match (meta.text(VERSION_KEY), meta.raw(CAPABILITIES_KEY)) {
-            (None, None) => {
-                let state = self.state();
-                (Era::Legacy, state.capabilities.clone().unwrap_or_else(|| "{}".into()), state.log_level)
-            }
-            (Some(version), _) if version != MODERN.as_str() => return Err(unsupported_version(&version)),
-            (Some(_), Some(capabilities)) if capabilities.starts_with('{') => (
-                Era::Modern,
-                relayable(capabilities).into(),
-                meta.text(LOG_LEVEL_KEY).and_then(|name| LogLevel::parse(&name)),
-            ),
-            _ => return Err(missing_meta()),
-        };
+        let (era, capabilities, log_level) =
+            match (meta.text(VERSION_KEY), meta.raw(CAPABILITIES_KEY)) {
+                (None, None) => {
+                    let state = self.state();
+                    (
+                        Era::Legacy,
+                        state.capabilities.clone().unwrap_or_else(|| "{}".into()),
+                        state.log_level,
+                    )
+                }
+                (Some(version), _) if version != MODERN.as_str() => {
+                    return Err(unsupported_version(&version));
+                }
+                (Some(_), Some(capabilities)) if capabilities.starts_with('{') => (
+                    Era::Modern,
+                    relayable(capabilities).into(),
+                    meta.text(LOG_LEVEL_KEY)
+                        .and_then(|name| LogLevel::parse(&name)),
+                ),
+                _ => return Err(missing_meta()),
+            };
         let progress_token = meta.raw("progressToken").map(str::to_owned);
         Ok(Caller {
             session: self.clone(),
@@ -207,7 +244,10 @@ impl Session {
         let (open, (sender, answer)) = (Open(self, outbox, next_id()), oneshot::channel());
         self.state().questions.insert(open.2, sender);
         let gone = || message::internal_error("the client has gone");
-        outbox.send(message::request(&open.2.to_string(), method, params)).await.map_err(|_| gone())?;
+        outbox
+            .send(message::request(&open.2.to_string(), method, params))
+            .await
+            .map_err(|_| gone())?;
         answer.await.unwrap_or_else(|_| Err(gone()))
     }
 
@@ -215,7 +255,9 @@ impl Session {
     pub fn close(&self) {
         let calls = std::mem::take(&mut *self.state()).calls;
         calls.values().for_each(AbortHandle::abort);
-        self.gateway.upgrade().inspect(|gateway| gateway.stop_listening(self.owner));
+        self.gateway
+            .upgrade()
+            .inspect(|gateway| gateway.stop_listening(self.owner));
     }
 }
 
@@ -228,12 +270,17 @@ pub(super) fn unsupported_version(requested: &str) -> String {
 }
 
 pub(super) fn missing_meta() -> String {
-    message::invalid_params(&format!("`_meta` must carry `{VERSION_KEY}` and `{CAPABILITIES_KEY}`"))
+    message::invalid_params(&format!(
+        "`_meta` must carry `{VERSION_KEY}` and `{CAPABILITIES_KEY}`"
+    ))
 }
 
 /// A client's capabilities without tasks, which we do not relay.
 pub(super) fn relayable(capabilities: &str) -> Cow<'_, str> {
-    let Some(mut fields) = capabilities.contains("tasks").then(|| Fields::parse(capabilities)).flatten()
+    let Some(mut fields) = capabilities
+        .contains("tasks")
+        .then(|| Fields::parse(capabilities))
+        .flatten()
     else {
         return capabilities.into();
     };
@@ -258,19 +305,32 @@ impl Caller {
 
     /// For the calls that a tool of ours makes while it runs. A modern client could not be asked in the middle of one.
     pub fn nested(&self) -> Self {
-        let capabilities = if self.era == Era::Legacy { self.capabilities.clone() } else { "{}".into() };
+        let capabilities = if self.era == Era::Legacy {
+            self.capabilities.clone()
+        } else {
+            "{}".into()
+        };
         let (era, log_level) = (
             Era::Legacy,
-            self.log_level.or(LogLevel::parse("emergency").filter(|_| self.era == Era::Modern)),
+            self.log_level
+                .or(LogLevel::parse("emergency").filter(|_| self.era == Era::Modern)),
         );
-        Self { era, capabilities, log_level, progress_token: None, ..self.clone() }
+        Self {
+            era,
+            capabilities,
+            log_level,
+            progress_token: None,
+            ..self.clone()
+        }
     }
 
     pub(super) fn behalf(&self) -> Behalf<'_> {
         Behalf {
             owner: self.session.owner,
             capabilities: &self.capabilities,
-            log_level: self.log_level.or((self.era == Era::Legacy).then_some(LogLevel::INFO)),
+            log_level: self
+                .log_level
+                .or((self.era == Era::Legacy).then_some(LogLevel::INFO)),
         }
     }
 
@@ -301,7 +361,10 @@ impl Caller {
     }
 
     pub async fn notify(&self, method: &str, params: &str) {
-        let _ = self.outbox.send(message::notification(method, params)).await;
+        let _ = self
+            .outbox
+            .send(message::notification(method, params))
+            .await;
     }
 
     pub async fn progress(&self, step: usize, text: &str) {
@@ -320,6 +383,9 @@ impl Caller {
 
 /// Whether a log message is loud enough for a client. A legacy one that set no level gets all.
 pub(super) fn wants_log(era: Era, threshold: Option<LogLevel>, params: &Fields) -> bool {
-    let level = params.text("level").and_then(|name| LogLevel::parse(&name)).unwrap_or(LogLevel::INFO);
+    let level = params
+        .text("level")
+        .and_then(|name| LogLevel::parse(&name))
+        .unwrap_or(LogLevel::INFO);
     threshold.map_or(era == Era::Legacy, |threshold| level >= threshold)
 }

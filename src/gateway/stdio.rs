@@ -24,7 +24,10 @@ pub async fn serve(
 ) -> Result<()> {
     let (outbox, lines) = mpsc::channel(QUEUE_LENGTH);
     let writer = tokio::spawn(write_lines(lines, output));
-    let (session, mut input) = (Session::new(gateway, Some(outbox.clone())), Lines::new(input));
+    let (session, mut input) = (
+        Session::new(gateway, Some(outbox.clone())),
+        Lines::new(input),
+    );
     let outcome = loop {
         let line = match input.next().await {
             Ok(Some(line)) if !outbox.is_closed() => line,
@@ -34,13 +37,20 @@ pub async fn serve(
             Some(message) => drop(session.receive(&message, &outbox)),
             None => {
                 // Revision 2025-03-26 allows batches.
-                let batch: Vec<Fields> =
-                    message::items(&line).into_iter().filter_map(Fields::parse).collect();
-                batch.iter().for_each(|message| drop(session.receive(message, &outbox)));
+                let batch: Vec<Fields> = message::items(&line)
+                    .into_iter()
+                    .filter_map(Fields::parse)
+                    .collect();
+                batch
+                    .iter()
+                    .for_each(|message| drop(session.receive(message, &outbox)));
                 if batch.is_empty() {
                     let _ = outbox.try_send(message::response(
                         "null",
-                        Err(&message::error_object(ErrorCode::PARSE_ERROR, "Parse error")),
+                        Err(&message::error_object(
+                            ErrorCode::PARSE_ERROR,
+                            "Parse error",
+                        )),
                     ));
                 }
             }

@@ -30,9 +30,12 @@ enum Channel {
 impl Listener {
     fn send(&self, method: &str, params: &Fields) {
         let (outbox, params) = match &self.channel {
-            Channel::Session(session) => {
-                (session.upgrade().and_then(|session| session.state().outbox.clone()), params.to_json())
-            }
+            Channel::Session(session) => (
+                session
+                    .upgrade()
+                    .and_then(|session| session.state().outbox.clone()),
+                params.to_json(),
+            ),
             Channel::Stream(outbox, id) => {
                 let (mut meta, mut tagged) = (params.object("_meta"), params.clone());
                 meta.set(SUBSCRIPTION_KEY, id.as_str());
@@ -57,13 +60,24 @@ impl Gateway {
 
     fn sessions(&self) -> Vec<Arc<Session>> {
         let session = |listener: &Listener| {
-            if let Channel::Session(session) = &listener.channel { session.upgrade() } else { None }
+            if let Channel::Session(session) = &listener.channel {
+                session.upgrade()
+            } else {
+                None
+            }
         };
-        self.state().listeners.values().filter_map(session).collect()
+        self.state()
+            .listeners
+            .values()
+            .filter_map(session)
+            .collect()
     }
 
     pub(super) fn announce(&self, kinds: &[Kind]) {
-        for list in LISTS.into_iter().filter(|list| kinds.iter().any(|kind| kind.capability() == *list)) {
+        for list in LISTS
+            .into_iter()
+            .filter(|list| kinds.iter().any(|kind| kind.capability() == *list))
+        {
             let (method, state) = (format!("notifications/{list}/list_changed"), self.state());
             state
                 .listeners
@@ -75,7 +89,10 @@ impl Gateway {
 
     pub(super) fn pass_on(&self, upstream: &Upstream, method: &str, params: &str) {
         let mut fields = Fields::parse(params).unwrap_or_default();
-        let mut meta = Fields::parse(params).unwrap_or_default().raw("_meta").map(str::to_owned);
+        let mut meta = Fields::parse(params)
+            .unwrap_or_default()
+            .raw("_meta")
+            .map(str::to_owned);
         // The upstream's tag is for our own subscription.
         if let Some(mut own) = meta.as_deref().and_then(Fields::parse) {
             own.remove(SUBSCRIPTION_KEY);
@@ -95,11 +112,18 @@ impl Gateway {
                     listener.send(method, &fields);
                 }
             }
-        } else if !["notifications/cancelled", "notifications/subscriptions/acknowledged"].contains(&method) {
+        } else if ![
+            "notifications/cancelled",
+            "notifications/subscriptions/acknowledged",
+        ]
+        .contains(&method)
+        {
             let sessions = self.sessions();
             let is_log = method == "notifications/message";
-            for state in
-                sessions.iter().map(|session| session.state()).filter(|_| is_log || sessions.len() == 1)
+            for state in sessions
+                .iter()
+                .map(|session| session.state())
+                .filter(|_| is_log || sessions.len() == 1)
             {
                 if let Some(outbox) = state
                     .outbox
@@ -135,7 +159,10 @@ impl Gateway {
             .into_iter()
             .next()
             .ok_or_else(|| message::invalid_params(&format!("no server has `{uri}`")))?;
-        let peer = upstream.peer().await.map_err(|error| message::internal_error(&error))?;
+        let peer = upstream
+            .peer()
+            .await
+            .map_err(|error| message::internal_error(&error))?;
         if upstream.state().watched.len() >= MAX_SUBSCRIPTIONS {
             return Err(message::internal_error("too many subscriptions"));
         }
@@ -166,20 +193,31 @@ impl Gateway {
     /// Drops some of a listener's resources, and tells the upstream of each that nobody else watches.
     fn release(&self, listener: u64, is_dropped: impl Fn(&(String, String), &str) -> bool) {
         let mut state = self.state();
-        let Some(resources) = state.listeners.get_mut(&listener).map(|listener| &mut listener.resources)
+        let Some(resources) = state
+            .listeners
+            .get_mut(&listener)
+            .map(|listener| &mut listener.resources)
         else {
             return;
         };
-        let dropped: Vec<_> =
-            resources.extract_if(|key, shown| is_dropped(key, shown)).map(|(key, _)| key).collect();
-        for key in dropped
-            .into_iter()
-            .filter(|key| state.listeners.values().all(|other| !other.resources.contains_key(key)))
-        {
-            let Some(upstream) = state.upstreams.get(&key.0).cloned() else { continue };
+        let dropped: Vec<_> = resources
+            .extract_if(|key, shown| is_dropped(key, shown))
+            .map(|(key, _)| key)
+            .collect();
+        for key in dropped.into_iter().filter(|key| {
+            state
+                .listeners
+                .values()
+                .all(|other| !other.resources.contains_key(key))
+        }) {
+            let Some(upstream) = state.upstreams.get(&key.0).cloned() else {
+                continue;
+            };
             upstream.state().watched.remove(&key.1);
             if let Some(peer) = upstream.running() {
-                tokio::spawn(async move { upstream.tell(&peer, "resources/unsubscribe", &key.1).await });
+                tokio::spawn(
+                    async move { upstream.tell(&peer, "resources/unsubscribe", &key.1).await },
+                );
             }
         }
     }
@@ -197,14 +235,20 @@ impl Gateway {
             .into_iter()
             .filter(|list| wanted.raw(&format!("{list}ListChanged")) == Some("true"))
             .collect();
-        let mut accepted: serde_json::Value =
-            lists.iter().map(|list| (format!("{list}ListChanged"), true)).collect();
+        let mut accepted: serde_json::Value = lists
+            .iter()
+            .map(|list| (format!("{list}ListChanged"), true))
+            .collect();
         // Nothing may come before the acknowledgement, so what happens meanwhile waits here.
         let (queue, mut queued) = tokio::sync::mpsc::channel(crate::mcp::QUEUE_LENGTH);
         let listening = Listening(self, next_id());
         self.state().listeners.insert(
             listening.1,
-            Listener { channel: Channel::Stream(queue, caller.id.clone()), lists, resources: HashMap::new() },
+            Listener {
+                channel: Channel::Stream(queue, caller.id.clone()),
+                lists,
+                resources: HashMap::new(),
+            },
         );
         let mut uris = Vec::new();
         for uri in wanted
@@ -217,9 +261,13 @@ impl Gateway {
         if !uris.is_empty() {
             accepted["resourceSubscriptions"] = uris.into();
         }
-        let acknowledgement =
-            format!(r#"{{"notifications":{accepted},"_meta":{{"{SUBSCRIPTION_KEY}":{}}}}}"#, caller.id);
-        caller.notify("notifications/subscriptions/acknowledged", &acknowledgement).await;
+        let acknowledgement = format!(
+            r#"{{"notifications":{accepted},"_meta":{{"{SUBSCRIPTION_KEY}":{}}}}}"#,
+            caller.id
+        );
+        caller
+            .notify("notifications/subscriptions/acknowledged", &acknowledgement)
+            .await;
         while let Some(line) = queued.recv().await {
             let _ = caller.outbox.send(line).await;
         }
@@ -239,15 +287,22 @@ impl Upstream {
 
     fn listen_to(&self, peer: &Peer) {
         let mut state = self.state();
-        let changing =
-            LISTS.into_iter().filter(|list| peer.greeting.capabilities[*list]["listChanged"] == true);
-        let mut filter: serde_json::Map<_, _> =
-            changing.map(|list| (format!("{list}ListChanged"), true.into())).collect();
+        let changing = LISTS
+            .into_iter()
+            .filter(|list| peer.greeting.capabilities[*list]["listChanged"] == true);
+        let mut filter: serde_json::Map<_, _> = changing
+            .map(|list| (format!("{list}ListChanged"), true.into()))
+            .collect();
         filter.extend(
-            (!state.watched.is_empty()).then(|| ("resourceSubscriptions".to_owned(), json!(state.watched))),
+            (!state.watched.is_empty())
+                .then(|| ("resourceSubscriptions".to_owned(), json!(state.watched))),
         );
-        state.listening = (!filter.is_empty())
-            .then(|| peer.start_own("subscriptions/listen", &json!({"notifications": filter}).to_string()));
+        state.listening = (!filter.is_empty()).then(|| {
+            peer.start_own(
+                "subscriptions/listen",
+                &json!({"notifications": filter}).to_string(),
+            )
+        });
     }
 
     /// A new connection knows nothing of what clients subscribed to on the last one.

@@ -65,16 +65,26 @@ pub(super) struct State {
 
 impl Upstream {
     pub(super) fn new(gateway: Weak<Gateway>, mount: Mount, earlier: Option<&Self>) -> Arc<Self> {
-        let runtime =
-            earlier.filter(|earlier| earlier.mount.runs_like(&mount)).map(|earlier| earlier.runtime.clone());
+        let runtime = earlier
+            .filter(|earlier| earlier.mount.runs_like(&mount))
+            .map(|earlier| earlier.runtime.clone());
         let runtime = runtime.unwrap_or_else(|| {
-            let watched = earlier.map(|earlier| earlier.state().watched.clone()).unwrap_or_default();
+            let watched = earlier
+                .map(|earlier| earlier.state().watched.clone())
+                .unwrap_or_default();
             Arc::new(Runtime {
                 name: mount.definition.name.to_string(),
-                state: Mutex::new(State { watched, ..State::default() }),
+                state: Mutex::new(State {
+                    watched,
+                    ..State::default()
+                }),
             })
         });
-        Arc::new(Self { mount, gateway, runtime })
+        Arc::new(Self {
+            mount,
+            gateway,
+            runtime,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -87,7 +97,13 @@ impl Upstream {
 
     /// What its tools' names start with.
     pub fn lead(&self, options: &Options) -> String {
-        match self.mount.definition.prefix.as_deref().unwrap_or(self.name()) {
+        match self
+            .mount
+            .definition
+            .prefix
+            .as_deref()
+            .unwrap_or(self.name())
+        {
             prefix if prefix.is_empty() || options.no_prefix => String::new(),
             prefix => names::sanitize(prefix) + &options.settings.separator,
         }
@@ -98,7 +114,11 @@ impl Upstream {
     }
 
     pub fn running(&self) -> Option<Arc<Peer>> {
-        self.state().peer.as_ref().map(|(peer, _)| peer.clone()).filter(|peer| !peer.connection.is_closed())
+        self.state()
+            .peer
+            .as_ref()
+            .map(|(peer, _)| peer.clone())
+            .filter(|peer| !peer.connection.is_closed())
     }
 
     /// `running`, `starting`, `idle` or `failed`, and the last error.
@@ -115,11 +135,23 @@ impl Upstream {
 
     /// Takes its catalog from the cache, or else starts it to get one.
     pub(super) fn prepare(self: &Arc<Self>, is_late: bool) {
-        let Some(gateway) = self.gateway.upgrade().filter(|_| self.catalog().is_none()) else { return };
-        let cached = self.mount.launch.as_ref().ok().and_then(|launch| Cache::new(&gateway, launch).load());
+        let Some(gateway) = self.gateway.upgrade().filter(|_| self.catalog().is_none()) else {
+            return;
+        };
+        let cached = self
+            .mount
+            .launch
+            .as_ref()
+            .ok()
+            .and_then(|launch| Cache::new(&gateway, launch).load());
         let mut state = self.state();
-        (state.era, state.is_late) = (cached.as_ref().map(|(catalog, _)| catalog.greeting.era), is_late);
-        state.catalog = cached.filter(|(_, is_fresh)| *is_fresh).map(|(catalog, _)| Arc::new(catalog));
+        (state.era, state.is_late) = (
+            cached.as_ref().map(|(catalog, _)| catalog.greeting.era),
+            is_late,
+        );
+        state.catalog = cached
+            .filter(|(_, is_fresh)| *is_fresh)
+            .map(|(catalog, _)| Arc::new(catalog));
         if state.catalog.is_none() || !state.watched.is_empty() {
             state.awaited_until = Some(Instant::now() + LIST_PATIENCE);
             let _ = self.attempt(&mut state);
@@ -132,7 +164,11 @@ impl Upstream {
     pub(super) async fn settle(self: &Arc<Self>) {
         let waiting = {
             let mut state = self.state();
-            let attempt = state.catalog.is_none().then(|| self.attempt(&mut state).ok()).flatten();
+            let attempt = state
+                .catalog
+                .is_none()
+                .then(|| self.attempt(&mut state).ok())
+                .flatten();
             attempt.zip(state.awaited_until)
         };
         if let Some((attempt, deadline)) = waiting {
@@ -150,7 +186,9 @@ impl Upstream {
                 _ => self.attempt(&mut state),
             }
         };
-        async { attempt?.await }.await.map_err(|error| format!("`{}` is not available: {error}", self.name()))
+        async { attempt?.await }
+            .await
+            .map_err(|error| format!("`{}` is not available: {error}", self.name()))
     }
 
     /// The start that is under way, or a new one. It is a task of its own, so no caller's cancellation ends it.
@@ -164,10 +202,14 @@ impl Upstream {
         } else {
             (FIRST_BACKOFF * (1 << state.failures.min(12))).min(MAX_BACKOFF) / 2
         };
-        let wait =
-            state.failure.as_ref().map_or(Duration::ZERO, |(at, _)| backoff.saturating_sub(at.elapsed()));
+        let wait = state.failure.as_ref().map_or(Duration::ZERO, |(at, _)| {
+            backoff.saturating_sub(at.elapsed())
+        });
         if let Some((_, error)) = state.failure.as_ref().filter(|_| wait > MAX_WAIT) {
-            return Err(format!("it keeps failing, and is next tried in {} s: {error}", wait.as_secs() + 1));
+            return Err(format!(
+                "it keeps failing, and is next tried in {} s: {error}",
+                wait.as_secs() + 1
+            ));
         }
         let this = self.clone();
         let task = tokio::spawn(async move {
@@ -179,38 +221,50 @@ impl Upstream {
             (state.attempt, state.awaited_until, state.is_late) = (None, None, true);
             match &outcome {
                 Ok(peer) => {
-                    (state.peer, state.failure, state.last_used) =
-                        (Some((peer.clone(), Instant::now())), None, Some(Instant::now()))
+                    (state.peer, state.failure, state.last_used) = (
+                        Some((peer.clone(), Instant::now())),
+                        None,
+                        Some(Instant::now()),
+                    )
                 }
                 Err(error) => {
                     let is_news = state.failure.as_ref().is_none_or(|(_, last)| last != error);
                     (state.failures, state.failure) =
                         (state.failures + 1, Some((Instant::now(), error.clone())));
-                    this.gateway.upgrade().filter(|_| is_news).inspect(|gateway| {
-                        gateway.report(&format!("`{}` did not start: {error}", this.name()))
-                    });
+                    this.gateway
+                        .upgrade()
+                        .filter(|_| is_news)
+                        .inspect(|gateway| {
+                            gateway.report(&format!("`{}` did not start: {error}", this.name()))
+                        });
                 }
             }
             outcome
         });
         let abort = task.abort_handle();
-        let attempt =
-            task.map(|outcome| outcome.unwrap_or_else(|_| Err("it was stopped".into()))).boxed().shared();
+        let attempt = task
+            .map(|outcome| outcome.unwrap_or_else(|_| Err("it was stopped".into())))
+            .boxed()
+            .shared();
         state.attempt = Some((attempt.clone(), abort));
         Ok(attempt)
     }
 
     async fn connect(self: &Arc<Self>) -> Result<Arc<Peer>, String> {
-        let (launch, gateway) =
-            (self.mount.launch.as_ref()?, self.gateway.upgrade().ok_or("the gateway has stopped")?);
-        let launch = launch.ready(&gateway.context).await.map_err(|error| format!("{error:#}"))?;
-        let log = launch.log(
+        let (launch, gateway) = (
+            self.mount.launch.as_ref()?,
+            self.gateway.upgrade().ok_or("the gateway has stopped")?,
+        );
+        let launch = launch
+            .ready(&gateway.context)
+            .await
+            .map_err(|error| format!("{error:#}"))?;
+        let log = launch.log(gateway.store.prepare_private().ok().map(|()| {
             gateway
                 .store
-                .prepare_private()
-                .ok()
-                .map(|()| gateway.store.private("logs").join(format!("{}.log", self.name()))),
-        );
+                .private("logs")
+                .join(format!("{}.log", self.name()))
+        }));
         let (unasked, events) = mpsc::channel(QUEUE_LENGTH);
         let open = || launch.open(&gateway.context, &log);
         let dialer = Dialer {
@@ -219,9 +273,15 @@ impl Upstream {
             unasked,
             capabilities: gateway.capabilities.get().map_or("{}", String::as_str),
         };
-        let era =
-            if launch.config.transport == Transport::Sse { Some(Era::Legacy) } else { self.state().era };
-        let limit = launch.config.startup_timeout_ms.map_or(START_TIMEOUT, Duration::from_millis);
+        let era = if launch.config.transport == Transport::Sse {
+            Some(Era::Legacy)
+        } else {
+            self.state().era
+        };
+        let limit = launch
+            .config
+            .startup_timeout_ms
+            .map_or(START_TIMEOUT, Duration::from_millis);
         let start = async {
             let peer = Arc::new(dialer.connect(era).await?);
             anyhow::ensure!(
@@ -238,7 +298,12 @@ impl Upstream {
             self.resume_subscriptions(&peer).await;
             anyhow::Ok((peer.catalog().await?, peer))
         };
-        let timed_out = |_| log.explain(&format!("it did not answer within {} s", limit.as_secs_f32()));
+        let timed_out = |_| {
+            log.explain(&format!(
+                "it did not answer within {} s",
+                limit.as_secs_f32()
+            ))
+        };
         let (catalog, peer) = timeout(limit, start)
             .await
             .map_err(timed_out)?
@@ -249,21 +314,29 @@ impl Upstream {
 
     /// Lists the catalog again.
     pub async fn refresh(&self, peer: &Peer) {
-        if let (Ok(Ok(catalog)), Some(gateway)) =
-            (timeout(START_TIMEOUT, peer.catalog()).await, self.gateway.upgrade())
-        {
+        if let (Ok(Ok(catalog)), Some(gateway)) = (
+            timeout(START_TIMEOUT, peer.catalog()).await,
+            self.gateway.upgrade(),
+        ) {
             self.adopt(&gateway, catalog);
         }
     }
 
     fn adopt(&self, gateway: &Gateway, catalog: Catalog) {
-        self.mount.launch.iter().for_each(|launch| Cache::new(gateway, launch).save(gateway, &catalog));
+        self.mount
+            .launch
+            .iter()
+            .for_each(|launch| Cache::new(gateway, launch).save(gateway, &catalog));
         let mut state = self.state();
         let earlier = state.catalog.take().unwrap_or_default();
-        let changed: Vec<Kind> =
-            Kind::ALL.into_iter().filter(|kind| !earlier.items(*kind).eq(catalog.items(*kind))).collect();
-        let was_awaited =
-            !state.is_late && state.awaited_until.is_some_and(|deadline| Instant::now() < deadline);
+        let changed: Vec<Kind> = Kind::ALL
+            .into_iter()
+            .filter(|kind| !earlier.items(*kind).eq(catalog.items(*kind)))
+            .collect();
+        let was_awaited = !state.is_late
+            && state
+                .awaited_until
+                .is_some_and(|deadline| Instant::now() < deadline);
         (state.era, state.catalog) = (Some(catalog.greeting.era), Some(Arc::new(catalog)));
         drop(state);
         if !changed.is_empty() {
@@ -276,16 +349,26 @@ impl Upstream {
     pub fn stop(&self) {
         let mut state = self.state();
         state.attempt.take().inspect(|(_, task)| task.abort());
-        (state.peer, state.listening, state.log_level, state.failures, state.failure) =
-            (None, None, None, 0, None);
+        (
+            state.peer,
+            state.listening,
+            state.log_level,
+            state.failures,
+            state.failure,
+        ) = (None, None, None, 0, None);
     }
 
     pub(super) fn stop_if_idle(&self, seconds: u64) {
-        let Some(peer) = self.running().filter(|_| seconds > 0) else { return };
+        let Some(peer) = self.running().filter(|_| seconds > 0) else {
+            return;
+        };
         let mut state = self.state();
         if peer.connection.is_busy() || !state.watched.is_empty() {
             state.last_used = Some(Instant::now());
-        } else if state.last_used.is_some_and(|at| at.elapsed().as_secs() >= seconds) {
+        } else if state
+            .last_used
+            .is_some_and(|at| at.elapsed().as_secs() >= seconds)
+        {
             drop(state);
             self.stop();
         }
@@ -295,7 +378,11 @@ impl Upstream {
 impl State {
     fn note_crash(&mut self, reason: &str) {
         if let Some((_, since)) = self.peer.take_if(|(peer, _)| peer.connection.is_closed()) {
-            self.failures = if since.elapsed() > STABLE { 1 } else { self.failures + 1 };
+            self.failures = if since.elapsed() > STABLE {
+                1
+            } else {
+                self.failures + 1
+            };
             (self.failure, self.listening, self.log_level) =
                 (Some((Instant::now(), reason.to_owned())), None, None);
         }
@@ -316,26 +403,33 @@ async fn attend(
         else {
             return;
         };
-        let Some(upstream) =
-            gateway.upstream(&runtime.name).filter(|upstream| Arc::ptr_eq(&upstream.runtime, &runtime))
+        let Some(upstream) = gateway
+            .upstream(&runtime.name)
+            .filter(|upstream| Arc::ptr_eq(&upstream.runtime, &runtime))
         else {
             return;
         };
         let mut is_stale = false;
         for event in batch.drain(..) {
             match event {
-                Event::Notification { method, .. } if method.ends_with("/list_changed") => is_stale = true,
-                Event::Notification { method, params } => gateway.pass_on(&upstream, &method, &params),
+                Event::Notification { method, .. } if method.ends_with("/list_changed") => {
+                    is_stale = true
+                }
+                Event::Notification { method, params } => {
+                    gateway.pass_on(&upstream, &method, &params)
+                }
                 Event::Request { id, method, params } => {
                     let (gateway, peer) = (gateway.clone(), Arc::downgrade(&peer));
                     tokio::spawn(async move {
                         let outcome = gateway.ask_sole_client(&method, &params).await;
-                        peer.upgrade().inspect(|peer| peer.connection.respond(&id, &outcome));
+                        peer.upgrade()
+                            .inspect(|peer| peer.connection.respond(&id, &outcome));
                     });
                 }
                 // It may also be the end of a connection that the era probe killed.
                 Event::Done(outcome) if peer.connection.is_closed() => {
-                    let reason = crate::mcp::message::error_text(&outcome.err().unwrap_or_default());
+                    let reason =
+                        crate::mcp::message::error_text(&outcome.err().unwrap_or_default());
                     gateway.report(&format!("`{}` stopped: {reason}", upstream.name()));
                     upstream.state().note_crash(&reason);
                 }

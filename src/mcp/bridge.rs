@@ -13,7 +13,12 @@ use super::{Incoming, Link};
 /// How long answers may still take once the agent has closed our input.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub async fn run(Link { outgoing, mut incoming }: Link) -> Result<()> {
+pub async fn run(
+    Link {
+        outgoing,
+        mut incoming,
+    }: Link,
+) -> Result<()> {
     let (input, output) = stdio::own();
     let (to_agent, lines) = mpsc::channel(super::QUEUE_LENGTH);
     let writer = tokio::spawn(stdio::write_lines(lines, output));
@@ -49,7 +54,10 @@ pub async fn run(Link { outgoing, mut incoming }: Link) -> Result<()> {
 
     for id in awaited {
         let _ = to_agent
-            .send(message::failure(&id, lost.as_deref().unwrap_or("the connection was closed")))
+            .send(message::failure(
+                &id,
+                lost.as_deref().unwrap_or("the connection was closed"),
+            ))
             .await;
     }
     drop((outgoing, to_agent));
@@ -60,11 +68,16 @@ pub async fn run(Link { outgoing, mut incoming }: Link) -> Result<()> {
 }
 
 fn track_request(line: &str, awaited: &mut HashSet<String>) {
-    let Some(message) = Fields::parse(line) else { return };
+    let Some(message) = Fields::parse(line) else {
+        return;
+    };
     match (message.text("method").as_deref(), message.raw("id")) {
-        (Some("notifications/cancelled"), _) => {
-            awaited.remove(message.object("params").raw("requestId").unwrap_or_default())
-        }
+        (Some("notifications/cancelled"), _) => awaited.remove(
+            message
+                .object("params")
+                .raw("requestId")
+                .unwrap_or_default(),
+        ),
         (Some(_), Some(id)) => awaited.insert(id.to_owned()),
         _ => false,
     };

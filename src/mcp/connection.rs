@@ -65,10 +65,19 @@ pub struct Call {
 
 impl Connection {
     /// What belongs to no call goes to `unasked`.
-    pub fn open(Link { outgoing, incoming }: Link, log: Arc<Log>, unasked: mpsc::Sender<Event>) -> Arc<Self> {
+    pub fn open(
+        Link { outgoing, incoming }: Link,
+        log: Arc<Log>,
+        unasked: mpsc::Sender<Event>,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|connection| {
             let pump = tokio::spawn(pump(connection.clone(), incoming, unasked)).abort_handle();
-            Self { outgoing, state: Mutex::default(), pump, log }
+            Self {
+                outgoing,
+                state: Mutex::default(),
+                pump,
+                log,
+            }
         })
     }
 
@@ -98,18 +107,29 @@ impl Connection {
         let id = state.last_id;
         let refusal = match (
             &state.closed,
-            self.outgoing.try_send(message::request(&id.to_string(), method, &params(id))),
+            self.outgoing
+                .try_send(message::request(&id.to_string(), method, &params(id))),
         ) {
             (Some(reason), _) => Some(reason.as_str()),
-            (None, Err(mpsc::error::TrySendError::Full(_))) => Some("it has stopped reading its input"),
+            (None, Err(mpsc::error::TrySendError::Full(_))) => {
+                Some("it has stopped reading its input")
+            }
             // The reason is on its way, and will fail this call with the others.
             (None, _) => None,
         };
         match refusal {
-            Some(reason) => drop(sender.try_send(Event::Done(Err(message::internal_error(reason))))),
-            None => drop(
-                state.calls.insert(id, Pending { owner, events: sender, has_asked: false, is_parked: false }),
-            ),
+            Some(reason) => {
+                drop(sender.try_send(Event::Done(Err(message::internal_error(reason)))))
+            }
+            None => drop(state.calls.insert(
+                id,
+                Pending {
+                    owner,
+                    events: sender,
+                    has_asked: false,
+                    is_parked: false,
+                },
+            )),
         }
         Call {
             connection: self.clone(),
@@ -120,41 +140,65 @@ impl Connection {
     }
 
     pub fn notify(&self, method: &str, params: &str) {
-        let _ = self.outgoing.try_send(message::notification(method, params));
+        let _ = self
+            .outgoing
+            .try_send(message::notification(method, params));
     }
 
     pub fn respond(&self, id: &str, outcome: &Outcome) {
-        let _ = self.outgoing.try_send(message::response(id, outcome.as_deref().map_err(String::as_str)));
+        let _ = self.outgoing.try_send(message::response(
+            id,
+            outcome.as_deref().map_err(String::as_str),
+        ));
     }
 
     /// Hands a message to its call, or returns it when it belongs to none.
     fn dispatch(&self, line: &str, stream_of: Option<&str>) -> Option<Event> {
-        let Some(message) =
-            Fields::parse(line).filter(|message| message.raw("id").or(message.raw("method")).is_some())
+        let Some(message) = Fields::parse(line)
+            .filter(|message| message.raw("id").or(message.raw("method")).is_some())
         else {
             self.log.write(line);
             return None;
         };
         let number = |raw: Option<&str>| raw?.trim_matches('"').parse::<u64>().ok();
         let Some(method) = message.text("method") else {
-            let outcome = message.raw("error").filter(|error| *error != "null").map_or_else(
-                || Ok(message.raw("result").unwrap_or("{}").to_owned()),
-                |error| Err(error.to_owned()),
-            );
-            let _ =
-                self.state().calls.remove(&number(message.raw("id"))?)?.events.try_send(Event::Done(outcome));
+            let outcome = message
+                .raw("error")
+                .filter(|error| *error != "null")
+                .map_or_else(
+                    || Ok(message.raw("result").unwrap_or("{}").to_owned()),
+                    |error| Err(error.to_owned()),
+                );
+            let _ = self
+                .state()
+                .calls
+                .remove(&number(message.raw("id"))?)?
+                .events
+                .try_send(Event::Done(outcome));
             return None;
         };
-        let (method, params) = (method.into_owned(), message.raw("params").unwrap_or("{}").to_owned());
-        let (token, is_request) =
-            (number(message.object("params").raw("progressToken")), message.raw("id").is_some());
-        let (is_progress, is_log) = (method == "notifications/progress", method == "notifications/message");
+        let (method, params) = (
+            method.into_owned(),
+            message.raw("params").unwrap_or("{}").to_owned(),
+        );
+        let (token, is_request) = (
+            number(message.object("params").raw("progressToken")),
+            message.raw("id").is_some(),
+        );
+        let (is_progress, is_log) = (
+            method == "notifications/progress",
+            method == "notifications/message",
+        );
         let event = match message.raw("id") {
             Some(id) if method == "ping" => {
                 self.respond(id, &Ok("{}".into()));
                 return None;
             }
-            Some(id) => Event::Request { id: id.to_owned(), method, params },
+            Some(id) => Event::Request {
+                id: id.to_owned(),
+                method,
+                params,
+            },
             None => Event::Notification { method, params },
         };
         if !is_request && !is_progress && !is_log {
@@ -162,24 +206,37 @@ impl Connection {
         }
 
         let mut state = self.state();
-        let any_active = state.calls.values().any(|call| call.owner.is_some() && !call.is_parked);
+        let any_active = state
+            .calls
+            .values()
+            .any(|call| call.owner.is_some() && !call.is_parked);
         let owned = || {
-            state.calls.iter().rev().filter(|(_, call)| call.owner.is_some() && call.is_parked != any_active)
+            state
+                .calls
+                .iter()
+                .rev()
+                .filter(|(_, call)| call.owner.is_some() && call.is_parked != any_active)
         };
         let id = match (
-            number(stream_of).filter(|id| state.calls.get(id).is_some_and(|call| call.owner.is_some())),
+            number(stream_of)
+                .filter(|id| state.calls.get(id).is_some_and(|call| call.owner.is_some())),
             owned().next(),
         ) {
             _ if is_progress => token?,
             (Some(id), _) => id,
             (None, None) => return Some(event),
             (None, Some((newest, call))) if owned().all(|(_, other)| other.owner == call.owner) => {
-                *owned().find(|(_, call)| is_request && !call.has_asked).map_or(newest, |(id, _)| id)
+                *owned()
+                    .find(|(_, call)| is_request && !call.has_asked)
+                    .map_or(newest, |(id, _)| id)
             }
             (None, Some(_)) => {
                 if let Event::Request { id, .. } = event {
                     let reason = "several clients have calls in flight, and this transport does not say whom the request is for";
-                    self.respond(&id, &Err(message::error_object(ErrorCode::INTERNAL_ERROR, reason)));
+                    self.respond(
+                        &id,
+                        &Err(message::error_object(ErrorCode::INTERNAL_ERROR, reason)),
+                    );
                 }
                 return None;
             }
@@ -215,7 +272,9 @@ async fn pump(
             _ => break "the connection was closed".to_owned(),
         }
     };
-    let Some(connection) = connection.upgrade() else { return };
+    let Some(connection) = connection.upgrade() else {
+        return;
+    };
     let reason = connection.log.explain(&reason);
     let (error, mut state) = (message::internal_error(&reason), connection.state());
     state.closed = Some(reason);
@@ -235,7 +294,11 @@ impl Call {
 
     /// A parked call is blocked on its question, so what the server says next is taken to be about another.
     pub fn set_parked(&self, is_parked: bool) {
-        self.connection.state().calls.entry(self.id).and_modify(|call| call.is_parked = is_parked);
+        self.connection
+            .state()
+            .calls
+            .entry(self.id)
+            .and_modify(|call| call.is_parked = is_parked);
     }
 
     /// The outcome, for a call of our own, which has nobody to pass the server's questions to.
@@ -243,9 +306,9 @@ impl Call {
         loop {
             match self.next().await {
                 Event::Done(outcome) => return outcome,
-                Event::Request { id, method, .. } => {
-                    self.connection.respond(&id, &Err(message::method_not_found(&method)))
-                }
+                Event::Request { id, method, .. } => self
+                    .connection
+                    .respond(&id, &Err(message::method_not_found(&method))),
                 Event::Notification { .. } => {}
             }
         }
@@ -255,7 +318,10 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if self.connection.state().calls.remove(&self.id).is_some() && self.cancellable {
-            self.connection.notify("notifications/cancelled", &format!(r#"{{"requestId":{}}}"#, self.id));
+            self.connection.notify(
+                "notifications/cancelled",
+                &format!(r#"{{"requestId":{}}}"#, self.id),
+            );
         }
     }
 }

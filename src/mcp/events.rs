@@ -21,7 +21,10 @@ pub fn is_stream(response: &Response) -> bool {
     response
         .headers()
         .get(http::header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM_MIME_TYPE.as_bytes()))
+        .is_some_and(|kind| {
+            kind.as_bytes()
+                .starts_with(EVENT_STREAM_MIME_TYPE.as_bytes())
+        })
 }
 
 /// Ends when the connection does, or when one event outgrows the limit.
@@ -35,16 +38,25 @@ pub fn events(response: Response) -> Events {
         if chunk.starts_with(b":") && chunk.ends_with(b"\n") {
             counter.store(0, Ordering::Relaxed);
         }
-        if fits { Ok(chunk) } else { Err(io::Error::other("event too large")) }
+        if fits {
+            Ok(chunk)
+        } else {
+            Err(io::Error::other("event too large"))
+        }
     });
-    Box::pin(SseStream::from_bytes_stream(bytes).scan((), move |(), event| {
-        pending.store(0, Ordering::Relaxed);
-        std::future::ready(event.ok())
-    }))
+    Box::pin(
+        SseStream::from_bytes_stream(bytes).scan((), move |(), event| {
+            pending.store(0, Ordering::Relaxed);
+            std::future::ready(event.ok())
+        }),
+    )
 }
 
 pub async fn body(response: Response) -> Result<String> {
-    let body = Limited::new(http::Response::from(response).into_body(), MAX_MESSAGE_BYTES);
+    let body = Limited::new(
+        http::Response::from(response).into_body(),
+        MAX_MESSAGE_BYTES,
+    );
     let bytes = body
         .collect()
         .await

@@ -25,13 +25,19 @@ pub fn encode(text: &str) -> String {
     if is_safe {
         text.to_owned()
     } else {
-        format!("{BASE64_HEADER_PREFIX}{}{BASE64_HEADER_SUFFIX}", STANDARD.encode(text))
+        format!(
+            "{BASE64_HEADER_PREFIX}{}{BASE64_HEADER_SUFFIX}",
+            STANDARD.encode(text)
+        )
     }
 }
 
 pub fn decode(header: &[u8]) -> Option<String> {
     let text = str::from_utf8(header).ok()?.trim();
-    match text.strip_prefix(BASE64_HEADER_PREFIX).and_then(|rest| rest.strip_suffix(BASE64_HEADER_SUFFIX)) {
+    match text
+        .strip_prefix(BASE64_HEADER_PREFIX)
+        .and_then(|rest| rest.strip_suffix(BASE64_HEADER_SUFFIX))
+    {
         Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
         None => Some(text.to_owned()),
     }
@@ -49,24 +55,29 @@ const MAX_SCHEMA_DEPTH: usize = 8;
 impl Mirrored {
     pub fn of_tool(tool: &Fields) -> Vec<Self> {
         fn walk(schema: &Fields, path: &[String], found: &mut Vec<Mirrored>) {
-            for (name, property) in
-                schema.object("properties").iter().filter(|(_, text)| text.contains("x-mcp-header"))
+            for (name, property) in schema
+                .object("properties")
+                .iter()
+                .filter(|(_, text)| text.contains("x-mcp-header"))
             {
-                let (property, path) =
-                    (Fields::parse(property).unwrap_or_default(), [path, &[name.to_owned()]].concat());
+                let (property, path) = (
+                    Fields::parse(property).unwrap_or_default(),
+                    [path, &[name.to_owned()]].concat(),
+                );
                 if path.len() < MAX_SCHEMA_DEPTH {
                     walk(&property, &path, found);
                 }
-                found.extend(
-                    property.text("x-mcp-header").map(|header| Mirrored {
-                        header: format!("{HEADER_MCP_PARAM_PREFIX}{header}"),
-                        path,
-                    }),
-                );
+                found.extend(property.text("x-mcp-header").map(|header| Mirrored {
+                    header: format!("{HEADER_MCP_PARAM_PREFIX}{header}"),
+                    path,
+                }));
             }
         }
         let mut found = Vec::new();
-        if tool.raw("inputSchema").is_some_and(|schema| schema.contains("x-mcp-header")) {
+        if tool
+            .raw("inputSchema")
+            .is_some_and(|schema| schema.contains("x-mcp-header"))
+        {
             walk(&tool.object("inputSchema"), &[], &mut found);
         }
         found
@@ -75,6 +86,10 @@ impl Mirrored {
     /// The argument as text, unless it is absent or null.
     pub fn value(&self, params: &Fields) -> Option<String> {
         let arguments: serde_json::Value = serde_json::from_str(params.raw("arguments")?).ok()?;
-        crate::server::scalar_text(self.path.iter().try_fold(&arguments, |value, key| value.get(key))?)
+        crate::server::scalar_text(
+            self.path
+                .iter()
+                .try_fold(&arguments, |value, key| value.get(key))?,
+        )
     }
 }

@@ -45,7 +45,10 @@ impl Launch {
         context: &Context,
     ) -> Result<Self> {
         let server = definition.name.to_string();
-        let config = definition.variants.for_agent(agent.unwrap_or_default())?.effective();
+        let config = definition
+            .variants
+            .for_agent(agent.unwrap_or_default())?
+            .effective();
         let (mut secrets, mut missing, mut commands) =
             (credentials::literals(&config), None, IndexMap::new());
         let filled = config.fill(|name, default| {
@@ -54,11 +57,16 @@ impl Launch {
                 return None;
             }
             // Some agents hand on an unset variable's reference as it is written.
-            let exported = context.var(name).filter(|value| template::sole_reference(value) != Some(name));
+            let exported = context
+                .var(name)
+                .filter(|value| template::sole_reference(value) != Some(name));
             let private = stored
                 .get(&server, name)
                 .or_else(|| stored.get(&server, &Secrets::key_for_agent(name, agent?)));
-            let is_declared = definition.inputs.iter().any(|input| input.name == name && input.secret);
+            let is_declared = definition
+                .inputs
+                .iter()
+                .any(|input| input.name == name && input.secret);
             secrets.extend(
                 private
                     .or(exported.filter(|value| is_declared || credentials::is_secret(name, value)))
@@ -111,7 +119,9 @@ impl Launch {
 
     /// The launch with the secrets that come from a manager fetched.
     pub async fn ready(&self, context: &Context) -> Result<Self> {
-        let Some((config, commands)) = &self.deferred else { return Ok(self.clone()) };
+        let Some((config, commands)) = &self.deferred else {
+            return Ok(self.clone());
+        };
         let mut values = IndexMap::new();
         for (name, command) in commands {
             values.insert(
@@ -124,7 +134,12 @@ impl Launch {
         let config = plain(&config.fill(|name, _| values.get(name).cloned()));
         Ok(Self {
             config,
-            secrets: self.secrets.iter().chain(values.values()).cloned().collect(),
+            secrets: self
+                .secrets
+                .iter()
+                .chain(values.values())
+                .cloned()
+                .collect(),
             deferred: None,
             ..self.clone()
         })
@@ -133,20 +148,32 @@ impl Launch {
     /// The command, found on the `PATH` that the server itself will have.
     pub fn command(&self, context: &Context) -> Result<Command> {
         let config = &self.config;
-        let cwd = config
-            .cwd
-            .as_ref()
-            .map_or(context.project.clone(), |cwd| context.project.join(context.expand_home(cwd.as_ref())));
-        ensure!(cwd.is_dir(), "the working directory `{}` does not exist", cwd.display());
-        let path = config.env.get("PATH").map(String::as_str).or(context.var("PATH"));
-        let program =
-            which::which_in(context.expand_home(config.command.as_ref()), path, &cwd).map_err(|_| {
+        let cwd = config.cwd.as_ref().map_or(context.project.clone(), |cwd| {
+            context.project.join(context.expand_home(cwd.as_ref()))
+        });
+        ensure!(
+            cwd.is_dir(),
+            "the working directory `{}` does not exist",
+            cwd.display()
+        );
+        let path = config
+            .env
+            .get("PATH")
+            .map(String::as_str)
+            .or(context.var("PATH"));
+        let program = which::which_in(context.expand_home(config.command.as_ref()), path, &cwd)
+            .map_err(|_| {
                 let hint = match config.command.as_str() {
                     "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/",
-                    "npx" | "node" => "Install Node.js, or give the command's full path in the definition",
+                    "npx" | "node" => {
+                        "Install Node.js, or give the command's full path in the definition"
+                    }
                     _ => "Install it, or give its full path in the definition",
                 };
-                advise(format!("the command `{}` was not found on PATH", config.command), hint)
+                advise(
+                    format!("the command `{}` was not found on PATH", config.command),
+                    hint,
+                )
             })?;
         let mut command = Command::new(program);
         command.args(&config.args).current_dir(cwd);
@@ -171,7 +198,10 @@ impl Launch {
         if self.config.is_remote() {
             return remote::connect(
                 &self.config,
-                self.config.authorization().is_none().then(|| OAuth::new(self, context)),
+                self.config
+                    .authorization()
+                    .is_none()
+                    .then(|| OAuth::new(self, context)),
             );
         }
         let mut command = self.command(context)?;
@@ -184,9 +214,12 @@ impl Launch {
         let mut command = self.command(context)?;
         command.envs(&self.config.env);
         #[cfg(unix)]
-        let outcome: std::io::Result<u8> = Err(std::os::unix::process::CommandExt::exec(&mut command));
+        let outcome: std::io::Result<u8> =
+            Err(std::os::unix::process::CommandExt::exec(&mut command));
         #[cfg(not(unix))]
-        let outcome = command.status().map(|status| status.code().map_or(1, |code| code as u8));
+        let outcome = command
+            .status()
+            .map(|status| status.code().map_or(1, |code| code as u8));
         outcome.with_context(|| format!("cannot start `{}`", self.config.command))
     }
 }
@@ -195,9 +228,16 @@ impl Launch {
 async fn print_secret(command: &[String], context: &Context) -> Result<String> {
     let (program, args) = command.split_first().context("the command is empty")?;
     let mut child = tokio::process::Command::new(
-        context.which(program).with_context(|| format!("`{program}` was not found on PATH"))?,
+        context
+            .which(program)
+            .with_context(|| format!("`{program}` was not found on PATH"))?,
     );
-    let output = child.args(args).current_dir(&context.home).stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = child
+        .args(args)
+        .current_dir(&context.home)
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output();
     let output = tokio::time::timeout(SECRET_COMMAND_TIMEOUT, output)
         .await
         .with_context(|| format!("`{program}` did not finish"))??;
@@ -208,16 +248,21 @@ async fn print_secret(command: &[String], context: &Context) -> Result<String> {
         output.status,
         credentials::mask_text(None, said.trim().lines().last().unwrap_or_default(), &[])
     );
-    let value =
-        String::from_utf8(output.stdout).ok().map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
-    value.filter(|value| !value.is_empty()).with_context(|| format!("`{program}` printed no text"))
+    let value = String::from_utf8(output.stdout)
+        .ok()
+        .map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
+    value
+        .filter(|value| !value.is_empty())
+        .with_context(|| format!("`{program}` printed no text"))
 }
 
 fn builtin(name: &str, context: &Context) -> Option<String> {
     match name {
         "userHome" | "HOME" => Some(context.home.display().to_string()),
         "workspaceFolder" => Some(context.project.display().to_string()),
-        "workspaceFolderBasename" => Some(context.project.file_name()?.to_string_lossy().into_owned()),
+        "workspaceFolderBasename" => {
+            Some(context.project.file_name()?.to_string_lossy().into_owned())
+        }
         "pathSeparator" => Some(std::path::MAIN_SEPARATOR.to_string()),
         _ => None,
     }

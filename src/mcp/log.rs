@@ -29,14 +29,24 @@ struct State {
 impl Log {
     pub fn new(path: Option<PathBuf>, secrets: &[String]) -> Self {
         // The output is read a line at a time, so a key that spans lines is masked line by line.
-        let mut secrets: Vec<String> =
-            secrets.iter().flat_map(|secret| secret.lines()).map(str::to_owned).collect();
+        let mut secrets: Vec<String> = secrets
+            .iter()
+            .flat_map(|secret| secret.lines())
+            .map(str::to_owned)
+            .collect();
         secrets.extend(
-            secrets.clone().iter().map(|secret| super::message::quote(secret).trim_matches('"').to_owned()),
+            secrets
+                .clone()
+                .iter()
+                .map(|secret| super::message::quote(secret).trim_matches('"').to_owned()),
         );
         secrets.retain(|secret| !secret.is_empty());
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { path, secrets, state: Mutex::default() }
+        Self {
+            path,
+            secrets,
+            state: Mutex::default(),
+        }
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -48,17 +58,27 @@ impl Log {
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
         let mut state = self.state.lock().expect("no holder panics");
         if let Some(path) = &self.path {
-            if state.file.take_if(|(_, size)| *size > MAX_FILE_BYTES).is_some() {
+            if state
+                .file
+                .take_if(|(_, size)| *size > MAX_FILE_BYTES)
+                .is_some()
+            {
                 let _ = fs::rename(path, path.with_extension("log.1"));
             }
             state.file = state.file.take().or_else(|| {
                 files::create_dirs(path.parent()?, true).ok()?;
-                let file = files::private_options().create(true).append(true).open(path).ok()?;
+                let file = files::private_options()
+                    .create(true)
+                    .append(true)
+                    .open(path)
+                    .ok()?;
                 file.metadata().ok().map(|metadata| (file, metadata.len()))
             });
             if let Some((file, size)) = &mut state.file {
                 let entry = format!("{:.0} {line}\n", jiff::Timestamp::now());
-                *size += file.write_all(entry.as_bytes()).map_or(0, |()| entry.len() as u64);
+                *size += file
+                    .write_all(entry.as_bytes())
+                    .map_or(0, |()| entry.len() as u64);
             }
         }
         if state.tail.len() == TAIL_LINES {
@@ -74,6 +94,9 @@ impl Log {
     /// `reason`, and then the last lines that the server printed.
     pub fn explain(&self, reason: &str) -> String {
         let state = self.state.lock().expect("no holder panics");
-        state.tail.iter().fold(self.mask(reason), |text, line| format!("{text}\n  {line}"))
+        state
+            .tail
+            .iter()
+            .fold(self.mask(reason), |text, line| format!("{text}\n  {line}"))
     }
 }

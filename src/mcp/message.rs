@@ -46,11 +46,17 @@ impl<'a> Fields<'a> {
 
     /// The value as JSON text. Of two equal keys the last counts, as it does for nearly every other reader.
     pub fn raw(&self, key: &str) -> Option<&str> {
-        self.0.iter().rev().find(|(found, _)| found == key).map(|(_, value)| value.as_ref())
+        self.0
+            .iter()
+            .rev()
+            .find(|(found, _)| found == key)
+            .map(|(_, value)| value.as_ref())
     }
 
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
-        serde_json::from_str(self.raw(key)?).ok().map(|Text(text)| text)
+        serde_json::from_str(self.raw(key)?)
+            .ok()
+            .map(|Text(text)| text)
     }
 
     /// Empty when the value is absent or not an object.
@@ -64,7 +70,9 @@ impl<'a> Fields<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_ref(), value.as_ref()))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_ref(), value.as_ref()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,7 +81,11 @@ impl<'a> Fields<'a> {
 
     /// Replaces every value of `key`, so that no reader can find an older one.
     pub fn set(&mut self, key: &'a str, json: impl Into<Cow<'a, str>>) {
-        let at = self.0.iter().position(|(found, _)| found == key).unwrap_or(self.0.len());
+        let at = self
+            .0
+            .iter()
+            .position(|(found, _)| found == key)
+            .unwrap_or(self.0.len());
         self.remove(key);
         self.0.insert(at, (key.into(), json.into()));
     }
@@ -90,7 +102,11 @@ impl<'a> Fields<'a> {
 
     pub fn to_json(&self) -> String {
         let mut out = String::with_capacity(
-            self.0.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>() + 2,
+            self.0
+                .iter()
+                .map(|(key, value)| key.len() + value.len() + 4)
+                .sum::<usize>()
+                + 2,
         );
         out.push('{');
         for (index, (key, value)) in self.0.iter().enumerate() {
@@ -104,11 +120,18 @@ impl<'a> Fields<'a> {
 }
 
 pub fn items(list: &str) -> Vec<&str> {
-    serde_json::from_str::<Vec<&RawValue>>(list).unwrap_or_default().into_iter().map(RawValue::get).collect()
+    serde_json::from_str::<Vec<&RawValue>>(list)
+        .unwrap_or_default()
+        .into_iter()
+        .map(RawValue::get)
+        .collect()
 }
 
 fn push_quoted(out: &mut String, text: &str) {
-    if text.bytes().any(|byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
+    if text
+        .bytes()
+        .any(|byte| byte < 0x20 || byte == b'"' || byte == b'\\')
+    {
         out.push_str(&serde_json::Value::from(text).to_string());
     } else {
         out.extend(["\"", text, "\""]);
@@ -136,8 +159,10 @@ pub fn error_object(code: ErrorCode, message: &str) -> String {
 
 /// `id` and the outcome are JSON text: a result, or an error object.
 pub fn response(id: &str, outcome: Result<&str, &str>) -> String {
-    let (key, value) =
-        outcome.map_or_else(|error| (r#","error":"#, error), |result| (r#","result":"#, result));
+    let (key, value) = outcome.map_or_else(
+        |error| (r#","error":"#, error),
+        |result| (r#","result":"#, result),
+    );
     [r#"{"jsonrpc":"2.0","id":"#, id, key, value, "}"].concat()
 }
 
@@ -146,11 +171,27 @@ pub fn failure(id: &str, message: &str) -> String {
 }
 
 pub fn request(id: &str, method: &str, params: &str) -> String {
-    [r#"{"jsonrpc":"2.0","id":"#, id, r#","method":"#, &quote(method), r#","params":"#, params, "}"].concat()
+    [
+        r#"{"jsonrpc":"2.0","id":"#,
+        id,
+        r#","method":"#,
+        &quote(method),
+        r#","params":"#,
+        params,
+        "}",
+    ]
+    .concat()
 }
 
 pub fn notification(method: &str, params: &str) -> String {
-    [r#"{"jsonrpc":"2.0","method":"#, &quote(method), r#","params":"#, params, "}"].concat()
+    [
+        r#"{"jsonrpc":"2.0","method":"#,
+        &quote(method),
+        r#","params":"#,
+        params,
+        "}",
+    ]
+    .concat()
 }
 
 pub fn internal_error(message: &str) -> String {
@@ -162,7 +203,10 @@ pub fn invalid_params(message: &str) -> String {
 }
 
 pub fn method_not_found(method: &str) -> String {
-    error_object(ErrorCode::METHOD_NOT_FOUND, &format!("Method not found: {method}"))
+    error_object(
+        ErrorCode::METHOD_NOT_FOUND,
+        &format!("Method not found: {method}"),
+    )
 }
 
 pub fn error_with_data(code: ErrorCode, message: &str, data: serde_json::Value) -> String {
@@ -170,7 +214,11 @@ pub fn error_with_data(code: ErrorCode, message: &str, data: serde_json::Value) 
 }
 
 pub fn error_code(error: &str) -> Option<ErrorCode> {
-    Fields::parse(error)?.raw("code")?.parse().ok().map(ErrorCode)
+    Fields::parse(error)?
+        .raw("code")?
+        .parse()
+        .ok()
+        .map(ErrorCode)
 }
 
 pub fn error_text(error: &str) -> String {

@@ -73,5 +73,14 @@ fn link() -> (Link, LinkEnd) {
     // A slow reader holds the server back instead of filling our memory.
     let (incoming, incoming_end) = mpsc::channel(256);
     let (outgoing, outgoing_end) = mpsc::channel(QUEUE_LENGTH);
-    (Link { outgoing, incoming: incoming_end }, LinkEnd { outgoing: outgoing_end, incoming })
+    (
+        Link {
+            outgoing,
+            incoming: incoming_end,
+        },
+        LinkEnd {
+            outgoing: outgoing_end,
+            incoming,
+        },
+    )
 }

@@ -32,7 +32,12 @@ impl Kind {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
     pub fn method(self) -> &'static str {
-        ["tools/list", "prompts/list", "resources/list", "resources/templates/list"][self as usize]
+        [
+            "tools/list",
+            "prompts/list",
+            "resources/list",
+            "resources/templates/list",
+        ][self as usize]
     }
 
     /// The key of the list in a result.
@@ -99,12 +104,15 @@ pub struct Dialer<'a> {
 impl Dialer<'_> {
     /// `known` is the era of last time, which spares a legacy server the probe.
     pub async fn connect(&self, known: Option<Era>) -> Result<Peer> {
-        let open =
-            || (self.open)().map(|link| Connection::open(link, self.log.clone(), self.unasked.clone()));
+        let open = || {
+            (self.open)().map(|link| Connection::open(link, self.log.clone(), self.unasked.clone()))
+        };
         let mut connection = open()?;
         let outcome = if known == Some(Era::Legacy) {
             match self.initialize(&connection).await {
-                Err(error) if !connection.is_closed() => self.discover(&connection).await.map_err(|_| error),
+                Err(error) if !connection.is_closed() => {
+                    self.discover(&connection).await.map_err(|_| error)
+                }
                 outcome => outcome,
             }
         } else {
@@ -118,11 +126,16 @@ impl Dialer<'_> {
                 outcome => outcome,
             }
         };
-        let greeting = outcome.map_err(|error| anyhow!(self.log.mask(&message::error_text(&error))))?;
+        let greeting =
+            outcome.map_err(|error| anyhow!(self.log.mask(&message::error_text(&error))))?;
         if greeting.era == Era::Legacy {
             connection.notify("notifications/initialized", "{}");
         }
-        Ok(Peer { connection, greeting, capabilities: self.capabilities.to_owned() })
+        Ok(Peer {
+            connection,
+            greeting,
+            capabilities: self.capabilities.to_owned(),
+        })
     }
 
     async fn probe(&self, connection: &Arc<Connection>) -> Result<Greeting, String> {
@@ -137,9 +150,15 @@ impl Dialer<'_> {
     }
 
     async fn discover(&self, connection: &Arc<Connection>) -> Result<Greeting, String> {
-        let behalf = Behalf { owner: 0, capabilities: self.capabilities, log_level: None };
+        let behalf = Behalf {
+            owner: 0,
+            capabilities: self.capabilities,
+            log_level: None,
+        };
         let result = connection
-            .start("server/discover", None, |id| with_meta(Era::Modern, &Fields::default(), &behalf, id))
+            .start("server/discover", None, |id| {
+                with_meta(Era::Modern, &Fields::default(), &behalf, id)
+            })
             .outcome()
             .await?;
         let result: serde_json::Value = serde_json::from_str(&result).unwrap_or_default();
@@ -147,7 +166,9 @@ impl Dialer<'_> {
             Some(versions) if versions.iter().any(|version| version == MODERN.as_str()) => {
                 Ok(greeting(Era::Modern, &result, &result["_meta"][SERVER_KEY]))
             }
-            _ => Err(message::internal_error("it speaks no protocol revision that we know")),
+            _ => Err(message::internal_error(
+                "it speaks no protocol revision that we know",
+            )),
         }
     }
 
@@ -156,16 +177,25 @@ impl Dialer<'_> {
             r#"{{"protocolVersion":"{NEWEST_LEGACY}","capabilities":{},"clientInfo":{OUR_INFO}}}"#,
             self.capabilities
         );
-        let result: serde_json::Value =
-            serde_json::from_str(&connection.start("initialize", None, |_| params).outcome().await?)
-                .unwrap_or_default();
+        let result: serde_json::Value = serde_json::from_str(
+            &connection
+                .start("initialize", None, |_| params)
+                .outcome()
+                .await?,
+        )
+        .unwrap_or_default();
         Ok(greeting(Era::Legacy, &result, &result["serverInfo"]))
     }
 }
 
 fn greeting(era: Era, result: &serde_json::Value, info: &serde_json::Value) -> Greeting {
     let instructions = result["instructions"].as_str().map(str::to_owned);
-    Greeting { era, capabilities: result["capabilities"].clone(), info: info.clone(), instructions }
+    Greeting {
+        era,
+        capabilities: result["capabilities"].clone(),
+        info: info.clone(),
+        instructions,
+    }
 }
 
 /// The parameters with the keys of this hop rewritten, and every other key of `_meta` as it came.
@@ -181,9 +211,13 @@ fn with_meta(era: Era, params: &Fields, behalf: &Behalf, id: u64) -> String {
         meta.set(VERSION_KEY, quote(MODERN.as_str()));
         meta.set(CAPABILITIES_KEY, behalf.capabilities);
         meta.set_default(CLIENT_KEY, OUR_INFO);
-        behalf.log_level.inspect(|level| meta.set(LOG_LEVEL_KEY, quote(level.name())));
+        behalf
+            .log_level
+            .inspect(|level| meta.set(LOG_LEVEL_KEY, quote(level.name())));
     } else {
-        [VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY].iter().for_each(|key| meta.remove(key));
+        [VERSION_KEY, CAPABILITIES_KEY, CLIENT_KEY, LOG_LEVEL_KEY]
+            .iter()
+            .for_each(|key| meta.remove(key));
     }
     if meta.is_empty() {
         out.remove("_meta")
@@ -195,15 +229,25 @@ fn with_meta(era: Era, params: &Fields, behalf: &Behalf, id: u64) -> String {
 
 impl Peer {
     pub fn start(&self, method: &str, params: &Fields, behalf: &Behalf) -> Call {
-        self.connection
-            .start(method, Some(behalf.owner), |id| with_meta(self.greeting.era, params, behalf, id))
+        self.connection.start(method, Some(behalf.owner), |id| {
+            with_meta(self.greeting.era, params, behalf, id)
+        })
     }
 
     /// A request that is no client's.
     pub fn start_own(&self, method: &str, params: &str) -> Call {
-        let behalf = Behalf { owner: 0, capabilities: &self.capabilities, log_level: None };
+        let behalf = Behalf {
+            owner: 0,
+            capabilities: &self.capabilities,
+            log_level: None,
+        };
         self.connection.start(method, None, |id| {
-            with_meta(self.greeting.era, &Fields::parse(params).unwrap_or_default(), &behalf, id)
+            with_meta(
+                self.greeting.era,
+                &Fields::parse(params).unwrap_or_default(),
+                &behalf,
+                id,
+            )
         })
     }
 
@@ -216,7 +260,10 @@ impl Peer {
     }
 
     pub async fn catalog(&self) -> Result<Catalog> {
-        let mut catalog = Catalog { greeting: self.greeting.clone(), ..Catalog::default() };
+        let mut catalog = Catalog {
+            greeting: self.greeting.clone(),
+            ..Catalog::default()
+        };
         for (kind, outcome) in Kind::ALL
             .into_iter()
             .zip(futures_util::future::join_all(Kind::ALL.map(|kind| self.list(kind))).await)
@@ -227,7 +274,8 @@ impl Peer {
                         (items, ttl.into_iter().chain(catalog.ttl_ms).min())
                 }
                 Err(error)
-                    if (kind == Kind::Tools && self.offers("tools")) || self.connection.is_closed() =>
+                    if (kind == Kind::Tools && self.offers("tools"))
+                        || self.connection.is_closed() =>
                 {
                     return Err(error);
                 }
@@ -240,14 +288,18 @@ impl Peer {
 
     async fn list(&self, kind: Kind) -> Result<(Vec<Box<RawValue>>, Option<u64>)> {
         let (mut items, mut ttl, mut cursor) = (Vec::new(), None, None::<String>);
-        let declares_nothing =
-            self.greeting.capabilities.as_object().is_none_or(|declared| declared.is_empty());
+        let declares_nothing = self
+            .greeting
+            .capabilities
+            .as_object()
+            .is_none_or(|declared| declared.is_empty());
         if !(self.offers(kind.capability()) || (kind == Kind::Tools && declares_nothing)) {
             return Ok((items, ttl));
         }
         for _ in 0..MAX_PAGES {
-            let params =
-                cursor.as_ref().map_or("{}".to_owned(), |cursor| format!(r#"{{"cursor":{cursor}}}"#));
+            let params = cursor.as_ref().map_or("{}".to_owned(), |cursor| {
+                format!(r#"{{"cursor":{cursor}}}"#)
+            });
             let failed = |error: String| {
                 anyhow!(
                     "{} failed: {}",
@@ -262,15 +314,25 @@ impl Peer {
                     .and_then(|list| serde_json::from_str::<Vec<Box<RawValue>>>(list).ok())
                     .unwrap_or_default(),
             );
-            ttl = page.raw("ttlMs").and_then(|ttl| ttl.parse().ok()).into_iter().chain(ttl).min();
-            let next =
-                page.raw("nextCursor").filter(|next| !["null", "\"\""].contains(next)).map(str::to_owned);
+            ttl = page
+                .raw("ttlMs")
+                .and_then(|ttl| ttl.parse().ok())
+                .into_iter()
+                .chain(ttl)
+                .min();
+            let next = page
+                .raw("nextCursor")
+                .filter(|next| !["null", "\"\""].contains(next))
+                .map(str::to_owned);
             match next {
                 _ if items.len() > MAX_ITEMS => break,
                 Some(_) if next != cursor => cursor = next,
                 _ => return Ok((items, ttl)),
             }
         }
-        bail!("{} has more than {MAX_ITEMS} items or {MAX_PAGES} pages", kind.method())
+        bail!(
+            "{} has more than {MAX_ITEMS} items or {MAX_PAGES} pages",
+            kind.method()
+        )
     }
 }

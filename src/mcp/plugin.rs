@@ -14,7 +14,9 @@ const MAX_DEPTH: usize = 4;
 pub fn launch(mut config: Config, folder: &Path, context: &Context) -> Config {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let requirements = folder.join("requirements.txt");
-    config.args = ["run", "--quiet", "--no-project", "--with", FASTMCP].map(str::to_owned).into();
+    config.args = ["run", "--quiet", "--no-project", "--with", FASTMCP]
+        .map(str::to_owned)
+        .into();
     config.args.extend(
         requirements
             .exists()
@@ -22,7 +24,9 @@ pub fn launch(mut config: Config, folder: &Path, context: &Context) -> Config {
             .into_iter()
             .flatten(),
     );
-    config.args.extend(["python".into(), "-c".into(), HOST.into(), text(folder)]);
+    config
+        .args
+        .extend(["python".into(), "-c".into(), HOST.into(), text(folder)]);
     // Python puts the working directory on its path, and a project's files must not stand in for FastMCP.
     config.cwd = Some(text(folder));
     let mut settings: Vec<_> = context
@@ -31,18 +35,30 @@ pub fn launch(mut config: Config, folder: &Path, context: &Context) -> Config {
         .filter(|(name, _)| name.starts_with("UV_") && !name.starts_with("UV_PUBLISH"))
         .collect();
     settings.sort();
-    config.env.extend(settings.into_iter().map(|(name, value)| (name.clone(), value.clone())));
-    config.env.insert("FASTMCP_CHECK_FOR_UPDATES".into(), "off".into());
+    config.env.extend(
+        settings
+            .into_iter()
+            .map(|(name, value)| (name.clone(), value.clone())),
+    );
+    config
+        .env
+        .insert("FASTMCP_CHECK_FOR_UPDATES".into(), "off".into());
     config
 }
 
 /// Changes when any of the plugin's code does.
 pub fn fingerprint(folder: &Path) -> String {
     fn walk(dir: &Path, depth: usize, stamps: &mut Vec<String>) {
-        for path in std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let (name, Ok(metadata)) =
-                (path.file_name().unwrap_or_default().to_string_lossy(), path.metadata())
-            else {
+        for path in std::fs::read_dir(dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
+            let (name, Ok(metadata)) = (
+                path.file_name().unwrap_or_default().to_string_lossy(),
+                path.metadata(),
+            ) else {
                 continue;
             };
             if metadata.is_dir()
@@ -52,7 +68,11 @@ pub fn fingerprint(folder: &Path) -> String {
             {
                 walk(&path, depth + 1, stamps);
             } else if name.ends_with(".py") || name == "requirements.txt" {
-                stamps.push(format!("{path:?} {:?} {}", metadata.modified().ok(), metadata.len()));
+                stamps.push(format!(
+                    "{path:?} {:?} {}",
+                    metadata.modified().ok(),
+                    metadata.len()
+                ));
             }
         }
     }

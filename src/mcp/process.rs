@@ -64,7 +64,9 @@ const DRAIN: Duration = Duration::from_millis(200);
 
 pub fn basic_environment(context: &Context) -> impl Iterator<Item = (&String, &String)> {
     context.variables.iter().filter(|(name, _)| {
-        BASIC_VARIABLES.iter().any(|basic| basic.eq_ignore_ascii_case(name))
+        BASIC_VARIABLES
+            .iter()
+            .any(|basic| basic.eq_ignore_ascii_case(name))
             || BASIC_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     })
 }
@@ -80,11 +82,17 @@ impl Tree {
     pub fn spawn(command: std::process::Command) -> Result<Self> {
         let program = command.get_program().to_string_lossy().into_owned();
         let mut command = Command::from(command);
-        command.env(reaper::mark(), "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env(reaper::mark(), "1")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         #[cfg(unix)]
         command.process_group(0);
         reaper::tell("");
-        let child = command.spawn().with_context(|| format!("cannot start `{program}`"))?;
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start `{program}`"))?;
         let group = child.id().unwrap_or_default();
         reaper::tell(&format!("+{group}"));
         Ok(Self { child, group })
@@ -123,8 +131,14 @@ pub fn connect(command: std::process::Command, log: Arc<Log>) -> Result<Link> {
 }
 
 async fn supervise(mut tree: Tree, LinkEnd { outgoing, incoming }: LinkEnd, log: Arc<Log>) {
-    let pipes = (tree.child.stdin.take(), tree.child.stdout.take(), tree.child.stderr.take());
-    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { return };
+    let pipes = (
+        tree.child.stdin.take(),
+        tree.child.stdout.take(),
+        tree.child.stderr.take(),
+    );
+    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+        return;
+    };
     let errors = tokio::spawn(copy_to_log(stderr, log.clone()));
     let mut writer = tokio::spawn(stdio::write_lines(outgoing, stdin));
     let messages = incoming.clone();
@@ -182,7 +196,10 @@ pub fn raise_open_file_limit() {
     #[cfg(unix)]
     // SAFETY: both calls get a pointer to one valid `rlimit`.
     unsafe {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let mut limit = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
             limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(10_240));
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit);

@@ -12,7 +12,11 @@ pub const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 
 pub static MODERN: ProtocolVersion = ProtocolVersion::V_2026_07_28;
 pub static NEWEST_LEGACY: ProtocolVersion = ProtocolVersion::V_2025_11_25;
-pub const OUR_INFO: &str = concat!(r#"{"name":"mcpsmgr","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+pub const OUR_INFO: &str = concat!(
+    r#"{"name":"mcpsmgr","version":""#,
+    env!("CARGO_PKG_VERSION"),
+    r#""}"#
+);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,7 +29,9 @@ pub enum Era {
 }
 
 pub fn is_legacy_version(version: &str) -> bool {
-    ProtocolVersion::KNOWN_VERSIONS.iter().any(|known| known.as_str() == version)
+    ProtocolVersion::KNOWN_VERSIONS
+        .iter()
+        .any(|known| known.as_str() == version)
         && version <= NEWEST_LEGACY.as_str()
 }
 
@@ -34,12 +40,23 @@ pub fn is_legacy_version(version: &str) -> bool {
 pub struct LogLevel(usize);
 
 impl LogLevel {
-    const NAMES: [&str; 8] =
-        ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+    const NAMES: [&str; 8] = [
+        "debug",
+        "info",
+        "notice",
+        "warning",
+        "error",
+        "critical",
+        "alert",
+        "emergency",
+    ];
     pub const INFO: Self = Self(1);
 
     pub fn parse(name: &str) -> Option<Self> {
-        Self::NAMES.iter().position(|known| *known == name).map(Self)
+        Self::NAMES
+            .iter()
+            .position(|known| *known == name)
+            .map(Self)
     }
 
     pub fn name(self) -> &'static str {

@@ -23,8 +23,11 @@ pub fn tell(line: &str) {
     let mut reaper = REAPER.lock().expect("no holder panics");
     if reaper.is_none() && cfg!(unix) {
         // After an upgrade the file that we were started from is gone, but Linux still has it here.
-        let program =
-            if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() };
+        let program = if cfg!(target_os = "linux") {
+            Ok("/proc/self/exe".into())
+        } else {
+            std::env::current_exe()
+        };
         *reaper = program.ok().and_then(|program| {
             let mut command = Command::new(program);
             command
@@ -79,10 +82,20 @@ pub fn run(mark: &str) {
     let signal_all = |signal: i32| {
         let marked = marked(mark);
         // SAFETY: as above; these are ids of single processes.
-        marked.iter().for_each(|process| _ = unsafe { libc::kill(*process, signal) });
-        let any_group = groups.iter().filter(|group| signal_group(**group, signal)).count() > 0;
+        marked
+            .iter()
+            .for_each(|process| _ = unsafe { libc::kill(*process, signal) });
+        let any_group = groups
+            .iter()
+            .filter(|group| signal_group(**group, signal))
+            .count()
+            > 0;
         // A zombie keeps its group alive but has no environment, so where there are marks they know better.
-        if cfg!(target_os = "linux") { !marked.is_empty() } else { any_group }
+        if cfg!(target_os = "linux") {
+            !marked.is_empty()
+        } else {
+            any_group
+        }
     };
     let mut alive = signal_all(libc::SIGTERM);
     for _ in 0..GRACE_STEPS {
@@ -107,7 +120,12 @@ fn marked(mark: &str) -> Vec<i32> {
             .any(|variable| variable.starts_with(needle.as_bytes()))
             .then_some(process)
     };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(carries_mark).collect()
+    std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(carries_mark)
+        .collect()
 }
 
 #[cfg(not(unix))]

@@ -38,7 +38,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn request(&self, method: Method, url: &Url) -> RequestBuilder {
-        self.client.request(method, url.clone()).headers(self.headers.clone())
+        self.client
+            .request(method, url.clone())
+            .headers(self.headers.clone())
     }
 
     /// A request that was refused for its token ran nothing, so it goes again once there is a better one.
@@ -55,13 +57,17 @@ impl Endpoint {
                 .send()
                 .await
                 .map_err(|error| anyhow!("cannot reach {host}: {}", net::root_cause(&error)))?;
-            let challenge =
-                response.headers().get(http::header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+            let challenge = response
+                .headers()
+                .get(http::header::WWW_AUTHENTICATE)
+                .and_then(|value| value.to_str().ok());
             let wants_token = response.status() == 401
                 || (response.status() == 403
                     && challenge.is_some_and(|text| text.contains("insufficient_scope")));
             match &self.oauth {
-                Some(oauth) if wants_token => Box::pin(oauth.recover(token.as_deref(), challenge)).await?,
+                Some(oauth) if wants_token => {
+                    Box::pin(oauth.recover(token.as_deref(), challenge)).await?
+                }
                 _ => return Ok(response),
             }
         }
@@ -69,8 +75,15 @@ impl Endpoint {
     }
 
     pub fn refusal(&self, status: StatusCode) -> anyhow::Error {
-        let advice = if matches!(status.as_u16(), 401 | 403) { "; check the server's token" } else { "" };
-        anyhow!("{} answered {status}{advice}", self.url.host_str().unwrap_or_default())
+        let advice = if matches!(status.as_u16(), 401 | 403) {
+            "; check the server's token"
+        } else {
+            ""
+        };
+        anyhow!(
+            "{} answered {status}{advice}",
+            self.url.host_str().unwrap_or_default()
+        )
     }
 }
 
@@ -84,8 +97,12 @@ pub fn connect(config: &Config, oauth: Option<OAuth>) -> Result<Link> {
         headers.insert(HeaderName::try_from(name)?, value);
     }
     let url = Url::parse(&config.url).context("the server's URL is not valid")?;
-    let endpoint =
-        Arc::new(Endpoint { client: net::client_for(&[&config.url]).build()?, url, headers, oauth });
+    let endpoint = Arc::new(Endpoint {
+        client: net::client_for(&[&config.url]).build()?,
+        url,
+        headers,
+        oauth,
+    });
     let (link, end) = super::link();
     match config.transport {
         Transport::Sse => super::spawn_transport(sse::run(endpoint, end, None)),
@@ -121,17 +138,34 @@ async fn run(endpoint: Arc<Endpoint>, mut end: LinkEnd) {
         renewal: <_>::default(),
         renewed: <_>::default(),
     });
-    let (mut tasks, mut streams) = (JoinSet::new(), HashMap::<String, (AbortHandle, bool)>::new());
+    let (mut tasks, mut streams) = (
+        JoinSet::new(),
+        HashMap::<String, (AbortHandle, bool)>::new(),
+    );
     while let Some(line) = end.outgoing.recv().await {
         while let Some(finished) = tasks.try_join_next() {
-            finished.ok().flatten().and_then(|id: String| streams.remove(&id));
+            finished
+                .ok()
+                .flatten()
+                .and_then(|id: String| streams.remove(&id));
         }
-        let Some(message) = Fields::parse(&line) else { continue };
-        let (method, params) =
-            (message.text("method").unwrap_or_default().into_owned(), message.object("params"));
-        match message.raw("id").filter(|_| !method.is_empty()).map(str::to_owned) {
+        let Some(message) = Fields::parse(&line) else {
+            continue;
+        };
+        let (method, params) = (
+            message.text("method").unwrap_or_default().into_owned(),
+            message.object("params"),
+        );
+        match message
+            .raw("id")
+            .filter(|_| !method.is_empty())
+            .map(str::to_owned)
+        {
             Some(id) if method == "initialize" => {
-                *remote.state() = State { initialize: Some(line.clone()), ..State::default() };
+                *remote.state() = State {
+                    initialize: Some(line.clone()),
+                    ..State::default()
+                };
                 match remote.post(&line).await {
                     // The original stored SSE servers as `http`, and many READMEs do not say which they mean.
                     Ok(response) if matches!(response.status().as_u16(), 404 | 405) => {
@@ -144,7 +178,9 @@ async fn run(endpoint: Arc<Endpoint>, mut end: LinkEnd) {
                 let is_modern = params.object("_meta").raw(VERSION_KEY).is_some();
                 let (remote, key) = (remote.clone(), id.clone());
                 let task = tasks.spawn(async move {
-                    remote.answer(&id, &method, remote.post_in_session(&line).await).await;
+                    remote
+                        .answer(&id, &method, remote.post_in_session(&line).await)
+                        .await;
                     Some(id)
                 });
                 streams.insert(key, (task, is_modern));
@@ -167,7 +203,10 @@ async fn run(endpoint: Arc<Endpoint>, mut end: LinkEnd) {
     }
     tasks.abort_all();
     if remote.state().session.is_some() {
-        let _ = remote.endpoint.send(remote.request(Method::DELETE).timeout(RETRY_DELAY)).await;
+        let _ = remote
+            .endpoint
+            .send(remote.request(Method::DELETE).timeout(RETRY_DELAY))
+            .await;
     }
 }
 
@@ -177,19 +216,24 @@ impl Remote {
     }
 
     fn request(&self, method: Method) -> RequestBuilder {
-        let (mut request, state) = (self.endpoint.request(method, &self.endpoint.url), self.state());
+        let (mut request, state) = (
+            self.endpoint.request(method, &self.endpoint.url),
+            self.state(),
+        );
         if let Some(session) = &state.session {
             request = request.header(HEADER_SESSION_ID, session);
         }
-        state
-            .version
-            .iter()
-            .fold(request, |request, version| request.header(HEADER_MCP_PROTOCOL_VERSION, version))
+        state.version.iter().fold(request, |request, version| {
+            request.header(HEADER_MCP_PROTOCOL_VERSION, version)
+        })
     }
 
     async fn post(&self, line: &str) -> Result<Response> {
         let message = Fields::parse(line).unwrap_or_default();
-        let (method, params) = (message.text("method").unwrap_or_default(), message.object("params"));
+        let (method, params) = (
+            message.text("method").unwrap_or_default(),
+            message.object("params"),
+        );
         let mut request = match params.object("_meta").text(VERSION_KEY) {
             Some(version) => {
                 let name = headers::name_key(&method).and_then(|key| params.text(key));
@@ -197,10 +241,9 @@ impl Remote {
                     .as_ref()
                     .filter(|_| method == "tools/call")
                     .and_then(|name| self.state().mirrored.get(name.as_ref()).cloned());
-                let mirrored = mirrored
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|mirrored| Some((mirrored.header.clone(), mirrored.value(&params)?)));
+                let mirrored = mirrored.into_iter().flatten().filter_map(|mirrored| {
+                    Some((mirrored.header.clone(), mirrored.value(&params)?))
+                });
                 let named = name.map(|name| (HEADER_MCP_NAME.to_owned(), name.into_owned()));
                 let request = self.endpoint.request(Method::POST, &self.endpoint.url);
                 let request = request
@@ -209,7 +252,9 @@ impl Remote {
                 named
                     .into_iter()
                     .chain(mirrored)
-                    .fold(request, |request, (header, value)| request.header(header, headers::encode(&value)))
+                    .fold(request, |request, (header, value)| {
+                        request.header(header, headers::encode(&value))
+                    })
             }
             None => self.request(Method::POST),
         };
@@ -227,19 +272,31 @@ impl Remote {
     async fn post_in_session(&self, line: &str) -> Result<Response> {
         let session = self.state().session.clone();
         let response = self.post(line).await?;
-        let initialize =
-            self.state().initialize.clone().filter(|_| response.status() == 404 && session.is_some());
-        let Some(initialize) = initialize else { return Ok(response) };
+        let initialize = self
+            .state()
+            .initialize
+            .clone()
+            .filter(|_| response.status() == 404 && session.is_some());
+        let Some(initialize) = initialize else {
+            return Ok(response);
+        };
         {
             let _renewing = self.renewal.lock().await;
-            if self.state().session.take_if(|current| Some(&*current) == session.as_ref()).is_some() {
+            if self
+                .state()
+                .session
+                .take_if(|current| Some(&*current) == session.as_ref())
+                .is_some()
+            {
                 let opened = self
                     .post(&initialize)
                     .await
                     .inspect_err(|_| self.state().session.clone_from(&session))?;
                 if events::is_stream(&opened) {
                     events::events(opened)
-                        .any(async |event| event.data.is_some_and(|data| data.contains("\"result\"")))
+                        .any(async |event| {
+                            event.data.is_some_and(|data| data.contains("\"result\""))
+                        })
                         .await;
                 }
                 self.post(INITIALIZED).await?;
@@ -252,19 +309,27 @@ impl Remote {
     /// Passes on what the server says to a request, and makes sure that it gets an answer.
     async fn answer(&self, id: &str, method: &str, response: Result<Response>) {
         if let Err(error) = async { self.relay(id, method, response?).await }.await {
-            let _ =
-                self.incoming.send(Incoming::Message(message::failure(id, &error.to_string()), None)).await;
+            let _ = self
+                .incoming
+                .send(Incoming::Message(
+                    message::failure(id, &error.to_string()),
+                    None,
+                ))
+                .await;
         }
     }
 
     async fn relay(&self, id: &str, method: &str, response: Response) -> Result<()> {
         let status = response.status();
         if status.is_success() && events::is_stream(&response) {
-            return self.follow(events::events(response), Some((id, method))).await;
+            return self
+                .follow(events::events(response), Some((id, method)))
+                .await;
         }
         let body = events::body(response).await?;
-        let error =
-            Fields::parse(&body).filter(|_| !status.is_success() && status != 401).and_then(|reply| {
+        let error = Fields::parse(&body)
+            .filter(|_| !status.is_success() && status != 401)
+            .and_then(|reply| {
                 // A refusal often carries a null id.
                 reply
                     .raw("error")
@@ -275,7 +340,10 @@ impl Remote {
             None if !status.is_success() => Err(self.endpoint.refusal(status)),
             // The answer will come on the session's own stream.
             None if status == StatusCode::ACCEPTED => Ok(()),
-            error => match self.deliver(error.unwrap_or(body), Some((id, method))).await {
+            error => match self
+                .deliver(error.unwrap_or(body), Some((id, method)))
+                .await
+            {
                 true => Ok(()),
                 false => bail!(
                     "{} did not answer as an MCP server",
@@ -287,26 +355,40 @@ impl Remote {
 
     /// Returns whether the message answers `request`.
     async fn deliver(&self, text: String, request: Option<(&str, &str)>) -> bool {
-        let Some(message) = Fields::parse(&text).filter(|message| message.raw("jsonrpc").is_some()) else {
+        let Some(message) = Fields::parse(&text).filter(|message| message.raw("jsonrpc").is_some())
+        else {
             return false;
         };
-        let answers = request.filter(|_| message.raw("method").is_none() && message.raw("id").is_some());
+        let answers =
+            request.filter(|_| message.raw("method").is_none() && message.raw("id").is_some());
         match answers {
             Some((_, "initialize")) => {
-                self.state().version = message.object("result").text("protocolVersion").map(Into::into)
+                self.state().version = message
+                    .object("result")
+                    .text("protocolVersion")
+                    .map(Into::into)
             }
             Some((_, "tools/list")) if text.contains("x-mcp-header") => {
-                for tool in message.object("result").items("tools").into_iter().filter_map(Fields::parse) {
-                    self.state()
-                        .mirrored
-                        .extend(tool.text("name").map(|name| (name.into_owned(), Mirrored::of_tool(&tool))));
+                for tool in message
+                    .object("result")
+                    .items("tools")
+                    .into_iter()
+                    .filter_map(Fields::parse)
+                {
+                    self.state().mirrored.extend(
+                        tool.text("name")
+                            .map(|name| (name.into_owned(), Mirrored::of_tool(&tool))),
+                    );
                 }
             }
             _ => {}
         }
         let _ = self
             .incoming
-            .send(Incoming::Message(message::one_line(text), request.map(|(id, _)| id.to_owned())))
+            .send(Incoming::Message(
+                message::one_line(text),
+                request.map(|(id, _)| id.to_owned()),
+            ))
             .await;
         answers.is_some()
     }
@@ -334,10 +416,14 @@ impl Remote {
     }
 
     async fn open_stream(&self, last_id: Option<&str>) -> Result<Events> {
-        let request = self.request(Method::GET).header(ACCEPT, EVENT_STREAM_MIME_TYPE);
+        let request = self
+            .request(Method::GET)
+            .header(ACCEPT, EVENT_STREAM_MIME_TYPE);
         let response = self
             .endpoint
-            .send(last_id.iter().fold(request, |request, id| request.header(HEADER_LAST_EVENT_ID, *id)))
+            .send(last_id.iter().fold(request, |request, id| {
+                request.header(HEADER_LAST_EVENT_ID, *id)
+            }))
             .await?;
         if response.status().is_success() && events::is_stream(&response) {
             Ok(events::events(response))

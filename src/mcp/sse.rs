@@ -23,18 +23,31 @@ pub async fn run(endpoint: Arc<Endpoint>, end: LinkEnd, first: Option<String>) {
     }
 }
 
-async fn session(endpoint: Arc<Endpoint>, mut end: LinkEnd, mut first: Option<String>) -> Result<()> {
+async fn session(
+    endpoint: Arc<Endpoint>,
+    mut end: LinkEnd,
+    mut first: Option<String>,
+) -> Result<()> {
     let response = endpoint
-        .send(endpoint.request(Method::GET, &endpoint.url).header(ACCEPT, EVENT_STREAM_MIME_TYPE))
+        .send(
+            endpoint
+                .request(Method::GET, &endpoint.url)
+                .header(ACCEPT, EVENT_STREAM_MIME_TYPE),
+        )
         .await?;
     if !response.status().is_success() {
         return Err(endpoint.refusal(response.status()));
     }
-    ensure!(events::is_stream(&response), "the URL does not serve an event stream");
+    ensure!(
+        events::is_stream(&response),
+        "the URL does not serve an event stream"
+    );
     let mut stream = events::events(response);
     let target = loop {
-        let event =
-            stream.next().await.context("the server closed the stream before it named an endpoint")?;
+        let event = stream
+            .next()
+            .await
+            .context("the server closed the stream before it named an endpoint")?;
         if event.event.as_deref() == Some("endpoint") {
             break endpoint.url.join(event.data.unwrap_or_default().trim())?;
         }
@@ -48,23 +61,46 @@ async fn session(endpoint: Arc<Endpoint>, mut end: LinkEnd, mut first: Option<St
     let read = async {
         while let Some(event) = stream.next().await {
             if let Some(data) = event.data.filter(|data| Fields::parse(data).is_some()) {
-                let _ = incoming.send(Incoming::Message(message::one_line(data), None)).await;
+                let _ = incoming
+                    .send(Incoming::Message(message::one_line(data), None))
+                    .await;
             }
         }
         bail!("the server closed the stream")
     };
     let write = async {
         let mut posts = JoinSet::new();
-        while let Some(line) = if first.is_some() { first.take() } else { end.outgoing.recv().await } {
+        while let Some(line) = if first.is_some() {
+            first.take()
+        } else {
+            end.outgoing.recv().await
+        } {
             while posts.try_join_next().is_some() {}
-            let id = Fields::parse(&line)
-                .and_then(|message| message.raw("method").and(message.raw("id")).map(str::to_owned));
+            let id = Fields::parse(&line).and_then(|message| {
+                message
+                    .raw("method")
+                    .and(message.raw("id"))
+                    .map(str::to_owned)
+            });
             // Some servers accept a request only once they have run it. Other messages keep their order.
             match id {
-                Some(_) => {
-                    drop(posts.spawn(post(endpoint.clone(), target.clone(), line, id, incoming.clone())))
+                Some(_) => drop(posts.spawn(post(
+                    endpoint.clone(),
+                    target.clone(),
+                    line,
+                    id,
+                    incoming.clone(),
+                ))),
+                None => {
+                    post(
+                        endpoint.clone(),
+                        target.clone(),
+                        line,
+                        None,
+                        incoming.clone(),
+                    )
+                    .await
                 }
-                None => post(endpoint.clone(), target.clone(), line, None, incoming.clone()).await,
             }
         }
         Ok(())
@@ -79,13 +115,23 @@ async fn post(
     id: Option<String>,
     incoming: mpsc::Sender<Incoming>,
 ) {
-    let request = endpoint.request(Method::POST, &target).header(CONTENT_TYPE, JSON_MIME_TYPE).body(line);
+    let request = endpoint
+        .request(Method::POST, &target)
+        .header(CONTENT_TYPE, JSON_MIME_TYPE)
+        .body(line);
     let error = match endpoint.send(request).await {
-        Ok(response) if response.status().is_success() => return drop(events::body(response).await),
+        Ok(response) if response.status().is_success() => {
+            return drop(events::body(response).await);
+        }
         Ok(response) => endpoint.refusal(response.status()),
         Err(error) => error,
     };
     if let Some(id) = id {
-        let _ = incoming.send(Incoming::Message(message::failure(&id, &error.to_string()), None)).await;
+        let _ = incoming
+            .send(Incoming::Message(
+                message::failure(&id, &error.to_string()),
+                None,
+            ))
+            .await;
     }
 }

@@ -20,9 +20,15 @@ pub enum Transport {
 impl Transport {
     /// Reads every agent's spelling.
     pub fn parse(text: &str) -> Option<Self> {
-        match text.to_ascii_lowercase().replace(['-', '_', ' '], "").as_str() {
+        match text
+            .to_ascii_lowercase()
+            .replace(['-', '_', ' '], "")
+            .as_str()
+        {
             "stdio" | "local" => Some(Self::Stdio),
-            "http" | "streamablehttp" | "httpstream" | "streamable" | "remote" | "url" => Some(Self::Http),
+            "http" | "streamablehttp" | "httpstream" | "streamable" | "remote" | "url" => {
+                Some(Self::Http)
+            }
             "sse" => Some(Self::Sse),
             _ => None,
         }
@@ -97,12 +103,23 @@ impl<'a> Slot<'a> {
 }
 
 impl Config {
-    pub fn stdio(command: impl Into<String>, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { command: command.into(), args: args.into_iter().map(Into::into).collect(), ..Self::default() }
+    pub fn stdio(
+        command: impl Into<String>,
+        args: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self {
+            command: command.into(),
+            args: args.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn remote(transport: Transport, url: impl Into<String>) -> Self {
-        Self { transport, url: url.into(), ..Self::default() }
+        Self {
+            transport,
+            url: url.into(),
+            ..Self::default()
+        }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -111,23 +128,65 @@ impl Config {
 
     /// The same options around another launch.
     pub fn with_launch(&self, launch: Self) -> Self {
-        let Self { transport, command, args, env, cwd, url, headers, bearer_token_env_var, oauth, .. } =
-            launch;
-        Self { transport, command, args, env, cwd, url, headers, bearer_token_env_var, oauth, ..self.clone() }
+        let Self {
+            transport,
+            command,
+            args,
+            env,
+            cwd,
+            url,
+            headers,
+            bearer_token_env_var,
+            oauth,
+            ..
+        } = launch;
+        Self {
+            transport,
+            command,
+            args,
+            env,
+            cwd,
+            url,
+            headers,
+            bearer_token_env_var,
+            oauth,
+            ..self.clone()
+        }
     }
 
     pub fn strings(&self) -> Vec<(Slot<'_>, &str)> {
         if self.is_remote() {
-            let headers = self.headers.iter().map(|(name, value)| (Slot::Header(name), value.as_str()));
-            let oauth =
-                self.oauth.iter().filter_map(|(name, value)| Some((Slot::Oauth(name), value.as_str()?)));
-            return std::iter::once((Slot::Url, self.url.as_str())).chain(headers).chain(oauth).collect();
+            let headers = self
+                .headers
+                .iter()
+                .map(|(name, value)| (Slot::Header(name), value.as_str()));
+            let oauth = self
+                .oauth
+                .iter()
+                .filter_map(|(name, value)| Some((Slot::Oauth(name), value.as_str()?)));
+            return std::iter::once((Slot::Url, self.url.as_str()))
+                .chain(headers)
+                .chain(oauth)
+                .collect();
         }
-        let flag =
-            |index: usize| self.args[..index].last().map(String::as_str).filter(|arg| is_bare_flag(arg));
+        let flag = |index: usize| {
+            self.args[..index]
+                .last()
+                .map(String::as_str)
+                .filter(|arg| is_bare_flag(arg))
+        };
         std::iter::once((Slot::Command, self.command.as_str()))
-            .chain(self.args.iter().enumerate().map(|(index, arg)| (Slot::Arg(flag(index)), arg.as_str())))
-            .chain(self.env.iter().map(|(name, value)| (Slot::Env(name), value.as_str())))
+            .chain(
+                self.args
+                    .iter()
+                    .enumerate()
+                    .map(|(index, arg)| (Slot::Arg(flag(index)), arg.as_str())),
+            )
+            .chain(
+                self.env
+                    .iter()
+                    .map(|(name, value)| (Slot::Env(name), value.as_str())),
+            )
             .chain(self.cwd.iter().map(|cwd| (Slot::Cwd, cwd.as_str())))
             .collect()
     }
@@ -135,11 +194,17 @@ impl Config {
     pub fn map_strings(&self, mut change: impl FnMut(Slot, &str) -> String) -> Self {
         let mut out = self.clone();
         let targets: Vec<&mut String> = if self.is_remote() {
-            let oauth = out
-                .oauth
-                .values_mut()
-                .filter_map(|value| if let Value::String(text) = value { Some(text) } else { None });
-            std::iter::once(&mut out.url).chain(out.headers.values_mut()).chain(oauth).collect()
+            let oauth = out.oauth.values_mut().filter_map(|value| {
+                if let Value::String(text) = value {
+                    Some(text)
+                } else {
+                    None
+                }
+            });
+            std::iter::once(&mut out.url)
+                .chain(out.headers.values_mut())
+                .chain(oauth)
+                .collect()
         } else {
             std::iter::once(&mut out.command)
                 .chain(&mut out.args)
@@ -156,7 +221,11 @@ impl Config {
     /// Each referenced name once, and whether it is ever used without a default.
     pub fn references(&self) -> IndexMap<&str, bool> {
         let mut names = IndexMap::new();
-        for (name, default) in self.strings().into_iter().flat_map(|(_, text)| template::references(text)) {
+        for (name, default) in self
+            .strings()
+            .into_iter()
+            .flat_map(|(_, text)| template::references(text))
+        {
             *names.entry(name).or_default() |= default.is_none();
         }
         names
@@ -167,10 +236,17 @@ impl Config {
         self.map_strings(|slot, text| {
             template::replace(text, |name, default, before| {
                 let in_query = slot == Slot::Url
-                    && before.iter().any(|piece| matches!(piece, Piece::Text(text) if text.contains('?')));
+                    && before
+                        .iter()
+                        .any(|piece| matches!(piece, Piece::Text(text) if text.contains('?')));
                 let value = value(name, default)?;
-                let encoded = || url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>();
-                Some(vec![Piece::Text(if in_query { encoded().replace('+', "%20") } else { value })])
+                let encoded =
+                    || url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>();
+                Some(vec![Piece::Text(if in_query {
+                    encoded().replace('+', "%20")
+                } else {
+                    value
+                })])
             })
         })
     }
@@ -184,11 +260,15 @@ impl Config {
         out.env.retain(|_, value| !uses(value));
         out.headers.retain(|_, value| !uses(value));
         out.cwd.take_if(|cwd| uses(cwd));
-        out.bearer_token_env_var.take_if(|variable| variable == name);
+        out.bearer_token_env_var
+            .take_if(|variable| variable == name);
         out.args.clear();
         for arg in &self.args {
             let after_flag = out.args.last().is_some_and(|last| is_bare_flag(last));
-            let forwards_dropped = out.args.last().is_some_and(|last| last == "-e" || last == "--env")
+            let forwards_dropped = out
+                .args
+                .last()
+                .is_some_and(|last| last == "-e" || last == "--env")
                 && self.env.get(arg).is_some_and(|value| uses(value));
             if !uses(arg) && !forwards_dropped {
                 out.args.push(arg.clone());
@@ -198,7 +278,11 @@ impl Config {
         }
         if let Some((base, query)) = self.url.split_once('?') {
             let kept: Vec<&str> = query.split('&').filter(|pair| !uses(pair)).collect();
-            out.url = if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) };
+            out.url = if kept.is_empty() {
+                base.to_owned()
+            } else {
+                format!("{base}?{}", kept.join("&"))
+            };
         }
         out
     }
@@ -210,21 +294,31 @@ impl Config {
         for arg in &mut out.args {
             let source = arg.clone();
             *arg = template::replace(&source, |name, _, _| {
-                let value =
-                    self.env.get(name).filter(|value| template::sole_reference(value) != Some(name))?;
+                let value = self
+                    .env
+                    .get(name)
+                    .filter(|value| template::sole_reference(value) != Some(name))?;
                 out.env.shift_remove(name);
                 Some(template::pieces(value))
             });
         }
-        if let Some(variable) = self.bearer_token_env_var.as_ref().filter(|_| self.authorization().is_none())
+        if let Some(variable) = self
+            .bearer_token_env_var
+            .as_ref()
+            .filter(|_| self.authorization().is_none())
         {
-            out.headers.insert("Authorization".into(), format!("Bearer {}", template::reference(variable)));
+            out.headers.insert(
+                "Authorization".into(),
+                format!("Bearer {}", template::reference(variable)),
+            );
         }
         out
     }
 
     pub fn authorization(&self) -> Option<(&String, &String)> {
-        self.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+        self.headers
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case("authorization"))
     }
 
     /// The command line or URL, for people to read.
@@ -232,19 +326,30 @@ impl Config {
         if self.is_remote() {
             return self.url.clone();
         }
-        let quote = |word: &String| match word.is_empty() || word.contains([' ', '"', '\'', '\n', '\t']) {
-            true => Value::from(word.as_str()).to_string(),
-            false => word.clone(),
-        };
-        std::iter::once(&self.command).chain(&self.args).map(quote).collect::<Vec<_>>().join(" ")
+        let quote =
+            |word: &String| match word.is_empty() || word.contains([' ', '"', '\'', '\n', '\t']) {
+                true => Value::from(word.as_str()).to_string(),
+                false => word.clone(),
+            };
+        std::iter::once(&self.command)
+            .chain(&self.args)
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn validate(&self) -> Result<()> {
         if self.is_remote() {
-            let scheme = self.url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+            let scheme = self
+                .url
+                .split_once("://")
+                .map(|(scheme, _)| scheme.to_ascii_lowercase());
             let sound = matches!(scheme.as_deref(), Some("http" | "https"))
                 && (self.url.contains("${") || url::Url::parse(&self.url).is_ok());
-            ensure!(sound || self.url.starts_with("${"), "`url` must be an http:// or https:// address");
+            ensure!(
+                sound || self.url.starts_with("${"),
+                "`url` must be an http:// or https:// address"
+            );
         } else {
             ensure!(!self.command.trim().is_empty(), "`command` is missing");
         }
@@ -254,13 +359,21 @@ impl Config {
                 "`{}` is not a header name",
                 name.escape_debug()
             );
-            ensure!(!value.contains(['\r', '\n']), "the `{name}` header holds a line break");
+            ensure!(
+                !value.contains(['\r', '\n']),
+                "the `{name}` header holds a line break"
+            );
         }
         ensure!(
-            self.env.keys().all(|name| !name.is_empty() && !name.contains('=')),
+            self.env
+                .keys()
+                .all(|name| !name.is_empty() && !name.contains('=')),
             "`env` has an invalid name"
         );
-        ensure!(self.strings().iter().all(|(_, text)| !text.contains('\0')), "a value holds a NUL character");
+        ensure!(
+            self.strings().iter().all(|(_, text)| !text.contains('\0')),
+            "a value holds a NUL character"
+        );
         Ok(())
     }
 }
@@ -289,19 +402,34 @@ impl TryFrom<Map> for Config {
             kind: &str,
             read: impl Fn(&Value) -> Option<T>,
         ) -> Result<Option<T>> {
-            let Some(value) = map.shift_remove(key).filter(|value| !value.is_null()) else { return Ok(None) };
-            let Some(found) = read(&value) else { bail!("`{key}` must be {kind}") };
+            let Some(value) = map.shift_remove(key).filter(|value| !value.is_null()) else {
+                return Ok(None);
+            };
+            let Some(found) = read(&value) else {
+                bail!("`{key}` must be {kind}")
+            };
             Ok(Some(found))
         }
-        let text = |map: &mut Map, key| take(map, key, "a string", |value| value.as_str().map(str::to_owned));
+        let text = |map: &mut Map, key| {
+            take(map, key, "a string", |value| {
+                value.as_str().map(str::to_owned)
+            })
+        };
         let list = |map: &mut Map, key| {
             take(map, key, "a list of strings", |value| {
-                value.as_array()?.iter().map(scalar_text).collect::<Option<Vec<_>>>()
+                value
+                    .as_array()?
+                    .iter()
+                    .map(scalar_text)
+                    .collect::<Option<Vec<_>>>()
             })
         };
         let table = |map: &mut Map, key| {
             take(map, key, "a map of strings", |value| {
-                let set = value.as_object()?.iter().filter(|(_, value)| !value.is_null());
+                let set = value
+                    .as_object()?
+                    .iter()
+                    .filter(|(_, value)| !value.is_null());
                 set.map(|(name, value)| Some((name.clone(), scalar_text(value)?)))
                     .collect::<Option<IndexMap<_, _>>>()
             })
@@ -312,8 +440,9 @@ impl TryFrom<Map> for Config {
         } else {
             Transport::Stdio
         };
-        let transport =
-            take(map, "transport", "stdio, http or sse", |value| Transport::parse(value.as_str()?))?;
+        let transport = take(map, "transport", "stdio, http or sse", |value| {
+            Transport::parse(value.as_str()?)
+        })?;
         let local = Self {
             command: text(map, "command")?.unwrap_or_default(),
             args: list(map, "args")?.unwrap_or_default(),
@@ -326,7 +455,8 @@ impl TryFrom<Map> for Config {
             url: text(map, "url")?.unwrap_or_default(),
             headers: table(map, "headers")?.unwrap_or_default(),
             bearer_token_env_var: text(map, "bearerTokenEnvVar")?,
-            oauth: take(map, "oauth", "a map", |value| value.as_object().cloned())?.unwrap_or_default(),
+            oauth: take(map, "oauth", "a map", |value| value.as_object().cloned())?
+                .unwrap_or_default(),
             ..Self::default()
         };
         let config = Self {
@@ -335,7 +465,8 @@ impl TryFrom<Map> for Config {
             tool_timeout_ms: take(map, "toolTimeoutMs", "a whole number", Value::as_u64)?,
             include_tools: list(map, "includeTools")?,
             exclude_tools: list(map, "excludeTools")?,
-            native: take(map, "native", "a map", |value| value.as_object().cloned())?.unwrap_or_default(),
+            native: take(map, "native", "a map", |value| value.as_object().cloned())?
+                .unwrap_or_default(),
             unknown: std::mem::take(map),
             ..if remote.is_remote() { remote } else { local }
         };
@@ -354,15 +485,30 @@ impl From<Config> for Map {
             ("env", local.then(|| config.env.into_iter().collect())),
             ("cwd", config.cwd.map(Into::into)),
             ("url", remote.then(|| config.url.into())),
-            ("headers", remote.then(|| config.headers.into_iter().collect())),
-            ("bearerTokenEnvVar", config.bearer_token_env_var.map(Into::into)),
-            ("oauth", (!config.oauth.is_empty()).then(|| config.oauth.into())),
+            (
+                "headers",
+                remote.then(|| config.headers.into_iter().collect()),
+            ),
+            (
+                "bearerTokenEnvVar",
+                config.bearer_token_env_var.map(Into::into),
+            ),
+            (
+                "oauth",
+                (!config.oauth.is_empty()).then(|| config.oauth.into()),
+            ),
             ("enabled", config.enabled.map(Into::into)),
-            ("startupTimeoutMs", config.startup_timeout_ms.map(Into::into)),
+            (
+                "startupTimeoutMs",
+                config.startup_timeout_ms.map(Into::into),
+            ),
             ("toolTimeoutMs", config.tool_timeout_ms.map(Into::into)),
             ("includeTools", config.include_tools.map(Into::into)),
             ("excludeTools", config.exclude_tools.map(Into::into)),
-            ("native", (!config.native.is_empty()).then(|| config.native.into())),
+            (
+                "native",
+                (!config.native.is_empty()).then(|| config.native.into()),
+            ),
         ];
         fields
             .into_iter()
@@ -378,12 +524,19 @@ mod tests {
 
     #[test]
     fn an_unset_input_takes_its_flag_and_its_forwarding_with_it() {
-        let mut config =
-            Config::stdio("docker", ["run", "-e", "K", "img", "--key", "${K}", "--ro", "--k=${K}"]);
+        let mut config = Config::stdio(
+            "docker",
+            ["run", "-e", "K", "img", "--key", "${K}", "--ro", "--k=${K}"],
+        );
         config.env.insert("K".into(), "${K}".into());
-        assert_eq!(config.without("K"), Config::stdio("docker", ["run", "img", "--ro"]));
         assert_eq!(
-            Config::remote(Transport::Http, "https://a/m?k=${K}&b=1").without("K").url,
+            config.without("K"),
+            Config::stdio("docker", ["run", "img", "--ro"])
+        );
+        assert_eq!(
+            Config::remote(Transport::Http, "https://a/m?k=${K}&b=1")
+                .without("K")
+                .url,
             "https://a/m?b=1"
         );
     }

@@ -26,13 +26,21 @@ const SECRET_WORDS: [&str; 14] = [
     "signature",
     "pw",
 ];
-const SECRET_ENDINGS: [&str; 8] =
-    ["token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "privatekey"];
+const SECRET_ENDINGS: [&str; 8] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "apikey",
+    "accesskey",
+    "privatekey",
+];
 /// A name that ends so is about a credential without holding one.
 const HARMLESS_ENDINGS: [&str; 26] = [
-    "file", "path", "dir", "url", "uri", "endpoint", "id", "name", "limit", "type", "mode", "method", "var",
-    "env", "host", "port", "user", "username", "enabled", "required", "ttl", "timeout", "scope", "scopes",
-    "provider", "prefix",
+    "file", "path", "dir", "url", "uri", "endpoint", "id", "name", "limit", "type", "mode",
+    "method", "var", "env", "host", "port", "user", "username", "enabled", "required", "ttl",
+    "timeout", "scope", "scopes", "provider", "prefix",
 ];
 const TOKEN_PREFIXES: [&str; 24] = [
     "ghp_",
@@ -65,12 +73,15 @@ const SCHEMES: [&str; 4] = ["bearer ", "basic ", "token ", "apikey "];
 pub fn is_secret_name(name: &str) -> bool {
     let words = words(name);
     let secret = |word: &String| {
-        SECRET_WORDS.contains(&word.as_str()) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
+        SECRET_WORDS.contains(&word.as_str())
+            || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
     };
-    let negated = words
-        .first()
-        .is_some_and(|word| ["no", "disable", "enable", "skip", "use", "max"].contains(&word.as_str()));
-    let harmless = words.last().is_some_and(|word| HARMLESS_ENDINGS.contains(&word.as_str()));
+    let negated = words.first().is_some_and(|word| {
+        ["no", "disable", "enable", "skip", "use", "max"].contains(&word.as_str())
+    });
+    let harmless = words
+        .last()
+        .is_some_and(|word| HARMLESS_ENDINGS.contains(&word.as_str()));
     name != "PWD" && words.iter().any(secret) && !harmless && !negated
 }
 
@@ -93,13 +104,19 @@ fn find(label: Option<&str>, text: &str) -> Vec<Found> {
         let part = without_scheme(part).unwrap_or(part);
         let range = offset(part)..offset(part) + part.len();
         if is_literal(part)
-            && found.iter().all(|other| other.range.end <= range.start || range.end <= other.range.start)
+            && found
+                .iter()
+                .all(|other| other.range.end <= range.start || range.end <= other.range.start)
         {
-            found.push(Found { range, label: label.map(str::to_owned) });
+            found.push(Found {
+                range,
+                label: label.map(str::to_owned),
+            });
         }
     };
 
-    let is_flag = |text: &str| text.starts_with("--") && label.is_some_and(|label| label.starts_with('-'));
+    let is_flag =
+        |text: &str| text.starts_with("--") && label.is_some_and(|label| label.starts_with('-'));
     if (label.is_some_and(is_secret_name) && !is_flag(text)) || text.contains("PRIVATE KEY-----") {
         note(text, label);
     }
@@ -114,13 +131,17 @@ fn find(label: Option<&str>, text: &str) -> Vec<Found> {
         note(value.trim_start(), Some(name));
     }
     for (at, _) in text.match_indices("://").take(MAX_PER_STRING) {
-        let rest = text[at + 3..].split([' ', '"', '?']).next().unwrap_or_default();
+        let rest = text[at + 3..]
+            .split([' ', '"', '?'])
+            .next()
+            .unwrap_or_default();
         if let Some((_, password)) = rest
             .rsplit_once('@')
             .and_then(|(user, _)| user.split_once(':').filter(|(name, _)| !name.contains('/')))
         {
-            let is_port_and_path =
-                password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+            let is_port_and_path = password
+                .split_once('/')
+                .is_some_and(|(port, _)| port.parse::<u16>().is_ok());
             if !is_port_and_path {
                 note(password, Some("password"));
             }
@@ -146,9 +167,14 @@ fn find(label: Option<&str>, text: &str) -> Vec<Found> {
                 note(value, Some(name))
             }
             (_, Some(next)) if introduces && after.starts_with('"') => {
-                note(text[offset(next)..].split('"').next().unwrap_or(next), Some(part));
+                note(
+                    text[offset(next)..].split('"').next().unwrap_or(next),
+                    Some(part),
+                );
             }
-            (_, Some(next)) if (introduces && !next.starts_with('-')) || part.ends_with("Bearer") => {
+            (_, Some(next))
+                if (introduces && !next.starts_with('-')) || part.ends_with("Bearer") =>
+            {
                 note(next, Some("token"))
             }
             _ => part
@@ -166,7 +192,9 @@ const MAX_PER_STRING: usize = 2000;
 
 fn without_scheme(text: &str) -> Option<&str> {
     SCHEMES.iter().find_map(|scheme| {
-        text.get(..scheme.len())?.eq_ignore_ascii_case(scheme).then(|| text[scheme.len()..].trim_start())
+        text.get(..scheme.len())?
+            .eq_ignore_ascii_case(scheme)
+            .then(|| text[scheme.len()..].trim_start())
     })
 }
 
@@ -177,7 +205,9 @@ fn is_literal(value: &str) -> bool {
     let foreign_reference =
         value.starts_with("{env:") || value.starts_with("{file:") || value.starts_with("${input:");
     let is_file = value.starts_with(['/', '~', '.'])
-        && [".json", ".pem", ".key", ".p12"].iter().any(|end| value.ends_with(end));
+        && [".json", ".pem", ".key", ".p12"]
+            .iter()
+            .any(|end| value.ends_with(end));
     let is_switch = ["", "true", "false", "none", "0", "1", "oauth", MASK]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word));
@@ -187,30 +217,44 @@ fn is_literal(value: &str) -> bool {
 fn has_token_form(word: &str) -> bool {
     word.len() >= 20
         && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
         && word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
 }
 
 /// Some hosts put the key in the URL's path.
 fn looks_random(part: &str) -> bool {
     part.len() >= 32
-        && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-=".contains(c))
+        && part
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-=".contains(c))
         && part.chars().filter(char::is_ascii_digit).count() >= 3
         && part.chars().filter(char::is_ascii_uppercase).count() >= 6
         && part.contains(|c: char| c.is_ascii_lowercase())
 }
 
 pub fn has_literal(config: &Config) -> bool {
-    config.strings().into_iter().any(|(slot, text)| !find(slot.label(), text).is_empty())
+    config
+        .strings()
+        .into_iter()
+        .any(|(slot, text)| !find(slot.label(), text).is_empty())
 }
 
 /// The literal credentials themselves, for masking them wherever else they turn up.
 pub fn literals(config: &Config) -> Vec<String> {
-    config.strings().into_iter().flat_map(|(slot, text)| literals_in(slot.label(), text)).collect()
+    config
+        .strings()
+        .into_iter()
+        .flat_map(|(slot, text)| literals_in(slot.label(), text))
+        .collect()
 }
 
 pub fn literals_in(label: Option<&str>, text: &str) -> Vec<String> {
-    find(label, text).into_iter().map(|found| template::plain(&text[found.range])).collect()
+    find(label, text)
+        .into_iter()
+        .map(|found| template::plain(&text[found.range]))
+        .collect()
 }
 
 /// Moves the literal credentials into `values` and leaves references to them.
@@ -221,25 +265,47 @@ pub fn extract(config: &Config, server: &str, values: &mut IndexMap<String, Stri
         if found.is_empty() {
             return text.to_owned();
         }
-        let whole_variable = matches!(slot, Slot::Env(_)) && template::references(text).next().is_none();
+        let whole_variable =
+            matches!(slot, Slot::Env(_)) && template::references(text).next().is_none();
         if whole_variable {
-            found = vec![Found { range: 0..text.len(), label: None }];
+            found = vec![Found {
+                range: 0..text.len(),
+                label: None,
+            }];
         }
         let (mut pieces, mut names, mut cursor) = (Vec::new(), Vec::new(), 0);
         for Found { range, label } in found {
             let literal = &text[range.clone()];
-            let (wanted, value) = match (&template::pieces(literal)[..], slot, &config.bearer_token_env_var) {
-                ([Piece::Reference { name, default: Some(default) }], ..) => {
+            let (wanted, value) = match (
+                &template::pieces(literal)[..],
+                slot,
+                &config.bearer_token_env_var,
+            ) {
+                (
+                    [
+                        Piece::Reference {
+                            name,
+                            default: Some(default),
+                        },
+                    ],
+                    ..,
+                ) => {
                     values.insert(name.to_string(), default.to_string());
                     names.push((cursor..range.start, name.to_string()));
                     cursor = range.end;
                     continue;
                 }
                 (_, Slot::Env(name), _) if whole_variable => (
-                    if template::is_identifier(name) { name.to_owned() } else { variable_name(name) },
+                    if template::is_identifier(name) {
+                        name.to_owned()
+                    } else {
+                        variable_name(name)
+                    },
                     template::plain(literal),
                 ),
-                (_, Slot::Header(name), Some(variable)) if name.eq_ignore_ascii_case("authorization") => {
+                (_, Slot::Header(name), Some(variable))
+                    if name.eq_ignore_ascii_case("authorization") =>
+                {
                     (variable.clone(), template::plain(literal))
                 }
                 (_, Slot::Url, _) if text[..range.start].contains('?') => {
@@ -251,7 +317,9 @@ pub fn extract(config: &Config, server: &str, values: &mut IndexMap<String, Stri
                 _ => (name_for(server, label.as_deref()), template::plain(literal)),
             };
             let free = |name: &String| {
-                values.get(name).map_or(!taken.contains_key(name.as_str()), |held| *held == value)
+                values
+                    .get(name)
+                    .map_or(!taken.contains_key(name.as_str()), |held| *held == value)
             };
             let name = std::iter::once(wanted.clone())
                 .chain((2..).map(|n| format!("{wanted}_{n}")))
@@ -263,7 +331,10 @@ pub fn extract(config: &Config, server: &str, values: &mut IndexMap<String, Stri
         }
         for (before, name) in &names {
             pieces.extend(template::pieces(&text[before.clone()]));
-            pieces.push(Piece::Reference { name, default: None });
+            pieces.push(Piece::Reference {
+                name,
+                default: None,
+            });
         }
         template::join(pieces.into_iter().chain(template::pieces(&text[cursor..])))
     })
@@ -272,10 +343,15 @@ pub fn extract(config: &Config, server: &str, values: &mut IndexMap<String, Stri
 /// `API_KEY` stays as it is; a flag or header is qualified by its server: `DOCS_TOKEN`.
 pub fn name_for(server: &str, label: Option<&str>) -> String {
     match label {
-        Some(name) if template::is_identifier(name) && name == name.to_ascii_uppercase() => name.to_owned(),
+        Some(name) if template::is_identifier(name) && name == name.to_ascii_uppercase() => {
+            name.to_owned()
+        }
         Some(label) if !label.eq_ignore_ascii_case("authorization") => variable_name(&format!(
             "{server} {}",
-            label.trim_start_matches('-').trim_start_matches("X-").trim_start_matches("x-")
+            label
+                .trim_start_matches('-')
+                .trim_start_matches("X-")
+                .trim_start_matches("x-")
         )),
         _ => variable_name(&format!("{server} token")),
     }
@@ -288,10 +364,13 @@ pub fn mask_text(label: Option<&str>, text: &str, known: &[String]) -> String {
         out.replace_range(found.range, MASK);
     }
     // A very short value would blot out ordinary words, so it is hidden only where it is the whole text.
-    known.iter().fold(
-        out,
-        |out, value| if value.len() >= 4 || out == *value { out.replace(value, MASK) } else { out },
-    )
+    known.iter().fold(out, |out, value| {
+        if value.len() >= 4 || out == *value {
+            out.replace(value, MASK)
+        } else {
+            out
+        }
+    })
 }
 
 /// Masks data of any shape: a definition, or an entry in any agent's format.
@@ -302,9 +381,16 @@ pub fn mask(value: &Value, known: &[String]) -> Value {
             Value::Number(_) if label.is_some_and(is_secret_name) => MASK.into(),
             Value::Array(items) => {
                 let flag = |index: usize| {
-                    items[..index].last()?.as_str().filter(|arg| arg.starts_with('-') && !arg.contains('='))
+                    items[..index]
+                        .last()?
+                        .as_str()
+                        .filter(|arg| arg.starts_with('-') && !arg.contains('='))
                 };
-                items.iter().enumerate().map(|(index, item)| walk(flag(index), item, known)).collect()
+                items
+                    .iter()
+                    .enumerate()
+                    .map(|(index, item)| walk(flag(index), item, known))
+                    .collect()
             }
             Value::Object(map) => map
                 .iter()
@@ -374,12 +460,21 @@ mod tests {
             &["--token", "${T:-s3cr3t}"],
         ] {
             let config = Config::stdio("x", args.iter().copied());
-            assert!(!mask_config(&config, &[]).summary().contains("s3cr3t"), "{args:?}");
+            assert!(
+                !mask_config(&config, &[]).summary().contains("s3cr3t"),
+                "{args:?}"
+            );
             let mut values = IndexMap::new();
             let extracted = extract(&config, "srv", &mut values);
-            assert!(!extracted.summary().contains("s3cr3t") && !has_literal(&extracted), "{extracted:?}");
+            assert!(
+                !extracted.summary().contains("s3cr3t") && !has_literal(&extracted),
+                "{extracted:?}"
+            );
             let restored = extracted.fill(|name, _| values.get(name).cloned());
-            assert_eq!(restored, config.fill(|_, default| default.map(str::to_owned)));
+            assert_eq!(
+                restored,
+                config.fill(|_, default| default.map(str::to_owned))
+            );
         }
     }
 
@@ -399,7 +494,9 @@ mod tests {
         ];
         assert!(!has_literal(&Config::stdio("npx", args)));
         let mut remote = Config::remote(Transport::Http, "https://h/mcp?key=${K}");
-        remote.headers.insert("Authorization".into(), "Bearer ${T}".into());
+        remote
+            .headers
+            .insert("Authorization".into(), "Bearer ${T}".into());
         assert!(!has_literal(&remote));
     }
 }

@@ -92,12 +92,18 @@ pub struct Origin {
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub values: IndexMap<String, String>,
     /// Absent when only the name is known, as for a renamed server that was defined by hand.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "read_resolved")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "read_resolved"
+    )]
     pub resolved: Option<Variants>,
 }
 
 /// Version 0.5.0 wrote a launch with an empty command where it had none to record.
-fn read_resolved<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Variants>, D::Error> {
+fn read_resolved<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Variants>, D::Error> {
     let value = Value::deserialize(deserializer)?;
     if value.is_null() || value["default"]["command"] == "" {
         return Ok(None);
@@ -113,7 +119,10 @@ impl Definition {
             repo_name: None,
             bundle_id: None,
             description: None,
-            variants: Variants { default, overrides: IndexMap::new() },
+            variants: Variants {
+                default,
+                overrides: IndexMap::new(),
+            },
             agents: None,
             disabled: false,
             prefix: None,
@@ -144,7 +153,9 @@ impl Definition {
     }
 
     pub fn is_for(&self, agent: &str) -> bool {
-        self.agents.as_ref().is_none_or(|ids| ids.iter().any(|id| id == agent))
+        self.agents
+            .as_ref()
+            .is_none_or(|ids| ids.iter().any(|id| id == agent))
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -174,7 +185,9 @@ impl Variants {
 
     /// The merge is shallow: an override's `env`, `args` or `headers` replaces the default's whole.
     pub fn for_agent(&self, agent: &str) -> Result<Config> {
-        let Some(fields) = self.override_for(agent) else { return Ok(self.default.clone()) };
+        let Some(fields) = self.override_for(agent) else {
+            return Ok(self.default.clone());
+        };
         let mut merged = Map::from(self.default.clone());
         merged.extend(fields.clone());
         Config::try_from(merged).with_context(|| format!("in the override for {agent}"))
@@ -186,9 +199,20 @@ impl Variants {
         let (default, variant) = (Map::from(self.default.clone()), Map::from(config));
         let ignored = |key: &str| {
             switches
-                && ["command", "args", "env", "cwd", "url", "headers", "bearerTokenEnvVar"].contains(&key)
+                && [
+                    "command",
+                    "args",
+                    "env",
+                    "cwd",
+                    "url",
+                    "headers",
+                    "bearerTokenEnvVar",
+                ]
+                .contains(&key)
         };
-        let cleared = default.keys().filter(|key| !variant.contains_key(*key) && !ignored(key));
+        let cleared = default
+            .keys()
+            .filter(|key| !variant.contains_key(*key) && !ignored(key));
         let cleared: Vec<_> = cleared.map(|key| (key.clone(), Value::Null)).collect();
         let fields: Map = variant
             .into_iter()
@@ -205,12 +229,17 @@ impl Variants {
     /// The default, then each agent's variant.
     pub fn all(&self) -> Result<Vec<Config>> {
         let variants = self.overrides.keys().map(|agent| self.for_agent(agent));
-        std::iter::once(Ok(self.default.clone())).chain(variants).collect()
+        std::iter::once(Ok(self.default.clone()))
+            .chain(variants)
+            .collect()
     }
 
     /// Changes every variant. An override that the change leaves alone keeps its spelling.
     pub fn map(&self, mut change: impl FnMut(&Config) -> Config) -> Result<Self> {
-        let mut out = Self { default: change(&self.default), overrides: self.overrides.clone() };
+        let mut out = Self {
+            default: change(&self.default),
+            overrides: self.overrides.clone(),
+        };
         for agent in self.overrides.keys() {
             let variant = change(&self.for_agent(agent)?);
             if out.for_agent(agent).ok().as_ref() != Some(&variant) {

@@ -4,8 +4,8 @@ use super::Config;
 
 /// Programs that say nothing of the server until one looks at what they are told to run.
 const RUNNERS: [&str; 22] = [
-    "npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "bun", "deno", "node", "tsx", "uvx", "uv", "pipx",
-    "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
+    "npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "bun", "deno", "node", "tsx", "uvx", "uv",
+    "pipx", "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
 ];
 const SUBCOMMANDS: [&str; 6] = ["run", "dlx", "exec", "x", "tool", "container"];
 /// Runners that have no subcommands, so that `npx x` runs the package `x`.
@@ -57,10 +57,21 @@ const VALUE_FLAGS: [&str; 40] = [
 
 /// The command's name, without its directory, extension or version: `/usr/bin/python3.12` is `python`.
 pub fn program(command: &str) -> String {
-    let name = command.rsplit(['/', '\\']).next().unwrap_or(command).to_ascii_lowercase();
-    let name = [".exe", ".cmd", ".bat"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
-    if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" { "python" } else { name }
-        .to_owned()
+    let name = command
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or(command)
+        .to_ascii_lowercase();
+    let name = [".exe", ".cmd", ".bat"]
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))
+        .unwrap_or(&name);
+    if name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == "python" {
+        "python"
+    } else {
+        name
+    }
+    .to_owned()
 }
 
 pub fn is_runner(command: &str) -> bool {
@@ -73,7 +84,11 @@ pub fn is_container(command: &str) -> bool {
 
 /// The index of the argument that a runner runs: a package's command, an image or a script.
 pub fn target_index(config: &Config) -> Option<usize> {
-    let mut args = config.args.iter().enumerate().filter(|_| is_runner(&config.command));
+    let mut args = config
+        .args
+        .iter()
+        .enumerate()
+        .filter(|_| is_runner(&config.command));
     let has_subcommands = !PACKAGE_RUNNERS.contains(&program(&config.command).as_str());
     while let Some((index, arg)) = args.next() {
         let is_subcommand = has_subcommands && SUBCOMMANDS.contains(&arg.as_str());
@@ -93,8 +108,10 @@ pub fn package(config: &Config) -> Option<&str> {
         "-p" => program(&config.command) == "npx",
         _ => PACKAGE_FLAGS.contains(&flag),
     };
-    let by_flag =
-        config.args[..target].iter().enumerate().find_map(|(index, arg)| match arg.split_once('=') {
+    let by_flag = config.args[..target]
+        .iter()
+        .enumerate()
+        .find_map(|(index, arg)| match arg.split_once('=') {
             Some((flag, value)) if names_package(flag) => Some(value),
             _ => names_package(arg).then(|| config.args[index + 1].as_str()),
         });
@@ -103,19 +120,33 @@ pub fn package(config: &Config) -> Option<&str> {
 
 /// `@a/b@1`, `b[cli]==1` and `ghcr.io/a/b:1` without their versions.
 pub fn without_version(package: &str) -> &str {
-    let last = package.rfind('/').map_or(usize::from(package.starts_with('@')), |slash| slash + 1);
-    let end =
-        package[last..].find(['@', ':', '=', '>', '<', '~', '[']).map_or(package.len(), |found| last + found);
+    let last = package
+        .rfind('/')
+        .map_or(usize::from(package.starts_with('@')), |slash| slash + 1);
+    let end = package[last..]
+        .find(['@', ':', '=', '>', '<', '~', '['])
+        .map_or(package.len(), |found| last + found);
     // `name@npm:other` and `name@https://...` install something else under the name.
-    if package[end..].starts_with("@npm:") { package } else { &package[..end] }
+    if package[end..].starts_with("@npm:") {
+        package
+    } else {
+        &package[..end]
+    }
 }
 
 pub fn host(url: &str) -> String {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let authority = rest.split(['/', '?', '#', '\\']).next().unwrap_or(rest);
     let address = authority.rsplit('@').next().unwrap_or(authority);
-    let end = if address.starts_with('[') { address.find(']').map(|at| at + 1) } else { address.find(':') };
-    match address[..end.unwrap_or(address.len())].to_ascii_lowercase().as_str() {
+    let end = if address.starts_with('[') {
+        address.find(']').map(|at| at + 1)
+    } else {
+        address.find(':')
+    };
+    match address[..end.unwrap_or(address.len())]
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "127.0.0.1" | "[::1]" | "0.0.0.0" => "localhost".into(),
         host => host.into(),
     }
@@ -141,11 +172,23 @@ mod tests {
 
     #[test]
     fn versions_and_flags_do_not_make_another_server_but_packages_do() {
-        assert_eq!(identity("npx -y @a/b@1 --x"), identity("C:\\node\\npx.cmd @a/b@latest"));
-        assert_eq!(identity("docker run -i -e K -p 1:1 ghcr.io/a/b:2"), "docker ghcr.io/a/b");
-        assert_eq!(identity("uvx --python 3.12 --from b[cli]==1 serve"), "uvx b");
+        assert_eq!(
+            identity("npx -y @a/b@1 --x"),
+            identity("C:\\node\\npx.cmd @a/b@latest")
+        );
+        assert_eq!(
+            identity("docker run -i -e K -p 1:1 ghcr.io/a/b:2"),
+            "docker ghcr.io/a/b"
+        );
+        assert_eq!(
+            identity("uvx --python 3.12 --from b[cli]==1 serve"),
+            "uvx b"
+        );
         assert_ne!(identity("npx -y @a/b"), identity("npx -y @a/c"));
         assert_ne!(identity("npx b"), identity("npx b@npm:other"));
-        assert_eq!(host("https://good.example@evil.example:8/x"), "evil.example");
+        assert_eq!(
+            host("https://good.example@evil.example:8/x"),
+            "evil.example"
+        );
     }
 }

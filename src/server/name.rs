@@ -26,8 +26,16 @@ impl ServerName {
     pub fn nearest(text: &str) -> Option<Self> {
         text.parse().ok().or_else(|| {
             let last = text.trim_end_matches('/').rsplit(['/', '\\']).next()?;
-            let words: Vec<&str> = last.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
-            words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").parse().ok()
+            let words: Vec<&str> = last
+                .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .collect();
+            words
+                .into_iter()
+                .filter(|word| !word.is_empty())
+                .collect::<Vec<_>>()
+                .join("-")
+                .parse()
+                .ok()
         })
     }
 }
@@ -39,7 +47,9 @@ impl FromStr for ServerName {
         let valid = text.len() <= MAX_LENGTH
             && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && !text.ends_with('.')
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         if valid {
             return Ok(Self(text.to_owned()));
         }
@@ -86,11 +96,22 @@ mod tests {
 
     #[test]
     fn names_cannot_leave_their_directory_or_pass_for_flags() {
-        for bad in ["", "../x", "@scope/x", "a\\b", ".hidden", "-f", "a\u{1b}[2J"] {
+        for bad in [
+            "",
+            "../x",
+            "@scope/x",
+            "a\\b",
+            ".hidden",
+            "-f",
+            "a\u{1b}[2J",
+        ] {
             assert!(bad.parse::<ServerName>().is_err(), "{bad}");
             assert!(ServerName::of_file(bad).is_none(), "{bad}");
         }
         assert_eq!(&*ServerName::nearest("@scope/pkg").unwrap(), "pkg");
-        assert_eq!(&*ServerName::nearest("Figma MCP (beta)").unwrap(), "Figma-MCP-beta");
+        assert_eq!(
+            &*ServerName::nearest("Figma MCP (beta)").unwrap(),
+            "Figma-MCP-beta"
+        );
     }
 }

@@ -5,7 +5,10 @@
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece<'a> {
     Text(String),
-    Reference { name: &'a str, default: Option<&'a str> },
+    Reference {
+        name: &'a str,
+        default: Option<&'a str>,
+    },
 }
 
 pub fn is_identifier(text: &str) -> bool {
@@ -16,7 +19,11 @@ pub fn is_identifier(text: &str) -> bool {
 /// `api-key` and `apiKey` give `API_KEY`.
 pub fn variable_name(text: &str) -> String {
     let name = words(text).join("_").to_ascii_uppercase();
-    if is_identifier(&name) { name } else { format!("VALUE_{name}").trim_end_matches('_').to_owned() }
+    if is_identifier(&name) {
+        name
+    } else {
+        format!("VALUE_{name}").trim_end_matches('_').to_owned()
+    }
 }
 
 /// The lower-case words of a name in any of the usual casings.
@@ -43,7 +50,9 @@ pub fn reference(name: &str) -> String {
 
 pub fn pieces(template: &str) -> Vec<Piece<'_>> {
     let (mut pieces, mut text, mut rest) = (Vec::new(), String::new(), template);
-    let last_close = template.rfind('}').map_or(template.len(), |at| template.len() - at - 1);
+    let last_close = template
+        .rfind('}')
+        .map_or(template.len(), |at| template.len() - at - 1);
     while let Some(at) = rest.find("${") {
         let lead = rest[..at].trim_end_matches('$');
         let dollars = at + 1 - lead.len();
@@ -56,7 +65,10 @@ pub fn pieces(template: &str) -> Vec<Piece<'_>> {
                 if !text.is_empty() {
                     pieces.push(Piece::Text(std::mem::take(&mut text)));
                 }
-                pieces.push(Piece::Reference { name, default: default.strip_prefix(":-") });
+                pieces.push(Piece::Reference {
+                    name,
+                    default: default.strip_prefix(":-"),
+                });
                 rest = after;
             }
             None => text.push_str(if dollars % 2 == 1 { "${" } else { "{" }),
@@ -71,9 +83,13 @@ pub fn pieces(template: &str) -> Vec<Piece<'_>> {
 
 /// The name after `${`, and what follows it.
 fn read_reference(body: &str) -> Option<(&str, &str)> {
-    let body = body.strip_prefix("env:").filter(|rest| !rest.starts_with('-')).unwrap_or(body);
+    let body = body
+        .strip_prefix("env:")
+        .filter(|rest| !rest.starts_with('-'))
+        .unwrap_or(body);
     let (name, tail) = body.split_at(body.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
-    (is_identifier(name) && (tail.starts_with('}') || tail.starts_with(":-"))).then_some((name, tail))
+    (is_identifier(name) && (tail.starts_with('}') || tail.starts_with(":-")))
+        .then_some((name, tail))
 }
 
 /// The inverse of [`pieces`].
@@ -86,9 +102,13 @@ pub fn join<'a>(pieces: impl IntoIterator<Item = Piece<'a>>) -> String {
     };
     for piece in pieces {
         match piece {
-            Piece::Text(text) => {
-                text.chars().for_each(|c| if c == '{' { open_brace(&mut out, "{") } else { out.push(c) })
-            }
+            Piece::Text(text) => text.chars().for_each(|c| {
+                if c == '{' {
+                    open_brace(&mut out, "{")
+                } else {
+                    out.push(c)
+                }
+            }),
             Piece::Reference { name, default } => {
                 open_brace(&mut out, "${");
                 out += name;
@@ -114,7 +134,11 @@ pub fn plain(template: &str) -> String {
 }
 
 pub fn references(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    let pieces = if template.contains("${") { pieces(template) } else { Vec::new() };
+    let pieces = if template.contains("${") {
+        pieces(template)
+    } else {
+        Vec::new()
+    };
     pieces.into_iter().filter_map(|piece| match piece {
         Piece::Reference { name, default } => Some((name, default)),
         Piece::Text(_) => None,
@@ -124,7 +148,12 @@ pub fn references(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> 
 /// The name, when the template is one reference and nothing else.
 pub fn sole_reference(template: &str) -> Option<&str> {
     match pieces(template)[..] {
-        [Piece::Reference { name, default: None }] => Some(name),
+        [
+            Piece::Reference {
+                name,
+                default: None,
+            },
+        ] => Some(name),
         _ => None,
     }
 }
@@ -144,20 +173,32 @@ pub fn replace<'a>(
         changed |= replacement.is_some();
         out.extend(replacement.unwrap_or_else(|| vec![piece]));
     }
-    if changed { join(out) } else { template.to_owned() }
+    if changed {
+        join(out)
+    } else {
+        template.to_owned()
+    }
 }
 
 /// The value that turned `template`, which has one reference, into `filled`.
 pub fn recover<'a>(template: &'a str, filled: &str) -> Option<(&'a str, String)> {
-    let [(name, _)] = references(template).collect::<Vec<_>>()[..] else { return None };
+    let [(name, _)] = references(template).collect::<Vec<_>>()[..] else {
+        return None;
+    };
     if references(filled).next().is_some() {
         return None;
     }
     let (pieces, filled) = (pieces(template), plain(filled));
     let text = |piece: Option<&Piece>| {
-        if let Some(Piece::Text(text)) = piece { text.clone() } else { String::new() }
+        if let Some(Piece::Text(text)) = piece {
+            text.clone()
+        } else {
+            String::new()
+        }
     };
-    let value = filled.strip_prefix(&text(pieces.first()))?.strip_suffix(&text(pieces.last()))?;
+    let value = filled
+        .strip_prefix(&text(pieces.first()))?
+        .strip_suffix(&text(pieces.last()))?;
     (!value.is_empty()).then(|| (name, value.to_owned()))
 }
 
@@ -166,7 +207,10 @@ pub fn fill_braces(text: &str, mut value: impl FnMut(&str) -> Option<String>) ->
     let mut parts = text.split('{');
     let lead = parts.next().unwrap_or_default().to_owned();
     parts.fold(lead, |out, part| {
-        match part.split_once('}').and_then(|(name, rest)| Some((value(name)?, rest))) {
+        match part
+            .split_once('}')
+            .and_then(|(name, rest)| Some((value(name)?, rest)))
+        {
             Some((filled, rest)) => out + &filled + rest,
             None => out + "{" + part,
         }
@@ -182,7 +226,8 @@ mod tests {
 
     #[test]
     fn only_well_formed_references_count() {
-        let found: Vec<_> = references("${A} $${B} $C ${1x} ${input:d} ${env:E} ${F:-x y} ${G").collect();
+        let found: Vec<_> =
+            references("${A} $${B} $C ${1x} ${input:d} ${env:E} ${F:-x y} ${G").collect();
         assert_eq!(found, [("A", None), ("E", None), ("F", Some("x y"))]);
     }
 

@@ -14,33 +14,67 @@ const SCHEMA: &str = include_str!("../../manifests/mcpsmgr.schema.json");
 
 /// What a reader puts up with and an author should fix: each misspelt or unused thing, by its field.
 pub fn lint(text: &str) -> Result<Vec<String>> {
-    fn unknown_keys(value: &Value, schema: &Value, root: &Value, path: &str, found: &mut Vec<String>) {
-        let schema = schema["$ref"].as_str().and_then(|target| root.pointer(&target[1..])).unwrap_or(schema);
+    fn unknown_keys(
+        value: &Value,
+        schema: &Value,
+        root: &Value,
+        path: &str,
+        found: &mut Vec<String>,
+    ) {
+        let schema = schema["$ref"]
+            .as_str()
+            .and_then(|target| root.pointer(&target[1..]))
+            .unwrap_or(schema);
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            unknown_keys(item, &schema["items"], root, &format!("{path}[{index}]"), found);
+            unknown_keys(
+                item,
+                &schema["items"],
+                root,
+                &format!("{path}[{index}]"),
+                found,
+            );
         }
         for (key, inner) in value.as_object().into_iter().flatten() {
-            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-            let known = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+            let path = if path.is_empty() {
+                key.clone()
+            } else {
+                format!("{path}.{key}")
+            };
+            let known = schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys)
+                .map(String::as_str);
             let suggestion = nearest(key, known).map(|name| format!("; did you mean `{name}`?"));
-            match (schema["properties"].get(key), &schema["additionalProperties"]) {
+            match (
+                schema["properties"].get(key),
+                &schema["additionalProperties"],
+            ) {
                 (Some(schema), _) | (None, schema @ Value::Object(_)) => {
                     unknown_keys(inner, schema, root, &path, found)
                 }
                 (None, open) if *open == false || suggestion.is_some() => {
-                    found.push(format!("`{path}` is not a known field{}", suggestion.unwrap_or_default()));
+                    found.push(format!(
+                        "`{path}` is not a known field{}",
+                        suggestion.unwrap_or_default()
+                    ));
                 }
                 _ => {}
             }
         }
     }
-    let (data, schema): (Value, Value) =
-        (Document::parse(text, Format::Json)?.into_data().into(), serde_json::from_str(SCHEMA)?);
+    let (data, schema): (Value, Value) = (
+        Document::parse(text, Format::Json)?.into_data().into(),
+        serde_json::from_str(SCHEMA)?,
+    );
     let mut found = Vec::new();
     unknown_keys(&data, &schema, &schema, "", &mut found);
     let manifest: Manifest = from_data(data)?;
     let is_applied = |name: &str| {
-        manifest.env_vars.iter().any(|variable| variable.name == name && variable.applied_as.is_some())
+        manifest
+            .env_vars
+            .iter()
+            .any(|variable| variable.name == name && variable.applied_as.is_some())
     };
     let unused = manifest
         .inputs()
@@ -54,9 +88,9 @@ pub fn lint(text: &str) -> Result<Vec<String>> {
 
 /// A manifest that gives `resolution` to every agent.
 pub fn draft(resolution: &Resolution) -> Value {
-    let variable =
-        |input: &Input| json!({"name": input.name, "required": input.required, "secret": input.secret});
-    let server = |server: &Definition| json!({"name": server.name, "config": server.variants.default});
+    let variable = |input: &Input| json!({"name": input.name, "required": input.required, "secret": input.secret});
+    let server =
+        |server: &Definition| json!({"name": server.name, "config": server.variants.default});
     let first = resolution.servers.first();
     json!({
         "schemaVersion": "1.0.0",

@@ -46,9 +46,12 @@ enum Answer {
 
 impl Binder<'_> {
     pub fn bind(&self, mut resolution: Resolution, mut ask: Option<Ask>) -> Result<Bound> {
-        let few_optional =
-            resolution.inputs.iter().filter(|input| !input.required && input.default.is_none()).count()
-                <= MAX_OPTIONAL_PROMPTS;
+        let few_optional = resolution
+            .inputs
+            .iter()
+            .filter(|input| !input.required && input.default.is_none())
+            .count()
+            <= MAX_OPTIONAL_PROMPTS;
         let recovered = self.recover(&resolution);
         let (mut answers, mut missing) = (IndexMap::new(), Vec::new());
         for input in &resolution.inputs {
@@ -56,7 +59,9 @@ impl Binder<'_> {
                 || (few_optional && self.earlier.is_empty() && !input.ignores_environment);
             let answer = match (self.known_answer(input, &recovered), ask.as_mut()) {
                 (Some(answer), _) => answer,
-                _ if self.keep_missing || matches!(resolution.basis, Basis::Own | Basis::Cloned) => {
+                _ if self.keep_missing
+                    || matches!(resolution.basis, Basis::Own | Basis::Cloned) =>
+                {
                     Answer::Reference
                 }
                 (None, Some(ask)) if worth_asking => {
@@ -66,7 +71,9 @@ impl Binder<'_> {
             };
             // That a README's input is required is our guess, which the user may overrule by leaving it empty.
             let overruled = resolution.basis == Basis::Inferred
-                && (ask.is_some() || self.given.contains_key(&input.name) || self.was_left_out(input));
+                && (ask.is_some()
+                    || self.given.contains_key(&input.name)
+                    || self.was_left_out(input));
             if answer == Answer::Unset && input.required && !overruled {
                 missing.push(input.name.clone());
             }
@@ -74,7 +81,11 @@ impl Binder<'_> {
         }
 
         let text = |name: &str| {
-            if let Some(Answer::Text(value)) = answers.get(name) { Some(value.clone()) } else { None }
+            if let Some(Answer::Text(value)) = answers.get(name) {
+                Some(value.clone())
+            } else {
+                None
+            }
         };
         let mut secrets = Vec::new();
         for server in &mut resolution.servers {
@@ -86,11 +97,21 @@ impl Binder<'_> {
                 }
             }
             server.variants = server.variants.map(|config| {
-                let unset = answers.iter().filter(|(_, answer)| **answer == Answer::Unset);
+                let unset = answers
+                    .iter()
+                    .filter(|(_, answer)| **answer == Answer::Unset);
                 let config = unset.fold(config.clone(), |config, (name, _)| config.without(name));
-                credentials::extract(&config.fill(|name, _| text(name)), &server.name, &mut values)
+                credentials::extract(
+                    &config.fill(|name, _| text(name)),
+                    &server.name,
+                    &mut values,
+                )
             })?;
-            server.variants.all()?.iter().try_for_each(Config::validate)?;
+            server
+                .variants
+                .all()?
+                .iter()
+                .try_for_each(Config::validate)?;
 
             let remaining = server.variants.references()?;
             let is_stranded = |(name, required): &(&String, &bool)| {
@@ -133,10 +154,14 @@ impl Binder<'_> {
             return Err(missing_error(&missing, &resolution));
         }
         for note in resolution.instructions.texts_mut() {
-            *note =
-                template::plain(&template::replace(note, |name, _, _| Some(vec![Piece::Text(text(name)?)])));
+            *note = template::plain(&template::replace(note, |name, _, _| {
+                Some(vec![Piece::Text(text(name)?)])
+            }));
         }
-        Ok(Bound { resolution, secrets })
+        Ok(Bound {
+            resolution,
+            secrets,
+        })
     }
 
     fn was_left_out(&self, input: &Input) -> bool {
@@ -151,16 +176,22 @@ impl Binder<'_> {
     /// In order: the command line, what the user gave last time, the environment, the default.
     fn known_answer(&self, input: &Input, recovered: &IndexMap<String, String>) -> Option<Answer> {
         let name = input.name.as_str();
-        let stored = self.earlier.iter().find_map(|server| self.secrets.get(&server.name, name));
+        let stored = self
+            .earlier
+            .iter()
+            .find_map(|server| self.secrets.get(&server.name, name));
         let chosen = self
             .earlier
             .iter()
             .find_map(|server| server.origin.as_ref()?.values.get(name))
             .or(recovered.get(name));
         let was_reference = || {
-            self.earlier
-                .iter()
-                .any(|server| server.variants.references().is_ok_and(|names| names.contains_key(name)))
+            self.earlier.iter().any(|server| {
+                server
+                    .variants
+                    .references()
+                    .is_ok_and(|names| names.contains_key(name))
+            })
         };
         match (self.given.get(name), stored, chosen) {
             (Some(value), ..) | (None, None, Some(value)) if value.is_empty() => {
@@ -169,7 +200,9 @@ impl Binder<'_> {
             (Some(value), ..) | (_, None, Some(value)) => Some(classify(input, value.clone())),
             (_, Some(""), _) => Some(Answer::Reference),
             (_, Some(value), _) => Some(Answer::Secret(value.to_owned())),
-            _ if !input.ignores_environment && (self.context.var(name).is_some() || was_reference()) => {
+            _ if !input.ignores_environment
+                && (self.context.var(name).is_some() || was_reference()) =>
+            {
                 Some(Answer::Reference)
             }
             _ => input.default.clone().map(Answer::Text),
@@ -180,12 +213,17 @@ impl Binder<'_> {
     fn recover(&self, resolution: &Resolution) -> IndexMap<String, String> {
         let mut values = IndexMap::new();
         for fresh in &resolution.servers {
-            let Some(stored) =
-                self.earlier.iter().find(|stored| stored.name == fresh.name && stored.origin.is_none())
+            let Some(stored) = self
+                .earlier
+                .iter()
+                .find(|stored| stored.name == fresh.name && stored.origin.is_none())
             else {
                 continue;
             };
-            let (patterns, filled) = (fresh.variants.default.strings(), stored.variants.default.strings());
+            let (patterns, filled) = (
+                fresh.variants.default.strings(),
+                stored.variants.default.strings(),
+            );
             let aligned = fresh.variants.default.args.len() == stored.variants.default.args.len();
             for (index, (slot, pattern)) in patterns.into_iter().enumerate() {
                 let counterpart = match slot {
@@ -210,13 +248,38 @@ fn classify(input: &Input, value: String) -> Answer {
 }
 
 fn missing_error(names: &[String], Resolution { inputs, basis, .. }: &Resolution) -> anyhow::Error {
-    let list = names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-    let flags = names.iter().map(|name| format!("--var {name}=...")).collect::<Vec<_>>().join(" ");
-    let exportable = inputs.iter().any(|input| names.contains(&input.name) && !input.ignores_environment);
-    let (verb, pronoun) = if names.len() == 1 { ("is", "it") } else { ("are", "them") };
-    let export = if exportable { format!(", or export {pronoun}") } else { String::new() };
-    let skip = if *basis == Basis::Inferred { "; an empty value leaves a setting out" } else { "" };
-    advise(format!("{list} {verb} required"), format!("Pass `{flags}`{export}{skip}"))
+    let list = names
+        .iter()
+        .map(|name| format!("`{name}`"))
+        .collect::<Vec<_>>()
+        .join(", ");
+    let flags = names
+        .iter()
+        .map(|name| format!("--var {name}=..."))
+        .collect::<Vec<_>>()
+        .join(" ");
+    let exportable = inputs
+        .iter()
+        .any(|input| names.contains(&input.name) && !input.ignores_environment);
+    let (verb, pronoun) = if names.len() == 1 {
+        ("is", "it")
+    } else {
+        ("are", "them")
+    };
+    let export = if exportable {
+        format!(", or export {pronoun}")
+    } else {
+        String::new()
+    };
+    let skip = if *basis == Basis::Inferred {
+        "; an empty value leaves a setting out"
+    } else {
+        ""
+    };
+    advise(
+        format!("{list} {verb} required"),
+        format!("Pass `{flags}`{export}{skip}"),
+    )
 }
 
 /// A value for something that nothing asks for is a typo, and dropping it in silence would hide that.
@@ -224,7 +287,10 @@ pub fn check_given<'a>(
     given: &IndexMap<String, String>,
     known: impl Iterator<Item = &'a str> + Clone,
 ) -> Result<()> {
-    let Some(name) = given.keys().find(|name| !known.clone().any(|input| input == *name)) else {
+    let Some(name) = given
+        .keys()
+        .find(|name| !known.clone().any(|input| input == *name))
+    else {
         return Ok(());
     };
     let names: Vec<&str> = known.collect();

@@ -51,12 +51,17 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn text(name: &str) -> Option<&'static str> {
-    ENTRIES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| *text)
+    ENTRIES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, text)| *text)
 }
 
 /// The page that the entry was checked against.
 pub fn homepage(name: &str) -> Option<String> {
-    serde_json::from_str::<serde_json::Value>(text(name)?).ok()?["homepage"].as_str().map(str::to_owned)
+    serde_json::from_str::<serde_json::Value>(text(name)?).ok()?["homepage"]
+        .as_str()
+        .map(str::to_owned)
 }
 
 pub fn resolve(name: &str, agents: &Agents) -> Result<Resolution> {
@@ -70,8 +75,14 @@ pub fn resolve(name: &str, agents: &Agents) -> Result<Resolution> {
     };
     let mut resolution =
         manifest::resolve(text, agents).with_context(|| format!("in the catalog's `{name}`"))?;
-    resolution.servers.iter_mut().for_each(|server| server.source = format!("catalog:{}", server.name));
-    Ok(Resolution { evidence: Some("the built-in catalog".into()), ..resolution })
+    resolution
+        .servers
+        .iter_mut()
+        .for_each(|server| server.source = format!("catalog:{}", server.name));
+    Ok(Resolution {
+        evidence: Some("the built-in catalog".into()),
+        ..resolution
+    })
 }
 
 #[cfg(test)]
@@ -81,7 +92,10 @@ mod tests {
     #[test]
     fn every_catalog_file_is_embedded_and_defines_its_namesake_for_all_agents() {
         let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests/catalog");
-        assert_eq!(crate::store::files::stems(&dir, "json").unwrap(), names().collect::<Vec<_>>());
+        assert_eq!(
+            crate::store::files::stems(&dir, "json").unwrap(),
+            names().collect::<Vec<_>>()
+        );
         let agents = Agents::built_in();
         for name in names() {
             let [server] = &resolve(name, &agents).unwrap().servers[..] else {

@@ -40,13 +40,25 @@ pub struct GitHub<'a> {
 
 impl<'a> GitHub<'a> {
     pub fn new(context: &'a Context, patience: Patience) -> Result<Self> {
-        let api = context.var("GITHUB_API_URL").unwrap_or(API).trim_end_matches('/');
+        let api = context
+            .var("GITHUB_API_URL")
+            .unwrap_or(API)
+            .trim_end_matches('/');
         let raw = context
             .var("MCPSMGR_GITHUB_RAW_URL")
             .or((api == API).then_some(RAW))
             .map(|url| url.trim_end_matches('/'));
-        let token = context.var("GITHUB_TOKEN").or(context.var("GH_TOKEN")).map(str::trim);
-        Ok(Self { client: net::client_for(&[api, raw.unwrap_or(api)]).build()?, api, raw, token, patience })
+        let token = context
+            .var("GITHUB_TOKEN")
+            .or(context.var("GH_TOKEN"))
+            .map(str::trim);
+        Ok(Self {
+            client: net::client_for(&[api, raw.unwrap_or(api)]).build()?,
+            api,
+            raw,
+            token,
+            patience,
+        })
     }
 
     async fn raw(&self, repo: &Repo, file: &str) -> Result<Option<String>> {
@@ -58,12 +70,17 @@ impl<'a> GitHub<'a> {
             repo.reference.as_deref().unwrap_or("HEAD"),
             in_dir(repo, file)
         );
-        self.patience.get(&self.client, &url).await?.found("GitHub", "Wait a little and try again")
+        self.patience
+            .get(&self.client, &url)
+            .await?
+            .found("GitHub", "Wait a little and try again")
     }
 
     /// The only place that the token goes.
     pub async fn api(&self, path: &str, accept: &'static str) -> Result<Option<String>> {
-        let mut builder = Octocrab::builder().base_uri(self.api)?.add_retry_config(RetryConfig::None);
+        let mut builder = Octocrab::builder()
+            .base_uri(self.api)?
+            .add_retry_config(RetryConfig::None);
         if let Some(token) = self.token {
             ensure!(
                 token.chars().all(|c| c.is_ascii_graphic()),
@@ -73,8 +90,15 @@ impl<'a> GitHub<'a> {
         }
         let octocrab = builder.build_with_reqwest(self.client.clone())?;
         let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(accept))]);
-        let send = async || octocrab._get_with_headers(path, Some(headers.clone())).await;
-        let reply = self.patience.fetch(&format!("{}{path}", self.api), send).await?;
+        let send = async || {
+            octocrab
+                ._get_with_headers(path, Some(headers.clone()))
+                .await
+        };
+        let reply = self
+            .patience
+            .fetch(&format!("{}{path}", self.api), send)
+            .await?;
         if reply.status == 401 {
             return Err(advise(
                 "GitHub rejected the token",
@@ -83,17 +107,21 @@ impl<'a> GitHub<'a> {
         }
         reply.found(
             "GitHub",
-            if self.token.is_some() { "Try again then" } else { "Set `GITHUB_TOKEN` for a higher limit" },
+            if self.token.is_some() {
+                "Try again then"
+            } else {
+                "Set `GITHUB_TOKEN` for a higher limit"
+            },
         )
     }
 
     async fn contents(&self, repo: &Repo, endpoint: &str, path: &str) -> Result<Option<String>> {
-        let query = repo
-            .reference
-            .as_ref()
-            .map_or(String::new(), |reference| format!("?ref={}", reference.replace('+', "%2B")));
+        let query = repo.reference.as_ref().map_or(String::new(), |reference| {
+            format!("?ref={}", reference.replace('+', "%2B"))
+        });
         let path = format!("/repos/{}/{}/{endpoint}/{path}", repo.owner, repo.name);
-        self.api(&format!("{}{query}", path.trim_end_matches('/')), RAW_MEDIA).await
+        self.api(&format!("{}{query}", path.trim_end_matches('/')), RAW_MEDIA)
+            .await
     }
 
     fn may_be_private(&self) -> bool {
@@ -102,35 +130,55 @@ impl<'a> GitHub<'a> {
 
     pub async fn manifest(&self, repo: &Repo) -> Option<String> {
         match self.raw(repo, MANIFEST).await.ok()? {
-            None if self.may_be_private() => {
-                self.contents(repo, "contents", &in_dir(repo, MANIFEST)).await.ok()?
-            }
+            None if self.may_be_private() => self
+                .contents(repo, "contents", &in_dir(repo, MANIFEST))
+                .await
+                .ok()?,
             found => found,
         }
     }
 
     /// One round trip for a public repository, and a second for a private one or an oddly named README.
     pub async fn files(&self, repo: &Repo) -> Result<Files> {
-        let requests = join_all(METADATA.iter().chain(&READMES).map(|file| self.raw(repo, file)));
+        let requests = join_all(
+            METADATA
+                .iter()
+                .chain(&READMES)
+                .map(|file| self.raw(repo, file)),
+        );
         let (mut replies, commit) = join(requests, self.commit(repo)).await;
         if let Ok(manifest @ Some(_)) = &mut replies[0] {
-            return Ok(Files { manifest: manifest.take(), commit, ..Files::default() });
+            return Ok(Files {
+                manifest: manifest.take(),
+                commit,
+                ..Files::default()
+            });
         }
         let mut texts = replies.into_iter().collect::<Result<Vec<_>>>()?;
         let is_visible = texts.iter().any(Option::is_some);
         let readmes = READMES.iter().zip(texts.split_off(METADATA.len()));
-        let mut readme = readmes.into_iter().find_map(|(name, text)| Some((name.to_string(), text?)));
+        let mut readme = readmes
+            .into_iter()
+            .find_map(|(name, text)| Some((name.to_string(), text?)));
         if readme.is_none() {
             let paths: Vec<String> = METADATA
                 .iter()
                 .filter(|_| !is_visible && self.may_be_private())
                 .map(|file| in_dir(repo, file))
                 .collect();
-            let hidden = join_all(paths.iter().map(|path| self.contents(repo, "contents", path)));
+            let hidden = join_all(
+                paths
+                    .iter()
+                    .map(|path| self.contents(repo, "contents", path)),
+            );
             let (found, hidden) = join(self.contents(repo, "readme", &repo.dir), hidden).await;
             // The metadata that we have may be enough, so a spent quota is not yet a failure.
-            readme = if is_visible { found.ok().flatten() } else { found? }
-                .map(|text| ("README".to_owned(), text));
+            readme = if is_visible {
+                found.ok().flatten()
+            } else {
+                found?
+            }
+            .map(|text| ("README".to_owned(), text));
             if !hidden.is_empty() {
                 texts = hidden.into_iter().collect::<Result<_>>()?;
             }
@@ -148,7 +196,14 @@ impl<'a> GitHub<'a> {
         }
         let [manifest, server_json, package_json, pyproject] =
             texts.try_into().expect("one text for each file");
-        Ok(Files { manifest, server_json, package_json, pyproject, readme, commit })
+        Ok(Files {
+            manifest,
+            server_json,
+            package_json,
+            pyproject,
+            readme,
+            commit,
+        })
     }
 
     /// Best effort, and never at the cost of the anonymous API quota.
@@ -165,20 +220,34 @@ impl<'a> GitHub<'a> {
                 repo.owner, repo.name
             );
             (self.raw == Some(RAW)).then_some(())?;
-            let start = self.client.get(url).send().await.ok()?.chunk().await.ok()??;
+            let start = self
+                .client
+                .get(url)
+                .send()
+                .await
+                .ok()?
+                .chunk()
+                .await
+                .ok()??;
             advertised_commit(&String::from_utf8_lossy(&start), reference)
         };
         let found = if is_commit(reference) {
             Some(reference.to_owned())
         } else {
-            tokio::time::timeout(Patience::BRIEF.timeout, find).await.ok()?
+            tokio::time::timeout(Patience::BRIEF.timeout, find)
+                .await
+                .ok()?
         };
         found.filter(|commit| is_commit(commit))
     }
 }
 
 fn in_dir(repo: &Repo, file: &str) -> String {
-    if repo.dir.is_empty() { file.to_owned() } else { format!("{}/{file}", repo.dir) }
+    if repo.dir.is_empty() {
+        file.to_owned()
+    } else {
+        format!("{}/{file}", repo.dir)
+    }
 }
 
 fn is_commit(text: &str) -> bool {
@@ -192,7 +261,9 @@ fn advertised_commit(listing: &str, reference: &str) -> Option<String> {
         format!("refs/tags/{reference}"),
         format!("refs/tags/{reference}^{{}}"),
     ];
-    let mut lines = listing.lines().filter_map(|line| line.split('\0').next()?.rsplit_once(' '));
+    let mut lines = listing
+        .lines()
+        .filter_map(|line| line.split('\0').next()?.rsplit_once(' '));
     let (lead, _) = lines.rfind(|(_, name)| names.iter().any(|wanted| wanted == name))?;
     lead.get(lead.len().checked_sub(40)?..).map(str::to_owned)
 }

@@ -54,8 +54,14 @@ pub fn read(resolver: &Resolver, typed: &str) -> Result<Kit> {
     };
     let data: Map = load_json(files::read_text(&path)?, &path)?;
     let text = |key: &str| data.get(key).and_then(Value::as_str).map(str::to_owned);
-    let stem = path.file_stem().context("the kit's path names no file")?.to_string_lossy().into_owned();
-    let mut resolution = resolver.resolve_local(&Source::Path(path.clone()), typed)?.remove(0);
+    let stem = path
+        .file_stem()
+        .context("the kit's path names no file")?
+        .to_string_lossy()
+        .into_owned();
+    let mut resolution = resolver
+        .resolve_local(&Source::Path(path.clone()), typed)?
+        .remove(0);
     let is_users = |dir: &Path| path.starts_with(dir);
     if !is_named_by_path && !is_users(&context.store) && !is_users(&context.home.join(".magg")) {
         (resolution.basis, resolution.evidence) = (Basis::Cloned, Some(context.show(&path)));
@@ -71,10 +77,15 @@ pub fn read(resolver: &Resolver, typed: &str) -> Result<Kit> {
 /// A kit that Magg can read too. Every secret is left as a reference.
 pub fn export(name: &str, description: &str, servers: &[Definition]) -> Value {
     let entry = |server: &Definition| {
-        let config =
-            credentials::extract(&server.variants.default.effective(), &server.name, &mut IndexMap::new());
-        let mut entry =
-            Map::from_iter([("source".to_owned(), credentials::mask_text(None, &server.source, &[]).into())]);
+        let config = credentials::extract(
+            &server.variants.default.effective(),
+            &server.name,
+            &mut IndexMap::new(),
+        );
+        let mut entry = Map::from_iter([(
+            "source".to_owned(),
+            credentials::mask_text(None, &server.source, &[]).into(),
+        )]);
         for (key, value) in Map::from(crate::server::Config {
             native: Map::new(),
             unknown: Map::new(),

@@ -24,7 +24,11 @@ pub fn by_hand(name: ServerName, config: Config) -> Result<Resolution> {
 
 /// The user's own references are meant for the environment at run time, so none has to be set now.
 fn own(servers: Vec<Definition>) -> Result<Resolution> {
-    Resolution { servers, ..Resolution::default() }.with_implied_inputs(false)
+    Resolution {
+        servers,
+        ..Resolution::default()
+    }
+    .with_implied_inputs(false)
 }
 
 pub fn resolve(resolver: &Resolver, path: &Path) -> Result<Vec<Resolution>> {
@@ -38,10 +42,18 @@ pub fn resolve(resolver: &Resolver, path: &Path) -> Result<Vec<Resolution>> {
         && Document::parse(text.clone(), Format::Json5)
             .is_ok_and(|document| subagent::is_agent_file(document.data()))
     {
-        return Ok(vec![own(vec![subagent::AgentFile::read(&path)?.definition(resolver.context)?])?]);
+        return Ok(vec![own(vec![
+            subagent::AgentFile::read(&path)?.definition(resolver.context)?,
+        ])?]);
     }
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+    let format = match path
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+        .as_str()
+    {
         "md" | "markdown" => return from_readme(resolver, &path, text),
         "toml" => Format::Toml,
         "yaml" | "yml" => Format::Yaml,
@@ -66,7 +78,11 @@ pub fn standard_input(resolver: &Resolver) -> Result<Vec<Resolution>> {
         files::MAX_FILE_BYTES >> 20
     );
     // People copy an entry out of a README without the braces around it.
-    let text = if text.trim_start().starts_with('"') { format!("{{{text}\n}}") } else { text };
+    let text = if text.trim_start().starts_with('"') {
+        format!("{{{text}\n}}")
+    } else {
+        text
+    };
     document(resolver, text, Format::Json5, "server", None).context("cannot use standard input")
 }
 
@@ -85,8 +101,14 @@ pub fn url(url: &str) -> Result<Vec<Resolution>> {
         .rsplit('.')
         .skip(usize::from(host.contains('.')))
         .filter(|label| label.len() > 2 && label.parse::<u8>().is_err());
-    let name = labels.filter_map(short_name).next().map_or_else(|| "remote".parse(), Ok)?;
-    Ok(vec![by_hand(name, Config::remote(agent::transport_by_url(url), url))?])
+    let name = labels
+        .filter_map(short_name)
+        .next()
+        .map_or_else(|| "remote".parse(), Ok)?;
+    Ok(vec![by_hand(
+        name,
+        Config::remote(agent::transport_by_url(url), url),
+    )?])
 }
 
 fn sibling_files(dir: &Path) -> Result<github::Files> {
@@ -106,17 +128,34 @@ fn from_readme(resolver: &Resolver, path: &Path, text: String) -> Result<Vec<Res
         MAX_DOWNLOAD_BYTES >> 20
     );
     let dir = path.parent().unwrap_or(path);
-    let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let files = github::Files { readme: Some((name_of(path), text)), ..sibling_files(dir)? };
+    let name_of = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let files = github::Files {
+        readme: Some((name_of(path), text)),
+        ..sibling_files(dir)?
+    };
     let metadata = Metadata {
         is_vouched_for: true,
-        ..Metadata::new(&Repo { name: name_of(dir), ..Repo::default() }, &files)
+        ..Metadata::new(
+            &Repo {
+                name: name_of(dir),
+                ..Repo::default()
+            },
+            &files,
+        )
     };
     readme::resolve(&metadata, &files, resolver.context).map(from_here)
 }
 
 fn from_here(mut found: Vec<Resolution>) -> Vec<Resolution> {
-    found.iter_mut().flat_map(|found| &mut found.servers).for_each(|server| server.source = SOURCE.into());
+    found
+        .iter_mut()
+        .flat_map(|found| &mut found.servers)
+        .for_each(|server| server.source = SOURCE.into());
     found
 }
 
@@ -130,8 +169,14 @@ fn document(
     let document = Document::parse(text, format)?;
     let data = document.data();
     if data.contains_key("schemaVersion") && data.contains_key("agents") {
-        Ok(from_here(vec![manifest::resolve(document.text(), resolver.agents)?]))
-    } else if ["packages", "remotes"].iter().any(|key| data.get(*key).is_some_and(Value::is_array)) {
+        Ok(from_here(vec![manifest::resolve(
+            document.text(),
+            resolver.agents,
+        )?]))
+    } else if ["packages", "remotes"]
+        .iter()
+        .any(|key| data.get(*key).is_some_and(Value::is_array))
+    {
         server_json::resolve(data, resolver.context).map(from_here)
     } else {
         Ok(vec![entries(resolver, data, format, stem, owner)?])
@@ -151,16 +196,33 @@ fn entries(
             .with_context(|| format!("`{}` cannot be made a server name", name.escape_debug()))
     };
     let own_name = data.get("name").and_then(Value::as_str).unwrap_or(stem);
-    if data.get("default").is_some_and(|default| default.get("transport").is_some()) {
+    if data
+        .get("default")
+        .is_some_and(|default| default.get("transport").is_some())
+    {
         let mut data = data.clone();
-        data.insert("name".into(), own_name.parse::<ServerName>()?.to_string().into());
+        data.insert(
+            "name".into(),
+            own_name.parse::<ServerName>()?.to_string().into(),
+        );
         let definition: Definition = from_data(data)?;
-        let source = if definition.source.is_empty() { SOURCE.into() } else { definition.source.clone() };
-        return own(vec![Definition { source, repo_name: None, bundle_id: None, ..definition }]);
+        let source = if definition.source.is_empty() {
+            SOURCE.into()
+        } else {
+            definition.source.clone()
+        };
+        return own(vec![Definition {
+            source,
+            repo_name: None,
+            bundle_id: None,
+            ..definition
+        }]);
     }
 
     let is_entry = |value: &Value| {
-        value.as_object().is_some_and(|entry| entry.keys().any(|key| agent::is_launch_key(key)))
+        value
+            .as_object()
+            .is_some_and(|entry| entry.keys().any(|key| agent::is_launch_key(key)))
     };
     let mut entries: Vec<(&str, &Map, Option<&Agent>)> = Vec::new();
     for agent in owner.into_iter().chain(resolver.agents.iter()) {
@@ -170,18 +232,29 @@ fn entries(
                 .agents
                 .iter()
                 .filter(|other| {
-                    other.servers == *section && (other.format == Format::Toml) == (format == Format::Toml)
+                    other.servers == *section
+                        && (other.format == Format::Toml) == (format == Format::Toml)
                 })
                 .count()
                 == 1
         };
-        for section in
-            std::iter::once(&agent.servers).chain(&agent.also_servers).chain(&agent.obsolete_servers)
+        for section in std::iter::once(&agent.servers)
+            .chain(&agent.also_servers)
+            .chain(&agent.obsolete_servers)
         {
-            let reader = owner.or(Some(agent).filter(|_| is_only_user(section) && agent.format == format));
-            for (name, entry) in edit::get(data, section).and_then(Value::as_object).into_iter().flatten() {
+            let reader =
+                owner.or(Some(agent).filter(|_| is_only_user(section) && agent.format == format));
+            for (name, entry) in edit::get(data, section)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+            {
                 if is_entry(entry) && entries.iter().all(|(seen, ..)| seen != name) {
-                    entries.extend(entry.as_object().map(|entry| (name.as_str(), entry, reader)));
+                    entries.extend(
+                        entry
+                            .as_object()
+                            .map(|entry| (name.as_str(), entry, reader)),
+                    );
                 }
             }
         }
@@ -195,7 +268,9 @@ fn entries(
             .unwrap_or(data)
             .iter()
             .filter(|(_, entry)| is_entry(entry));
-        entries.extend(bare.filter_map(|(name, entry)| Some((name.as_str(), entry.as_object()?, None))));
+        entries.extend(
+            bare.filter_map(|(name, entry)| Some((name.as_str(), entry.as_object()?, None))),
+        );
     }
 
     let (mut servers, mut warnings) = (Vec::<Definition>::new(), Vec::new());
@@ -203,15 +278,26 @@ fn entries(
         let config = agent::decode(entry, reader)
             .and_then(|config| config.validate().map(|()| config))
             .with_context(|| format!("in `{name}`"))?;
-        let config = if reader.is_none() { config.map_strings(with_bare_reference) } else { config };
+        let config = if reader.is_none() {
+            config.map_strings(with_bare_reference)
+        } else {
+            config
+        };
         let stored_as = name_for(name)?;
         if agent::launched_server(&config).is_some() {
-            warnings.push(format!("`{name}` is skipped: it only starts a server that is already stored"));
+            warnings.push(format!(
+                "`{name}` is skipped: it only starts a server that is already stored"
+            ));
         } else if servers.iter().any(|server| server.name == stored_as) {
             bail!("two servers would both be named `{stored_as}`; rename one");
         } else {
-            warnings.extend((*stored_as != *name).then(|| format!("`{name}` is stored as `{stored_as}`")));
-            servers.push(with_gateway_settings(Definition::new(stored_as, SOURCE, config), entry));
+            warnings.extend(
+                (*stored_as != *name).then(|| format!("`{name}` is stored as `{stored_as}`")),
+            );
+            servers.push(with_gateway_settings(
+                Definition::new(stored_as, SOURCE, config),
+                entry,
+            ));
         }
     }
     if servers.is_empty() {
@@ -220,7 +306,10 @@ fn entries(
             "Expected a map such as `mcpServers`, whose entries have a `command` or a `url`",
         ));
     }
-    Ok(Resolution { warnings, ..own(servers)? })
+    Ok(Resolution {
+        warnings,
+        ..own(servers)?
+    })
 }
 
 /// maco's `$NAME`, where it is a whole value or ends one. In an argument it may be meant for a shell.
@@ -230,7 +319,8 @@ fn with_bare_reference(slot: Slot, text: &str) -> String {
     match text.rsplit_once('$') {
         Some((lead, name))
             if is_variable(name)
-                && (lead.is_empty() || (matches!(slot, Slot::Header(_)) && lead.ends_with(' '))) =>
+                && (lead.is_empty()
+                    || (matches!(slot, Slot::Header(_)) && lead.ends_with(' '))) =>
         {
             lead.to_owned() + &template::reference(name)
         }
@@ -251,49 +341,75 @@ pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Defi
         "callback_timeout",
     ];
     let text = |value: Option<&Value>| value?.as_str().map(str::to_owned);
-    (server.prefix, server.description) =
-        (text(entry.get("prefix")), text(entry.get("notes").or(entry.get("description"))));
+    (server.prefix, server.description) = (
+        text(entry.get("prefix")),
+        text(entry.get("notes").or(entry.get("description"))),
+    );
     let config = &mut server.variants.default;
     server.disabled = config.enabled.take() == Some(false);
-    let oauth =
-        entry.get("oauth").and_then(Value::as_object).filter(|_| config.is_remote()).into_iter().flatten();
+    let oauth = entry
+        .get("oauth")
+        .and_then(Value::as_object)
+        .filter(|_| config.is_remote())
+        .into_iter()
+        .flatten();
     config.oauth = oauth
         .map(|(key, value)| {
             (
                 template::words(key).join("_"),
-                value.as_str().map_or(value.clone(), |text| with_bare_reference(Slot::Url, text).into()),
+                value.as_str().map_or(value.clone(), |text| {
+                    with_bare_reference(Slot::Url, text).into()
+                }),
             )
         })
         .filter(|(key, _)| OAUTH_KEYS.contains(&key.as_str()))
         .collect();
-    for (key, list) in
-        [("includeTools", &mut config.include_tools), ("excludeTools", &mut config.exclude_tools)]
-    {
-        *list = list.take().or_else(|| serde_json::from_value(entry.get(key)?.clone()).ok());
+    for (key, list) in [
+        ("includeTools", &mut config.include_tools),
+        ("excludeTools", &mut config.exclude_tools),
+    ] {
+        *list = list
+            .take()
+            .or_else(|| serde_json::from_value(entry.get(key)?.clone()).ok());
     }
-    for (tool, change) in entry.get("tools").and_then(Value::as_object).into_iter().flatten() {
+    for (tool, change) in entry
+        .get("tools")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+    {
         if change["enabled"] == false || change["hidden"] == true || change["hide"] == true {
-            config.exclude_tools.get_or_insert_default().push(tool.clone());
+            config
+                .exclude_tools
+                .get_or_insert_default()
+                .push(tool.clone());
         }
         let curation = Curation {
             name: text(change.get("name").or(change.get("rename"))),
             description: text(change.get("description")),
         };
-        server.tools.extend((curation != Curation::default()).then(|| (tool.clone(), curation)));
+        server
+            .tools
+            .extend((curation != Curation::default()).then(|| (tool.clone(), curation)));
     }
     server
 }
 
 fn directory(resolver: &Resolver, dir: &Path) -> Result<Vec<Resolution>> {
     if let Some(text) = files::read_text(&dir.join("mcpsmgr.json"))? {
-        return document(resolver, text, Format::Json, "", None).context("its mcpsmgr.json is invalid");
+        return document(resolver, text, Format::Json, "", None)
+            .context("its mcpsmgr.json is invalid");
     }
     let metadata = Metadata::new(&Repo::default(), &sibling_files(dir)?);
     let location = template::escape(&dir.display().to_string());
     let (name, config) = match (&metadata.pypi, &metadata.npm) {
-        (Some(package), _) => {
-            (&package.name, Config::stdio("uvx", ["--from", &location, &template::escape(package.command())]))
-        }
+        (Some(package), _) => (
+            &package.name,
+            Config::stdio(
+                "uvx",
+                ["--from", &location, &template::escape(package.command())],
+            ),
+        ),
         (_, Some(package)) => (&package.name, Config::stdio("npx", ["-y", &location])),
         _ => {
             let message = format!(

@@ -87,26 +87,41 @@ pub fn resolve(text: &str, agents: &Agents) -> Result<Resolution> {
         evidence: Some("mcpsmgr.json".into()),
         ..Resolution::default()
     };
-    let mut instructions =
-        Instructions { prerequisites: manifest.prerequisites.clone(), notes: IndexMap::new() };
-    let (mut members, mut declared) = (IndexMap::<ServerName, IndexMap<&str, Config>>::new(), Vec::new());
+    let mut instructions = Instructions {
+        prerequisites: manifest.prerequisites.clone(),
+        notes: IndexMap::new(),
+    };
+    let (mut members, mut declared) = (
+        IndexMap::<ServerName, IndexMap<&str, Config>>::new(),
+        Vec::new(),
+    );
 
     for (id, section) in &manifest.agents {
-        let Some(id) =
-            agents.find(id).map(|agent| agent.id.as_str()).or((id == ANY_AGENT).then_some(ANY_AGENT))
+        let Some(id) = agents
+            .find(id)
+            .map(|agent| agent.id.as_str())
+            .or((id == ANY_AGENT).then_some(ANY_AGENT))
         else {
-            resolution.warnings.push(format!("the manifest's agent `{id}` is not known, and is skipped"));
+            resolution.warnings.push(format!(
+                "the manifest's agent `{id}` is not known, and is skipped"
+            ));
             continue;
         };
         declared.push(id);
-        let section: Section = from_data(section.clone()).with_context(|| format!("in `agents.{id}`"))?;
-        ensure!(!section.servers.is_empty(), "`agents.{id}.servers` is empty");
+        let section: Section =
+            from_data(section.clone()).with_context(|| format!("in `agents.{id}`"))?;
+        ensure!(
+            !section.servers.is_empty(),
+            "`agents.{id}.servers` is empty"
+        );
         for note in &section.post_install_notes {
             check_references(note, &resolution.inputs)
                 .with_context(|| format!("in `agents.{id}.postInstallNotes`"))?;
         }
         if !section.post_install_notes.is_empty() {
-            instructions.notes.insert(id.to_owned(), section.post_install_notes);
+            instructions
+                .notes
+                .insert(id.to_owned(), section.post_install_notes);
         }
         for (index, Member { name, config }) in section.servers.into_iter().enumerate() {
             let field = |key: &str| format!("in `agents.{id}.servers[{index}].{key}`");
@@ -120,14 +135,19 @@ pub fn resolve(text: &str, agents: &Agents) -> Result<Resolution> {
                     .filter(|warning| !resolution.warnings.contains(warning)),
             );
             let name: ServerName = name.parse().with_context(|| field("name"))?;
-            let repeated =
-                members.entry(name).or_default().insert(id, manifest.with_headers(config)).is_some();
+            let repeated = members
+                .entry(name)
+                .or_default()
+                .insert(id, manifest.with_headers(config))
+                .is_some();
             ensure!(!repeated, "{}: the name appears twice", field("name"));
         }
     }
     ensure!(!members.is_empty(), "`agents` names no agent that is known");
-    for text in
-        instructions.prerequisites.iter().flat_map(|step| std::iter::once(&step.command).chain(&step.notes))
+    for text in instructions
+        .prerequisites
+        .iter()
+        .flat_map(|step| std::iter::once(&step.command).chain(&step.notes))
     {
         check_references(text, &resolution.inputs).context("in `prerequisites`")?;
     }
@@ -137,23 +157,37 @@ pub fn resolve(text: &str, agents: &Agents) -> Result<Resolution> {
             .values()
             .rev()
             .max_by_key(|config| variants.values().filter(|other| other == config).count());
-        let default = variants.get(ANY_AGENT).or(commonest).expect("a member has a variant").clone();
-        let mut definition =
-            Definition { description: manifest.description.clone(), ..Definition::new(name, "", default) };
+        let default = variants
+            .get(ANY_AGENT)
+            .or(commonest)
+            .expect("a member has a variant")
+            .clone();
+        let mut definition = Definition {
+            description: manifest.description.clone(),
+            ..Definition::new(name, "", default)
+        };
         let is_for = |id: &&str| {
-            variants.contains_key(id) || (variants.contains_key(ANY_AGENT) && !declared.contains(id))
+            variants.contains_key(id)
+                || (variants.contains_key(ANY_AGENT) && !declared.contains(id))
         };
         let audience: Vec<String> = agents.ids().filter(is_for).map(str::to_owned).collect();
-        definition.agents =
-            (!variants.contains_key(ANY_AGENT) || audience.len() < agents.ids().count()).then_some(audience);
-        variants.into_iter().for_each(|(id, config)| definition.variants.set_for_agent(id, config));
+        definition.agents = (!variants.contains_key(ANY_AGENT)
+            || audience.len() < agents.ids().count())
+        .then_some(audience);
+        variants
+            .into_iter()
+            .for_each(|(id, config)| definition.variants.set_for_agent(id, config));
         resolution.servers.push(definition);
     }
-    Ok(Resolution { instructions, ..resolution })
+    Ok(Resolution {
+        instructions,
+        ..resolution
+    })
 }
 
 fn check_references(text: &str, inputs: &[Input]) -> Result<()> {
-    let is_known = |name: &str| BUILTINS.contains(&name) || inputs.iter().any(|input| input.name == name);
+    let is_known =
+        |name: &str| BUILTINS.contains(&name) || inputs.iter().any(|input| input.name == name);
     match template::references(text).find(|(name, default)| default.is_none() && !is_known(name)) {
         Some((name, _)) => bail!("`${{{name}}}` is not declared in `variables` or `envVars`"),
         None => Ok(()),
@@ -173,8 +207,13 @@ impl Manifest {
                 template::is_identifier(&variable.name),
                 "`envVars[{index}].name` is not a variable name"
             );
-            let Some(applied) = &variable.applied_as else { continue };
-            ensure!(applied.kind == "header", "`envVars[{index}].appliedAs.kind` must be `header`");
+            let Some(applied) = &variable.applied_as else {
+                continue;
+            };
+            ensure!(
+                applied.kind == "header",
+                "`envVars[{index}].appliedAs.kind` must be `header`"
+            );
             ensure!(
                 http::HeaderName::try_from(&applied.name).is_ok(),
                 "`envVars[{index}].appliedAs.name` is not a header name"
@@ -186,7 +225,10 @@ impl Manifest {
         }
         for (index, step) in self.prerequisites.iter().enumerate() {
             let known = ["command", "long-running-command"].contains(&step.kind.as_str());
-            ensure!(known, "`prerequisites[{index}].kind` must be `command` or `long-running-command`");
+            ensure!(
+                known,
+                "`prerequisites[{index}].kind` must be `command` or `long-running-command`"
+            );
         }
         Ok(())
     }
@@ -228,23 +270,43 @@ impl Manifest {
     }
 
     fn with_headers(&self, mut config: Config) -> Config {
-        for (variable, applied) in
-            self.env_vars.iter().filter_map(|variable| Some((&variable.name, variable.applied_as.as_ref()?)))
+        for (variable, applied) in self
+            .env_vars
+            .iter()
+            .filter_map(|variable| Some((&variable.name, variable.applied_as.as_ref()?)))
         {
             if !config.is_remote() {
                 break;
             }
-            if !config.headers.keys().any(|name| name.eq_ignore_ascii_case(&applied.name)) {
-                let text =
-                    applied.format.split("${VALUE}").map(|text| template::Piece::Text(text.to_owned()));
+            if !config
+                .headers
+                .keys()
+                .any(|name| name.eq_ignore_ascii_case(&applied.name))
+            {
+                let text = applied
+                    .format
+                    .split("${VALUE}")
+                    .map(|text| template::Piece::Text(text.to_owned()));
                 let pieces = text
-                    .flat_map(|text| [template::Piece::Reference { name: variable, default: None }, text])
+                    .flat_map(|text| {
+                        [
+                            template::Piece::Reference {
+                                name: variable,
+                                default: None,
+                            },
+                            text,
+                        ]
+                    })
                     .skip(1);
-                config.headers.insert(applied.name.clone(), template::join(pieces));
+                config
+                    .headers
+                    .insert(applied.name.clone(), template::join(pieces));
             }
             let bearer = format!("Bearer {}", template::reference(variable));
             if config.bearer_token_env_var.is_none()
-                && config.authorization().is_some_and(|(_, value)| *value == bearer)
+                && config
+                    .authorization()
+                    .is_some_and(|(_, value)| *value == bearer)
             {
                 config.bearer_token_env_var = Some(variable.clone());
             }
@@ -256,8 +318,13 @@ impl Manifest {
         let wanted = self.compatibility.npm_package.as_deref()?;
         let package = identity::without_version(wanted);
         let other = config.args.iter().find(|arg| {
-            *arg != wanted && arg.strip_prefix(package).is_some_and(|rest| rest.starts_with('@'))
+            *arg != wanted
+                && arg
+                    .strip_prefix(package)
+                    .is_some_and(|rest| rest.starts_with('@'))
         })?;
-        Some(format!("`{server}` runs {other}, but the manifest is meant for {wanted}"))
+        Some(format!(
+            "`{server}` runs {other}, but the manifest is meant for {wanted}"
+        ))
     }
 }

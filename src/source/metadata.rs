@@ -51,9 +51,16 @@ pub struct Package {
 impl Package {
     /// The command that most likely starts the server.
     pub fn command(&self) -> &str {
-        let by_name = self.commands.iter().find(|command| same_name(command, &self.name));
-        let by_topic =
-            || self.commands.iter().find(|command| command.contains("mcp")).or(self.commands.first());
+        let by_name = self
+            .commands
+            .iter()
+            .find(|command| same_name(command, &self.name));
+        let by_topic = || {
+            self.commands
+                .iter()
+                .find(|command| command.contains("mcp"))
+                .or(self.commands.first())
+        };
         by_name.or_else(by_topic).unwrap_or(&self.name)
     }
 }
@@ -71,20 +78,28 @@ impl Metadata {
     /// A package file that does not parse says nothing; it is not ours to refuse.
     pub fn new(repo: &Repo, files: &Files) -> Self {
         let parse = |text: &Option<String>, format| {
-            Some(Value::Object(Document::parse(text.as_deref()?, format).ok()?.into_data()))
+            Some(Value::Object(
+                Document::parse(text.as_deref()?, format).ok()?.into_data(),
+            ))
         };
-        let keys = |value: &Value| value.as_object().map(|map| map.keys().cloned().collect::<Vec<_>>());
+        let keys = |value: &Value| {
+            value
+                .as_object()
+                .map(|map| map.keys().cloned().collect::<Vec<_>>())
+        };
         let text = |value: &Value| value.as_str().map(str::to_owned);
 
         let npm = parse(&files.package_json, Format::Json).and_then(|data| {
             let name = text(&data["name"])?;
-            let own_command =
-                data["bin"].as_str().map(|_| vec![name.rsplit('/').next().unwrap_or(&name).to_owned()]);
+            let own_command = data["bin"]
+                .as_str()
+                .map(|_| vec![name.rsplit('/').next().unwrap_or(&name).to_owned()]);
             let dependencies = format!("{}{}", data["dependencies"], data["devDependencies"]);
             Some(Package {
                 commands: own_command.or(keys(&data["bin"])).unwrap_or_default(),
                 description: text(&data["description"]).unwrap_or_default(),
-                uses_mcp: dependencies.contains("@modelcontextprotocol/") || dependencies.contains("fastmcp"),
+                uses_mcp: dependencies.contains("@modelcontextprotocol/")
+                    || dependencies.contains("fastmcp"),
                 is_private: data["private"] == true,
                 name,
             })
@@ -102,7 +117,12 @@ impl Metadata {
                 is_private: false,
             })
         });
-        Self { repo: repo.clone(), npm, pypi, is_vouched_for: false }
+        Self {
+            repo: repo.clone(),
+            npm,
+            pypi,
+            is_vouched_for: false,
+        }
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &Package> {
@@ -112,7 +132,9 @@ impl Metadata {
 
 pub fn distinctive_words(name: &str) -> Vec<String> {
     let stem = |word: String| {
-        word.strip_suffix("mcp").or(word.strip_prefix("mcp")).map_or(word.clone(), str::to_owned)
+        word.strip_suffix("mcp")
+            .or(word.strip_prefix("mcp"))
+            .map_or(word.clone(), str::to_owned)
     };
     words(name)
         .into_iter()
@@ -124,7 +146,8 @@ pub fn distinctive_words(name: &str) -> Vec<String> {
 
 /// `@acme/mcp-server-notes` gives `notes`, and `@acme/mcp` gives `acme`.
 pub fn short_name(name: &str) -> Option<ServerName> {
-    name.rsplit('/').find_map(|part| ServerName::nearest(&distinctive_words(&part.to_lowercase()).join("-")))
+    name.rsplit('/')
+        .find_map(|part| ServerName::nearest(&distinctive_words(&part.to_lowercase()).join("-")))
 }
 
 /// Package indexes ignore case and the choice of separator.

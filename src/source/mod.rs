@@ -71,7 +71,12 @@ impl Resolution {
                 && self.inputs.iter().all(|input| input.name != name)
             {
                 let secret = credentials::is_secret_name(&name);
-                self.inputs.push(Input { name, required: required && needed, secret, ..Input::default() });
+                self.inputs.push(Input {
+                    name,
+                    required: required && needed,
+                    secret,
+                    ..Input::default()
+                });
             }
         }
         Ok(self)
@@ -96,7 +101,9 @@ impl Resolver<'_> {
                 ));
             }
             Source::GitHub(repo) => {
-                let files = github::GitHub::new(self.context, Patience::FULL)?.files(repo).await?;
+                let files = github::GitHub::new(self.context, Patience::FULL)?
+                    .files(repo)
+                    .await?;
                 self.read_repository(repo, files)?
             }
             Source::Registry(name, version) => {
@@ -114,41 +121,59 @@ impl Resolver<'_> {
     /// Resolves sources as they were typed, several at a time, and gives the outcomes in order.
     pub async fn resolve_all(&self, sources: &[&str]) -> Vec<Result<Vec<Resolution>>> {
         const AT_ONCE: usize = 8;
-        let resolve = async |typed: &&str| self.resolve(&Source::parse(typed, self.context)?, typed).await;
-        futures_util::stream::iter(sources).map(resolve).buffered(AT_ONCE).collect().await
+        let resolve = async |typed: &&str| {
+            self.resolve(&Source::parse(typed, self.context)?, typed)
+                .await
+        };
+        futures_util::stream::iter(sources)
+            .map(resolve)
+            .buffered(AT_ONCE)
+            .collect()
+            .await
     }
 
     /// [`Self::resolve`] for a source that needs no network, and so no runtime.
     pub fn resolve_local(&self, source: &Source, typed: &str) -> Result<Vec<Resolution>> {
         match source {
-            Source::Name(name) | Source::Catalog(name) => Ok(vec![catalog::resolve(name, self.agents)?]),
-            Source::Path(path) => {
-                local::resolve(self, &self.context.project.join(self.context.expand_home(path)))
+            Source::Name(name) | Source::Catalog(name) => {
+                Ok(vec![catalog::resolve(name, self.agents)?])
             }
+            Source::Path(path) => local::resolve(
+                self,
+                &self.context.project.join(self.context.expand_home(path)),
+            ),
             Source::Stdin => local::standard_input(self),
             Source::Npm(package) => local::package(Config::stdio("npx", ["-y", package]), typed),
             Source::Pypi(package) => local::package(Config::stdio("uvx", [package]), typed),
             Source::Url(url) => local::url(url),
-            Source::GitHub(_) | Source::Registry(..) => anyhow::bail!("`{typed}` needs the network"),
+            Source::GitHub(_) | Source::Registry(..) => {
+                anyhow::bail!("`{typed}` needs the network")
+            }
         }
     }
 
     /// The repository's current manifest, if it can be had at once. Any failure means that the store is used.
     pub async fn current_manifest(&self, repo: &Repo, typed: &str) -> Option<Resolution> {
-        let github = github::GitHub::new(self.context, Patience::BRIEF).ok().filter(|_| !self.offline)?;
-        let files =
-            github::Files { manifest: Some(github.manifest(repo).await?), ..github::Files::default() };
+        let github = github::GitHub::new(self.context, Patience::BRIEF)
+            .ok()
+            .filter(|_| !self.offline)?;
+        let files = github::Files {
+            manifest: Some(github.manifest(repo).await?),
+            ..github::Files::default()
+        };
         let mut found = self.read_repository(repo, files).ok()?.into_iter().next()?;
-        found.servers.iter_mut().for_each(|server| server.source = typed.to_owned());
+        found
+            .servers
+            .iter_mut()
+            .for_each(|server| server.source = typed.to_owned());
         Some(found)
     }
 
     fn read_repository(&self, repo: &Repo, files: github::Files) -> Result<Vec<Resolution>> {
         let mut found = match &files.manifest {
-            Some(text) => vec![
-                manifest::resolve(text, self.agents)
-                    .map_err(|error| error.context(format!("the mcpsmgr.json of {repo} is invalid")))?,
-            ],
+            Some(text) => vec![manifest::resolve(text, self.agents).map_err(|error| {
+                error.context(format!("the mcpsmgr.json of {repo} is invalid"))
+            })?],
             None => readme::resolve(&metadata::Metadata::new(repo, &files), &files, self.context)?,
         };
         for resolution in &mut found {

@@ -27,7 +27,9 @@ impl Registry {
             .unwrap_or(OFFICIAL)
             .trim_end_matches('/')
             .trim_end_matches("/v0.1");
-        let servers = Url::parse(&format!("{base}/v0.1/servers")).ok().filter(|url| url.has_host());
+        let servers = Url::parse(&format!("{base}/v0.1/servers"))
+            .ok()
+            .filter(|url| url.has_host());
         Ok(Self {
             client: net::client_for(&[base]).build()?,
             servers: servers.context("`MCPSMGR_REGISTRY_URL` is not a URL")?,
@@ -35,8 +37,10 @@ impl Registry {
     }
 
     async fn get(&self, url: &Url, patience: Patience) -> Result<Option<Value>> {
-        let body =
-            patience.get(&self.client, url.as_str()).await?.found(NAME, "Wait a little and try again")?;
+        let body = patience
+            .get(&self.client, url.as_str())
+            .await?
+            .found(NAME, "Wait a little and try again")?;
         body.map(|body| {
             serde_json::from_str(&body).with_context(|| format!("{NAME} did not answer with JSON"))
         })
@@ -45,14 +49,27 @@ impl Registry {
 }
 
 fn status(item: &Value) -> &str {
-    item["_meta"]["io.modelcontextprotocol.registry/official"]["status"].as_str().unwrap_or("active")
+    item["_meta"]["io.modelcontextprotocol.registry/official"]["status"]
+        .as_str()
+        .unwrap_or("active")
 }
 
-pub async fn resolve(context: &Context, name: &str, version: Option<&str>) -> Result<Vec<Resolution>> {
+pub async fn resolve(
+    context: &Context,
+    name: &str,
+    version: Option<&str>,
+) -> Result<Vec<Resolution>> {
     let registry = Registry::new(context)?;
     let mut url = registry.servers.clone();
-    url.path_segments_mut().expect("it has a host").extend([name, "versions", version.unwrap_or("latest")]);
-    let Some(item) = registry.get(&url, Patience::FULL).await?.filter(|item| status(item) != "deleted")
+    url.path_segments_mut().expect("it has a host").extend([
+        name,
+        "versions",
+        version.unwrap_or("latest"),
+    ]);
+    let Some(item) = registry
+        .get(&url, Patience::FULL)
+        .await?
+        .filter(|item| status(item) != "deleted")
     else {
         let word = name.rsplit('/').next().unwrap_or(name);
         return Err(advise(
@@ -60,8 +77,11 @@ pub async fn resolve(context: &Context, name: &str, version: Option<&str>) -> Re
             format!("Look for it with `mcpsmgr search {word}`"),
         ));
     };
-    let data = item["server"].as_object().with_context(|| format!("{NAME} gave no `server`"))?;
-    let mut found = server_json::resolve(data, context).with_context(|| format!("cannot use `{name}`"))?;
+    let data = item["server"]
+        .as_object()
+        .with_context(|| format!("{NAME} gave no `server`"))?;
+    let mut found =
+        server_json::resolve(data, context).with_context(|| format!("cannot use `{name}`"))?;
     for resolution in &mut found {
         resolution.evidence = Some(NAME.into());
         resolution
@@ -78,7 +98,11 @@ pub async fn search(context: &Context, word: &str, patience: Patience) -> Result
     for _ in 0..MAX_PAGES {
         let mut url = registry.servers.clone();
         url.query_pairs_mut()
-            .extend_pairs([("search", word), ("version", "latest"), ("limit", PAGE_SIZE)])
+            .extend_pairs([
+                ("search", word),
+                ("version", "latest"),
+                ("limit", PAGE_SIZE),
+            ])
             .extend_pairs(cursor.iter().map(|cursor| ("cursor", cursor)));
         let page = registry
             .get(&url, patience)
@@ -92,8 +116,10 @@ pub async fn search(context: &Context, word: &str, patience: Patience) -> Result
                 .filter(|item| status(item) == "active")
                 .map(|item| item["server"].clone()),
         );
-        cursor =
-            page["metadata"]["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        cursor = page["metadata"]["nextCursor"]
+            .as_str()
+            .filter(|cursor| !cursor.is_empty())
+            .map(str::to_owned);
         if cursor.is_none() {
             break;
         }

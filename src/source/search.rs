@@ -13,7 +13,10 @@ use super::{Repo, Resolver, Source, catalog, registry};
 use crate::net::{self, Patience};
 use crate::server::template::words;
 
-const PATIENCE: Patience = Patience { attempts: 1, timeout: Duration::from_secs(6) };
+const PATIENCE: Patience = Patience {
+    attempts: 1,
+    timeout: Duration::from_secs(6),
+};
 const PER_DIRECTORY: usize = 20;
 pub const REMOTE_DIRECTORIES: usize = 4;
 
@@ -37,8 +40,12 @@ pub struct Found {
 }
 
 fn hit(source: String, description: &Value, keys: impl IntoIterator<Item = String>) -> Hit {
-    let description =
-        description.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
+    let description = description
+        .as_str()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     Hit {
         source,
         description,
@@ -48,7 +55,13 @@ fn hit(source: String, description: &Value, keys: impl IntoIterator<Item = Strin
 }
 
 fn repo(url: &Value) -> Option<String> {
-    Repo::parse(url.as_str()?).map(|repo| Repo { reference: None, ..repo }.to_string())
+    Repo::parse(url.as_str()?).map(|repo| {
+        Repo {
+            reference: None,
+            ..repo
+        }
+        .to_string()
+    })
 }
 
 fn list<'a>(data: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
@@ -73,7 +86,12 @@ impl Resolver<'_> {
                 self.on_npm(&encoded),
                 self.on_glama(encoded.trim_end_matches("+mcp"))
             );
-            outcomes.extend([("registry", registry), ("github", github), ("npm", npm), ("glama", glama)]);
+            outcomes.extend([
+                ("registry", registry),
+                ("github", github),
+                ("npm", npm),
+                ("glama", glama),
+            ]);
         }
 
         // The directories come in order of how well `add` can use their entries, so the first names the source.
@@ -97,11 +115,16 @@ impl Resolver<'_> {
                         known.stars = known.stars.or(hit.stars);
                         known.keys.extend(hit.keys);
                     }
-                    None => found.hits.push(Hit { found_in: vec![directory], ..hit }),
+                    None => found.hits.push(Hit {
+                        found_in: vec![directory],
+                        ..hit
+                    }),
                 }
             }
         }
-        found.hits.sort_by_cached_key(|hit| std::cmp::Reverse(relevance(hit, &terms)));
+        found
+            .hits
+            .sort_by_cached_key(|hit| std::cmp::Reverse(relevance(hit, &terms)));
         found
     }
 
@@ -114,7 +137,9 @@ impl Resolver<'_> {
             hits.push(hit(
                 name.to_owned(),
                 &server.description.into(),
-                repo(&catalog::homepage(name).into()).into_iter().chain(package),
+                repo(&catalog::homepage(name).into())
+                    .into_iter()
+                    .chain(package),
             ));
         }
         hits.retain(|hit| mentions_all(hit, terms));
@@ -122,16 +147,25 @@ impl Resolver<'_> {
     }
 
     async fn in_registry(&self, terms: &[String]) -> Result<Vec<Hit>> {
-        let longest = terms.iter().max_by_key(|term| term.len()).map_or("", String::as_str);
+        let longest = terms
+            .iter()
+            .max_by_key(|term| term.len())
+            .map_or("", String::as_str);
         let entry = |server: &Value| {
             let folder = server["repository"]["subfolder"]
                 .as_str()
                 .map_or(String::new(), |folder| format!("/tree/HEAD/{folder}"));
             let packages = list(server, "packages")
                 .filter_map(|package| package["identifier"].as_str().map(str::to_owned));
-            let keys =
-                repo(&server["repository"]["url"]).map(|repo| repo + &folder).into_iter().chain(packages);
-            Some(hit(server["name"].as_str()?.to_owned(), &server["description"], keys))
+            let keys = repo(&server["repository"]["url"])
+                .map(|repo| repo + &folder)
+                .into_iter()
+                .chain(packages);
+            Some(hit(
+                server["name"].as_str()?.to_owned(),
+                &server["description"],
+                keys,
+            ))
         };
         Ok(registry::search(self.context, longest, PATIENCE)
             .await?
@@ -142,8 +176,11 @@ impl Resolver<'_> {
     }
 
     async fn on_github(&self, query: &str) -> Result<Vec<Hit>> {
-        let path = format!("/search/repositories?q={query}+archived:false&per_page={PER_DIRECTORY}");
-        let body = GitHub::new(self.context, PATIENCE)?.api(&path, "application/vnd.github+json").await?;
+        let path =
+            format!("/search/repositories?q={query}+archived:false&per_page={PER_DIRECTORY}");
+        let body = GitHub::new(self.context, PATIENCE)?
+            .api(&path, "application/vnd.github+json")
+            .await?;
         let data: Value = serde_json::from_str(&body.context("it has no search")?)?;
         let entry = |item: &Value| {
             let name = repo(&item["full_name"])?;
@@ -156,15 +193,23 @@ impl Resolver<'_> {
     }
 
     async fn on_npm(&self, query: &str) -> Result<Vec<Hit>> {
-        let base = self.context.var("MCPSMGR_NPM_URL").unwrap_or("https://registry.npmjs.org");
+        let base = self
+            .context
+            .var("MCPSMGR_NPM_URL")
+            .unwrap_or("https://registry.npmjs.org");
         let data = get(
-            &format!("{}/-/v1/search?text={query}&size={PER_DIRECTORY}", base.trim_end_matches('/')),
+            &format!(
+                "{}/-/v1/search?text={query}&size={PER_DIRECTORY}",
+                base.trim_end_matches('/')
+            ),
             "npm",
         )
         .await?;
         let entry = |item: &Value| {
             let (package, name) = (&item["package"], item["package"]["name"].as_str()?);
-            let keys = repo(&package["links"]["repository"]).into_iter().chain([name.to_owned()]);
+            let keys = repo(&package["links"]["repository"])
+                .into_iter()
+                .chain([name.to_owned()]);
             // npm matches any of the words, so most of what it finds is about something else.
             package
                 .to_string()
@@ -176,22 +221,31 @@ impl Resolver<'_> {
     }
 
     async fn on_glama(&self, query: &str) -> Result<Vec<Hit>> {
-        let base = self.context.var("MCPSMGR_GLAMA_URL").unwrap_or("https://glama.ai");
+        let base = self
+            .context
+            .var("MCPSMGR_GLAMA_URL")
+            .unwrap_or("https://glama.ai");
         let data = get(
-            &format!("{}/api/mcp/v1/servers?query={query}&first={PER_DIRECTORY}", base.trim_end_matches('/')),
+            &format!(
+                "{}/api/mcp/v1/servers?query={query}&first={PER_DIRECTORY}",
+                base.trim_end_matches('/')
+            ),
             "Glama",
         )
         .await?;
         let entry = |item: &Value| {
-            repo(&item["repository"]["url"]).map(|repo| hit(repo.clone(), &item["description"], [repo]))
+            repo(&item["repository"]["url"])
+                .map(|repo| hit(repo.clone(), &item["description"], [repo]))
         };
         Ok(list(&data, "servers").filter_map(entry).collect())
     }
 }
 
 async fn get(url: &str, directory: &str) -> Result<Value> {
-    let body =
-        PATIENCE.get(&net::client_for(&[url]).build()?, url).await?.found(directory, "Try again later")?;
+    let body = PATIENCE
+        .get(&net::client_for(&[url]).build()?, url)
+        .await?
+        .found(directory, "Try again later")?;
     serde_json::from_str(&body.context("it has no search at that address")?)
         .context("it did not answer with JSON")
 }
@@ -203,8 +257,9 @@ fn mentions_all(hit: &Hit, terms: &[String]) -> bool {
 
 fn relevance(hit: &Hit, terms: &[String]) -> u32 {
     let (name, description) = (words(&hit.source), hit.description.to_lowercase());
-    let per_term =
-        |term: &String| 10 * u32::from(name.contains(term)) + 4 * u32::from(description.contains(term));
+    let per_term = |term: &String| {
+        10 * u32::from(name.contains(term)) + 4 * u32::from(description.contains(term))
+    };
     let is_exact = short_name(&hit.source).is_some_and(|name| *name == terms.join("-"));
     terms.iter().map(per_term).sum::<u32>()
         + 10 * u32::from(is_exact)

@@ -9,7 +9,9 @@ use crate::agent::transport_by_url;
 use crate::context::Context;
 use crate::edit::Map;
 use crate::server::template::{self, variable_name, words};
-use crate::server::{Config, Definition, Input, ServerName, Transport, credentials, identity, scalar_text};
+use crate::server::{
+    Config, Definition, Input, ServerName, Transport, credentials, identity, scalar_text,
+};
 
 /// The registry's copy names a version that was published. A repository's is often stale, or a template.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +42,10 @@ pub fn resolve(data: &Map, context: &Context) -> Result<Vec<Resolution>> {
     });
     let resolution = |Launch { config, inputs }| {
         let description = data.get("description").and_then(scalar_text);
-        let servers = vec![Definition { description, ..Definition::new(name.clone(), "", config) }];
+        let servers = vec![Definition {
+            description,
+            ..Definition::new(name.clone(), "", config)
+        }];
         Resolution {
             servers,
             inputs,
@@ -55,21 +60,42 @@ pub fn resolve(data: &Map, context: &Context) -> Result<Vec<Resolution>> {
 
 /// `io.github.acme/notes-mcp` gives `notes`, and `com.acme/mcp` gives `acme`.
 fn server_name(data: &Map) -> Option<ServerName> {
-    let (space, name) = data.get("name")?.as_str().map(|name| name.split_once('/').unwrap_or(("", name)))?;
-    short_name(name).or_else(|| space.rsplit('.').find_map(short_name)).or(ServerName::nearest(name))
+    let (space, name) = data
+        .get("name")?
+        .as_str()
+        .map(|name| name.split_once('/').unwrap_or(("", name)))?;
+    short_name(name)
+        .or_else(|| space.rsplit('.').find_map(short_name))
+        .or(ServerName::nearest(name))
 }
 
 pub fn launches(data: &Map, versions: Versions) -> Vec<Launch> {
     let server = server_name(data).map_or("server".into(), |name| name.to_string());
-    let list = |key: &str| data.get(key).and_then(Value::as_array).into_iter().flatten();
-    let read = |read: &dyn Fn(&mut Reader) -> Option<Config>| {
-        let mut reader = Reader { server: &server, inputs: Vec::new() };
-        let config = read(&mut reader).filter(|config| config.validate().is_ok())?;
-        reader.inputs.retain(|input| config.references().contains_key(input.name.as_str()));
-        Some(Launch { config, inputs: reader.inputs })
+    let list = |key: &str| {
+        data.get(key)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
     };
-    let packages = list("packages").filter_map(|package| read(&|reader| reader.package(package, versions)));
-    packages.chain(list("remotes").filter_map(|remote| read(&|reader| reader.remote(remote)))).collect()
+    let read = |read: &dyn Fn(&mut Reader) -> Option<Config>| {
+        let mut reader = Reader {
+            server: &server,
+            inputs: Vec::new(),
+        };
+        let config = read(&mut reader).filter(|config| config.validate().is_ok())?;
+        reader
+            .inputs
+            .retain(|input| config.references().contains_key(input.name.as_str()));
+        Some(Launch {
+            config,
+            inputs: reader.inputs,
+        })
+    };
+    let packages =
+        list("packages").filter_map(|package| read(&|reader| reader.package(package, versions)));
+    packages
+        .chain(list("remotes").filter_map(|remote| read(&|reader| reader.remote(remote))))
+        .collect()
 }
 
 fn field<'a>(item: &'a Value, key: &str) -> &'a Value {
@@ -91,41 +117,55 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn package(&mut self, package: &Value, versions: Versions) -> Option<Config> {
-        let transport = text(field(package, "transport"), "type").and_then(|kind| Transport::parse(&kind));
-        transport.is_none_or(|transport| transport == Transport::Stdio).then_some(())?;
-        let id = text(package, "identifier").or(text(package, "name")).filter(|id| !id.starts_with('-'))?;
+        let transport =
+            text(field(package, "transport"), "type").and_then(|kind| Transport::parse(&kind));
+        transport
+            .is_none_or(|transport| transport == Transport::Stdio)
+            .then_some(())?;
+        let id = text(package, "identifier")
+            .or(text(package, "name"))
+            .filter(|id| !id.starts_with('-'))?;
         let is_real = |version: &str| {
             version.starts_with(|c: char| c.is_ascii_digit() || c == 'v')
                 && !version.contains(['$', '{', '<'])
         };
-        let version =
-            text(package, "version").filter(|version| versions == Versions::Pinned && is_real(version));
+        let version = text(package, "version")
+            .filter(|version| versions == Versions::Pinned && is_real(version));
         let bare = identity::without_version(&id).trim_end_matches([':', '$']);
-        let pinned =
-            |mark: &str| version.as_ref().map_or(bare.to_owned(), |version| format!("{bare}{mark}{version}"));
-        let (mut config, target) =
-            match text(package, "registryType").or(text(package, "registryName"))?.as_str() {
-                "npm" => (Config::stdio("npx", ["-y"]), pinned("@")),
-                "pypi" => (Config::stdio("uvx", [""; 0]), pinned("@")),
-                "nuget" => (Config::stdio("dnx", ["--yes"]), pinned("@")),
-                "oci" | "docker" => {
-                    let has_tag = versions == Versions::Pinned && bare != id && !id.contains(['$', '{', '<']);
-                    (
-                        Config::stdio("docker", ["run", "-i", "--rm"]),
-                        if has_tag { id.clone() } else { pinned(":") },
-                    )
-                }
-                _ => return None,
-            };
+        let pinned = |mark: &str| {
+            version
+                .as_ref()
+                .map_or(bare.to_owned(), |version| format!("{bare}{mark}{version}"))
+        };
+        let (mut config, target) = match text(package, "registryType")
+            .or(text(package, "registryName"))?
+            .as_str()
+        {
+            "npm" => (Config::stdio("npx", ["-y"]), pinned("@")),
+            "pypi" => (Config::stdio("uvx", [""; 0]), pinned("@")),
+            "nuget" => (Config::stdio("dnx", ["--yes"]), pinned("@")),
+            "oci" | "docker" => {
+                let has_tag =
+                    versions == Versions::Pinned && bare != id && !id.contains(['$', '{', '<']);
+                (
+                    Config::stdio("docker", ["run", "-i", "--rm"]),
+                    if has_tag { id.clone() } else { pinned(":") },
+                )
+            }
+            _ => return None,
+        };
 
         // Authors put the runner's own words, the package and even the server's arguments among the runtime's.
         let (mut after, mut names_package) = (Vec::new(), false);
         for argument in items(package, "runtimeArguments") {
             let words = self.argument(argument);
             let is_named = text(argument, "type").as_deref() == Some("named");
-            names_package |= words.first().is_some_and(|word| word == "--from" || word == "--package");
+            names_package |= words
+                .first()
+                .is_some_and(|word| word == "--from" || word == "--package");
             match &words[..] {
-                [word] if config.args.contains(word) || identity::without_version(word) == bare => {}
+                [word] if config.args.contains(word) || identity::without_version(word) == bare => {
+                }
                 [word] if names_package && !word.starts_with('-') => after.extend(words),
                 _ if after.is_empty()
                     && (is_named
@@ -138,7 +178,8 @@ impl Reader<'_> {
             }
         }
         for variable in items(package, "environmentVariables") {
-            let Some(name) = text(variable, "name").filter(|name| template::is_identifier(name)) else {
+            let Some(name) = text(variable, "name").filter(|name| template::is_identifier(name))
+            else {
                 continue;
             };
             let value = self.value(variable, name.clone());
@@ -147,18 +188,23 @@ impl Reader<'_> {
             }
             config.env.insert(name, value);
         }
-        config.args.extend((!names_package || after.is_empty()).then_some(target));
+        config
+            .args
+            .extend((!names_package || after.is_empty()).then_some(target));
         let rest: Vec<String> = after
             .into_iter()
             .chain(items(package, "packageArguments").flat_map(|argument| self.argument(argument)))
             .collect();
-        config.args.extend((config.command == "dnx" && !rest.is_empty()).then(|| "--".to_owned()));
+        config
+            .args
+            .extend((config.command == "dnx" && !rest.is_empty()).then(|| "--".to_owned()));
         config.args.extend(rest);
         Some(config)
     }
 
     fn argument(&mut self, argument: &Value) -> Vec<String> {
-        let flag = text(argument, "name").filter(|_| text(argument, "type").as_deref() != Some("positional"));
+        let flag = text(argument, "name")
+            .filter(|_| text(argument, "type").as_deref() != Some("positional"));
         let is_stated = text(argument, "value").is_some();
         let is_required = field(argument, "isRequired") == true;
         let label = flag
@@ -166,10 +212,19 @@ impl Reader<'_> {
             .or(text(argument, "valueHint"))
             .or(text(argument, "name"))
             .unwrap_or("argument".into());
-        let flag = flag.map(|flag| if flag.starts_with('-') { flag } else { format!("--{flag}") });
+        let flag = flag.map(|flag| {
+            if flag.starts_with('-') {
+                flag
+            } else {
+                format!("--{flag}")
+            }
+        });
         match flag {
             // An optional argument's default is what the server does anyway.
-            _ if !is_stated && !is_required && (flag.is_none() || text(argument, "default").is_some()) => {
+            _ if !is_stated
+                && !is_required
+                && (flag.is_none() || text(argument, "default").is_some()) =>
+            {
                 Vec::new()
             }
             Some(flag) if !is_stated && text(argument, "format").as_deref() == Some("boolean") => {
@@ -184,17 +239,33 @@ impl Reader<'_> {
 
     fn remote(&mut self, remote: &Value) -> Option<Config> {
         let url = self.fill(&text(remote, "url")?, remote, true);
-        let stated =
-            text(remote, "type").or(text(remote, "transportType")).and_then(|kind| Transport::parse(&kind));
+        let stated = text(remote, "type")
+            .or(text(remote, "transportType"))
+            .and_then(|kind| Transport::parse(&kind));
         // Some files still say `sse` for an endpoint that has long moved on.
-        let is_doubtful = stated == Some(Transport::Sse) && url.trim_end_matches('/').ends_with("/mcp");
-        let mut config =
-            Config::remote(stated.filter(|_| !is_doubtful).unwrap_or(transport_by_url(&url)), url);
+        let is_doubtful =
+            stated == Some(Transport::Sse) && url.trim_end_matches('/').ends_with("/mcp");
+        let mut config = Config::remote(
+            stated
+                .filter(|_| !is_doubtful)
+                .unwrap_or(transport_by_url(&url)),
+            url,
+        );
         for header in items(remote, "headers") {
-            let Some(name) = text(header, "name") else { continue };
+            let Some(name) = text(header, "name") else {
+                continue;
+            };
             let value = self.value(header, credentials::name_for(self.server, Some(&name)));
-            let lacks_scheme = name.eq_ignore_ascii_case("authorization") && text(header, "value").is_none();
-            config.headers.insert(name, if lacks_scheme { format!("Bearer {value}") } else { value });
+            let lacks_scheme =
+                name.eq_ignore_ascii_case("authorization") && text(header, "value").is_none();
+            config.headers.insert(
+                name,
+                if lacks_scheme {
+                    format!("Bearer {value}")
+                } else {
+                    value
+                },
+            );
         }
         config.is_remote().then_some(config)
     }
@@ -212,9 +283,13 @@ impl Reader<'_> {
         let mut parts = value.split('{');
         let mut out = parts.next().unwrap_or_default().to_owned();
         for part in parts {
-            match part.split_once('}').filter(|(name, _)| template::is_identifier(&name.replace('-', "_"))) {
+            match part
+                .split_once('}')
+                .filter(|(name, _)| template::is_identifier(&name.replace('-', "_")))
+            {
                 Some((name, rest)) => {
-                    let (declared, is_reference) = (&field(item, "variables")[name], out.ends_with('$'));
+                    let (declared, is_reference) =
+                        (&field(item, "variables")[name], out.ends_with('$'));
                     out.truncate(out.len() - usize::from(is_reference));
                     let is_own = is_reference || name == name.to_uppercase();
                     let name = variable_name(&if is_own {
@@ -235,7 +310,8 @@ impl Reader<'_> {
 
     fn input(&mut self, name: String, item: &Value, required: bool, is_secret: bool) -> String {
         let reference = template::reference(&name);
-        let secret = is_secret || field(item, "isSecret") == true || credentials::is_secret_name(&name);
+        let secret =
+            is_secret || field(item, "isSecret") == true || credentials::is_secret_name(&name);
         if self.inputs.iter().all(|input| input.name != name) {
             let default = text(item, "default").filter(|_| required && !secret);
             self.inputs.push(Input {
@@ -258,7 +334,10 @@ mod tests {
     use super::*;
 
     fn lines(data: Value, versions: Versions) -> Vec<String> {
-        launches(data.as_object().unwrap(), versions).iter().map(|launch| launch.config.summary()).collect()
+        launches(data.as_object().unwrap(), versions)
+            .iter()
+            .map(|launch| launch.config.summary())
+            .collect()
     }
 
     #[test]
@@ -284,6 +363,9 @@ mod tests {
                 "https://h/${ACME_ORG}/mcp",
             ]
         );
-        assert_eq!(lines(data, Versions::Ignored)[0], "npx -y @acme/mcp --root ${ACME_ROOT}");
+        assert_eq!(
+            lines(data, Versions::Ignored)[0],
+            "npx -y @acme/mcp --root ${ACME_ROOT}"
+        );
     }
 }

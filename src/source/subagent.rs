@@ -58,7 +58,10 @@ impl AgentFile {
         let read = || {
             let path = dunce::canonicalize(path)?;
             let text = files::read_text(&path)?.unwrap_or_default();
-            anyhow::Ok(Self { path, ..from_data(Document::parse(text, Format::Json5)?.into_data())? })
+            anyhow::Ok(Self {
+                path,
+                ..from_data(Document::parse(text, Format::Json5)?.into_data())?
+            })
         };
         read().with_context(|| format!("cannot read the sub-agent `{}`", path.display()))
     }
@@ -66,7 +69,11 @@ impl AgentFile {
     /// The key as a template. A custom address gets no provider's key unless the file says so.
     pub fn key(&self) -> String {
         let provider = self.llm_provider.to_uppercase();
-        match self.llm_api_key.as_deref().filter(|key| !key.is_empty() && *key != "YOUR_API_KEY_HERE") {
+        match self
+            .llm_api_key
+            .as_deref()
+            .filter(|key| !key.is_empty() && *key != "YOUR_API_KEY_HERE")
+        {
             Some(key) => key.to_owned(),
             None if self.llm_base_url.is_some() || provider == "OLLAMA" => String::new(),
             None => template::reference(&format!("{provider}_API_KEY")),
@@ -86,7 +93,8 @@ impl AgentFile {
                             let config = agent::decode(entry, None)
                                 .and_then(|config| config.validate().map(|()| config))
                                 .with_context(|| format!("in `{name}`"))?;
-                            let name = ServerName::nearest(name).context("a server has no usable name")?;
+                            let name =
+                                ServerName::nearest(name).context("a server has no usable name")?;
                             let server = super::local::with_gateway_settings(
                                 Definition::new(name, "local", config),
                                 entry,
@@ -94,7 +102,9 @@ impl AgentFile {
                             defined.extend(server.is_enabled().then_some(server));
                         }
                         Value::Object(_) | Value::Bool(true) => stored.push(name.clone()),
-                        _ => bail!("`servers.{name}` must be a server's entry, or `true` for a stored one"),
+                        _ => bail!(
+                            "`servers.{name}` must be a server's entry, or `true` for a stored one"
+                        ),
                     }
                 }
             }
@@ -105,9 +115,17 @@ impl AgentFile {
 
     pub fn servers(&self, context: &Context) -> Result<(Vec<String>, Vec<Definition>)> {
         let (stored, mut defined) = self.entries()?;
-        for config in defined.iter_mut().map(|server| &mut server.variants.default) {
+        for config in defined
+            .iter_mut()
+            .map(|server| &mut server.variants.default)
+        {
             if let Some(path) = self.nested(config, context) {
-                let Config { command, args, mut env, .. } = Self::read(&path)?.launch(context)?;
+                let Config {
+                    command,
+                    args,
+                    mut env,
+                    ..
+                } = Self::read(&path)?.launch(context)?;
                 env.append(&mut config.env);
                 (config.command, config.args, config.env) = (command, args, env);
             }
@@ -118,9 +136,17 @@ impl AgentFile {
     /// The file of an entry that starts another sub-agent, with this program or with the original's runner.
     fn nested(&self, config: &Config, context: &Context) -> Option<PathBuf> {
         let args: Vec<String> = config.args.iter().map(|arg| template::plain(arg)).collect();
-        let is_ours = identity::program(&config.command) == "mcpsmgr" && args.first()? == "subagent";
-        let after_flag = args.iter().skip_while(|arg| *arg != "--config").nth(1).map(String::as_str);
-        let file = args.iter().find_map(|arg| arg.strip_prefix("--config=")).or(after_flag)?;
+        let is_ours =
+            identity::program(&config.command) == "mcpsmgr" && args.first()? == "subagent";
+        let after_flag = args
+            .iter()
+            .skip_while(|arg| *arg != "--config")
+            .nth(1)
+            .map(String::as_str);
+        let file = args
+            .iter()
+            .find_map(|arg| arg.strip_prefix("--config="))
+            .or(after_flag)?;
         let beside = Some(self.path.parent()?.join(file)).filter(|path| path.exists());
         (is_ours || args.iter().any(|arg| arg.ends_with("agent_runner.py")))
             .then(|| beside.unwrap_or(context.project.join(file)))
@@ -129,8 +155,10 @@ impl AgentFile {
     /// The entry that serves it. Servers get only the variables that they name, so it names all that it needs.
     pub fn launch(&self, context: &Context) -> Result<Config> {
         let path = self.path.to_string_lossy();
-        let mut config =
-            Launcher::new(context).command(Scope::Global, &["subagent", "--config", &path, "--server-mode"]);
+        let mut config = Launcher::new(context).command(
+            Scope::Global,
+            &["subagent", "--config", &path, "--server-mode"],
+        );
         self.gather_variables(context, &mut IndexSet::new(), &mut config)?;
         Ok(config)
     }
@@ -143,30 +171,68 @@ impl AgentFile {
     ) -> Result<()> {
         let is_new = above.insert(self.path.clone());
         let chain = || {
-            above.iter().chain([&self.path]).map(|path| context.show(path)).collect::<Vec<_>>().join(" -> ")
+            above
+                .iter()
+                .chain([&self.path])
+                .map(|path| context.show(path))
+                .collect::<Vec<_>>()
+                .join(" -> ")
         };
-        ensure!(is_new, "sub-agents start one another in a cycle: {}", chain());
-        ensure!(above.len() <= MAX_DEPTH, "sub-agents nest more than {MAX_DEPTH} deep");
+        ensure!(
+            is_new,
+            "sub-agents start one another in a cycle: {}",
+            chain()
+        );
+        ensure!(
+            above.len() <= MAX_DEPTH,
+            "sub-agents nest more than {MAX_DEPTH} deep"
+        );
         let mut needed = Vec::new();
-        for text in [Some(self.key()), self.llm_model.clone(), self.llm_base_url.clone()].iter().flatten() {
+        for text in [
+            Some(self.key()),
+            self.llm_model.clone(),
+            self.llm_base_url.clone(),
+        ]
+        .iter()
+        .flatten()
+        {
             needed.extend(
-                template::references(text).map(|(name, default)| (name.to_owned(), default.is_none())),
+                template::references(text)
+                    .map(|(name, default)| (name.to_owned(), default.is_none())),
             );
         }
-        for config in self.entries()?.1.into_iter().map(|server| server.variants.default) {
+        for config in self
+            .entries()?
+            .1
+            .into_iter()
+            .map(|server| server.variants.default)
+        {
             needed.extend(
-                config.references().into_iter().map(|(name, is_required)| (name.to_owned(), is_required)),
+                config
+                    .references()
+                    .into_iter()
+                    .map(|(name, is_required)| (name.to_owned(), is_required)),
             );
             if let Some(path) = self.nested(&config, context) {
                 let mut inner = Config::default();
                 Self::read(&path)?.gather_variables(context, above, &mut inner)?;
-                into.env.extend(inner.env.into_iter().filter(|(name, _)| !config.env.contains_key(name)));
+                into.env.extend(
+                    inner
+                        .env
+                        .into_iter()
+                        .filter(|(name, _)| !config.env.contains_key(name)),
+                );
             }
         }
-        for (name, is_required) in
-            needed.into_iter().filter(|(name, _)| !agent::BUILTINS.contains(&name.as_str()))
+        for (name, is_required) in needed
+            .into_iter()
+            .filter(|(name, _)| !agent::BUILTINS.contains(&name.as_str()))
         {
-            let reference = if is_required { template::reference(&name) } else { format!("${{{name}:-}}") };
+            let reference = if is_required {
+                template::reference(&name)
+            } else {
+                format!("${{{name}:-}}")
+            };
             into.env.insert(name, reference);
         }
         above.pop();
@@ -174,8 +240,8 @@ impl AgentFile {
     }
 
     pub fn definition(&self, context: &Context) -> Result<Definition> {
-        let name =
-            ServerName::nearest(&self.agent_name).context("`agent_name` cannot be made a server name")?;
+        let name = ServerName::nearest(&self.agent_name)
+            .context("`agent_name` cannot be made a server name")?;
         Ok(Definition::new(name, "local", self.launch(context)?))
     }
 }

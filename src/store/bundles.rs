@@ -68,7 +68,11 @@ impl Instructions {
 
 impl Default for Bundles {
     fn default() -> Self {
-        Self { version: VERSION.into(), bundles: IndexMap::new(), unknown: Map::new() }
+        Self {
+            version: VERSION.into(),
+            bundles: IndexMap::new(),
+            unknown: Map::new(),
+        }
     }
 }
 
@@ -80,14 +84,18 @@ impl Bundles {
     /// GitHub ignores letter case in owners and repositories.
     pub fn find(&self, url: &str) -> Option<(&String, &Bundle)> {
         let id = Self::id_for(url);
-        self.bundles
-            .get_key_value(&id)
-            .or_else(|| self.bundles.iter().find(|(key, _)| key.eq_ignore_ascii_case(&id)))
+        self.bundles.get_key_value(&id).or_else(|| {
+            self.bundles
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(&id))
+        })
     }
 
     /// Adds `members` to the repository's bundle, taking them from any other, and returns the bundle's id.
     pub fn record(&mut self, url: &str, members: &[String], instructions: &Instructions) -> String {
-        let id = self.find(url).map_or_else(|| Self::id_for(url), |(id, _)| id.clone());
+        let id = self
+            .find(url)
+            .map_or_else(|| Self::id_for(url), |(id, _)| id.clone());
         self.release(members, Some(&id));
         let now = format!("{:.3}", jiff::Timestamp::now());
         let fresh = || Bundle {
@@ -97,8 +105,11 @@ impl Bundles {
             ..Bundle::default()
         };
         let bundle = self.bundles.entry(id.clone()).or_insert_with(fresh);
-        let new: Vec<String> =
-            members.iter().filter(|name| !bundle.members.contains(name)).cloned().collect();
+        let new: Vec<String> = members
+            .iter()
+            .filter(|name| !bundle.members.contains(name))
+            .cloned()
+            .collect();
         if !new.is_empty() || bundle.instructions != *instructions {
             bundle.members.extend(new);
             (bundle.instructions, bundle.updated_at) = (instructions.clone(), now);
@@ -110,7 +121,9 @@ impl Bundles {
     pub fn release(&mut self, members: &[String], except: Option<&str>) {
         self.bundles.retain(|id, bundle| {
             let before = bundle.members.len();
-            bundle.members.retain(|name| Some(id.as_str()) == except || !members.contains(name));
+            bundle
+                .members
+                .retain(|name| Some(id.as_str()) == except || !members.contains(name));
             before == 0 || !bundle.members.is_empty()
         });
     }

@@ -16,14 +16,22 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
         let size = match fs::metadata(path) {
             Ok(metadata) if metadata.is_file() => metadata.len(),
             Ok(_) => bail!("it is not a regular file"),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 return Ok(None);
             }
             Err(error) => return Err(error.into()),
         };
-        ensure!(size <= MAX_FILE_BYTES, "it is larger than the limit of {} MB", MAX_FILE_BYTES >> 20);
+        ensure!(
+            size <= MAX_FILE_BYTES,
+            "it is larger than the limit of {} MB",
+            MAX_FILE_BYTES >> 20
+        );
         let mut text = String::with_capacity(size as usize);
-        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
+        match File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        {
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 bail!("it is not UTF-8 text; save it as UTF-8")
             }
@@ -41,7 +49,14 @@ pub fn stems(dir: &Path, extension: &str) -> Result<Vec<String>> {
         entries => entries.with_context(|| format!("cannot list `{}`", dir.display()))?,
     };
     let stem = |entry: fs::DirEntry| {
-        Some(entry.file_name().to_str()?.strip_suffix(extension)?.strip_suffix('.')?.to_owned())
+        Some(
+            entry
+                .file_name()
+                .to_str()?
+                .strip_suffix(extension)?
+                .strip_suffix('.')?
+                .to_owned(),
+        )
     };
     let mut stems: Vec<String> = entries.flatten().filter_map(stem).collect();
     stems.sort();
@@ -49,29 +64,49 @@ pub fn stems(dir: &Path, extension: &str) -> Result<Vec<String>> {
 }
 
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(text)[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Dotfile managers symlink these files, so the target is replaced and the link kept, even a dangling one.
 pub fn resolve_links(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
-        let Ok(target) = fs::read_link(&path) else { break };
+        let Ok(target) = fs::read_link(&path) else {
+            break;
+        };
         path = path.parent().unwrap_or(&path).join(target);
     }
-    let real =
-        |ancestor: &Path| Some(dunce::canonicalize(ancestor).ok()?.join(path.strip_prefix(ancestor).ok()?));
-    path.ancestors().skip(1).find_map(real).unwrap_or_else(|| path.clone())
+    let real = |ancestor: &Path| {
+        Some(
+            dunce::canonicalize(ancestor)
+                .ok()?
+                .join(path.strip_prefix(ancestor).ok()?),
+        )
+    };
+    path.ancestors()
+        .skip(1)
+        .find_map(real)
+        .unwrap_or_else(|| path.clone())
 }
 
 /// How many directories above `path` do not exist.
 pub fn missing_dirs(path: &Path) -> usize {
-    path.ancestors().skip(1).take_while(|dir| !dir.exists()).count()
+    path.ancestors()
+        .skip(1)
+        .take_while(|dir| !dir.exists())
+        .count()
 }
 
 /// Removes up to `count` directories above `path`, as far as they are empty.
 pub fn prune_dirs(path: &Path, count: usize) {
-    let _ = path.ancestors().skip(1).take(count).try_for_each(fs::remove_dir);
+    let _ = path
+        .ancestors()
+        .skip(1)
+        .take(count)
+        .try_for_each(fs::remove_dir);
 }
 
 pub fn create_dirs(dir: &Path, private: bool) -> io::Result<()> {
@@ -99,7 +134,10 @@ pub fn private_options() -> OpenOptions {
 
 /// A fixed name, so that the command after a kill can clear it away.
 pub fn staging_path(path: &Path) -> PathBuf {
-    path.with_file_name(format!(".{}.mcpsmgr-new", path.file_name().unwrap_or_default().to_string_lossy()))
+    path.with_file_name(format!(
+        ".{}.mcpsmgr-new",
+        path.file_name().unwrap_or_default().to_string_lossy()
+    ))
 }
 
 /// Writes `text` to `staged`, with the mode and owner of `path`, ready to be renamed over it.
@@ -108,7 +146,11 @@ pub fn stage(path: &Path, staged: &Path, text: &str, private: bool) -> io::Resul
     if existing.is_none() {
         create_dirs(path.parent().unwrap_or(path), private)?;
     }
-    let mut options = if private || existing.is_some() { private_options() } else { OpenOptions::new() };
+    let mut options = if private || existing.is_some() {
+        private_options()
+    } else {
+        OpenOptions::new()
+    };
     let options = options.write(true).create_new(true);
     let mut file = options
         .open(staged)
@@ -129,14 +171,20 @@ pub fn stage(path: &Path, staged: &Path, text: &str, private: bool) -> io::Resul
 /// Side by side, so that the files share one wait for the disk. Each comes with the path that an error names.
 pub fn flush(files: &[(File, &Path)]) -> Result<()> {
     let flush = |(file, path): &(File, &Path)| {
-        file.sync_data().with_context(|| format!("cannot write `{}`", path.display()))
+        file.sync_data()
+            .with_context(|| format!("cannot write `{}`", path.display()))
     };
-    let Some((first, rest)) = files.split_first() else { return Ok(()) };
+    let Some((first, rest)) = files.split_first() else {
+        return Ok(());
+    };
     std::thread::scope(|scope| {
-        let others: Vec<_> = rest.iter().map(|file| scope.spawn(move || flush(file))).collect();
-        others
-            .into_iter()
-            .fold(flush(first), |outcome, other| outcome.and(other.join().expect("flushing does not panic")))
+        let others: Vec<_> = rest
+            .iter()
+            .map(|file| scope.spawn(move || flush(file)))
+            .collect();
+        others.into_iter().fold(flush(first), |outcome, other| {
+            outcome.and(other.join().expect("flushing does not panic"))
+        })
     })
 }
 

@@ -42,7 +42,9 @@ impl Step {
         if current.map(files::digest) != self.written {
             return None;
         }
-        self.back.as_ref().map_or(Some(None), |hunk| hunk.apply(current.unwrap_or_default()).map(Some))
+        self.back.as_ref().map_or(Some(None), |hunk| {
+            hunk.apply(current.unwrap_or_default()).map(Some)
+        })
     }
 
     /// The file with only our keys put back, provided that nobody has touched those.
@@ -50,7 +52,12 @@ impl Step {
         let (format, edits) = self.keys.as_ref()?;
         let document = Document::parse(current.unwrap_or_default(), *format).ok()?;
         let mut data = document.data().clone();
-        for KeyEdit { path, before, after } in edits.iter().rev() {
+        for KeyEdit {
+            path,
+            before,
+            after,
+        } in edits.iter().rev()
+        {
             let now = edit::get(&data, path);
             if now != after.as_ref() && now != before.as_ref() {
                 return None;
@@ -70,7 +77,11 @@ pub struct Undone {
 
 impl Store {
     /// Plans under the lock and commits. `plan` runs again if an agent rewrites a file in between.
-    pub fn change<T>(&self, summary: &str, mut plan: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+    pub fn change<T>(
+        &self,
+        summary: &str,
+        mut plan: impl FnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
         let _lock = self.lock()?;
         self.roll_back()?;
         let mut contested = PathBuf::new();
@@ -128,7 +139,10 @@ impl Store {
     fn history(&self) -> Result<Vec<(u64, PathBuf)>> {
         let dir = self.private("history");
         let entry = |stem: String| Some((stem.parse().ok()?, dir.join(stem + ".json")));
-        Ok(files::stems(&dir, "json")?.into_iter().filter_map(entry).collect())
+        Ok(files::stems(&dir, "json")?
+            .into_iter()
+            .filter_map(entry)
+            .collect())
     }
 
     /// Returns the file that changed under us, if one did.
@@ -137,7 +151,10 @@ impl Store {
         if changes.is_empty() {
             return Ok(None);
         }
-        let mut entry = Entry { summary: summary.to_owned(), steps: Vec::new() };
+        let mut entry = Entry {
+            summary: summary.to_owned(),
+            steps: Vec::new(),
+        };
         for &(path, file, after) in &changes {
             let path = files::resolve_links(path);
             // A rename would get past the mode, but the mode is the user's word.
@@ -149,7 +166,10 @@ impl Store {
             }
             entry.steps.push(Step {
                 written: after.map(files::digest),
-                back: file.before.as_ref().map(|before| Hunk::between(after.unwrap_or_default(), before)),
+                back: file
+                    .before
+                    .as_ref()
+                    .map(|before| Hunk::between(after.unwrap_or_default(), before)),
                 private: match after {
                     Some(_) => file.access == Access::Private,
                     None => files::is_private(&path),
@@ -165,10 +185,17 @@ impl Store {
         let mut unflushed = Vec::new();
         for (step, (_, file, after)) in entry.steps.iter().zip(&changes) {
             let Some(text) = after else { continue };
-            let staged = files::stage(&step.path, &files::staging_path(&step.path), text, step.private)
-                .with_context(|| failed(&step.path))?;
+            let staged = files::stage(
+                &step.path,
+                &files::staging_path(&step.path),
+                text,
+                step.private,
+            )
+            .with_context(|| failed(&step.path))?;
             // Without the flush, a power cut could leave an empty file in place of the user's.
-            unflushed.extend((file.before.is_some() && file.keys.is_some()).then_some((staged, &*step.path)));
+            unflushed.extend(
+                (file.before.is_some() && file.keys.is_some()).then_some((staged, &*step.path)),
+            );
             if unflushed.len() == FLUSHES_AT_ONCE {
                 files::flush(&std::mem::take(&mut unflushed))?;
             }
@@ -194,7 +221,10 @@ impl Store {
             files::create_dirs(&self.private("history"), true)?;
         }
         let next = history.last().map_or(0, |(number, _)| number + 1);
-        fs::rename(self.pending_path(), self.private("history").join(format!("{next:012}.json")))?;
+        fs::rename(
+            self.pending_path(),
+            self.private("history").join(format!("{next:012}.json")),
+        )?;
         for (_, old) in history.iter().rev().skip(HISTORY_LENGTH - 1) {
             let _ = fs::remove_file(old);
         }
@@ -215,7 +245,9 @@ impl Store {
             return Ok(());
         }
         // Only a power cut before any rename leaves it unreadable, and then there is nothing to roll back.
-        let steps = read_entry(&pending).map(|entry| entry.steps).unwrap_or_default();
+        let steps = read_entry(&pending)
+            .map(|entry| entry.steps)
+            .unwrap_or_default();
         for step in steps.iter().rev() {
             let (path, staged) = (&step.path, files::staging_path(&step.path));
             let never_applied = fs::remove_file(&staged).is_ok();
@@ -226,13 +258,17 @@ impl Store {
                     .filter(|was| *was != now)
             };
             match current.and_then(previous) {
-                Some(Some(text)) => {
-                    files::stage(path, &staged, &text, step.private).and_then(|_| fs::rename(&staged, path))
-                }
+                Some(Some(text)) => files::stage(path, &staged, &text, step.private)
+                    .and_then(|_| fs::rename(&staged, path)),
                 Some(None) => fs::remove_file(path),
                 None => Ok(()),
             }
-            .with_context(|| format!("cannot roll back an interrupted change to `{}`", path.display()))?;
+            .with_context(|| {
+                format!(
+                    "cannot roll back an interrupted change to `{}`",
+                    path.display()
+                )
+            })?;
             files::prune_dirs(path, step.new_dirs);
         }
         Ok(fs::remove_file(pending)?)
@@ -240,23 +276,42 @@ impl Store {
 
     /// Plans the reverse of the last change. With `force`, files edited since are left as they are.
     pub fn undo(&self, txn: &mut Transaction, force: bool) -> Result<Undone> {
-        let Some((_, entry_path)) = self.history()?.pop() else { bail!("there is nothing to undo") };
+        let Some((_, entry_path)) = self.history()?.pop() else {
+            bail!("there is nothing to undo")
+        };
         let Entry { summary, steps } = read_entry(&entry_path)?;
-        let mut undone = Undone { summary, restored: Vec::new(), skipped: Vec::new() };
+        let mut undone = Undone {
+            summary,
+            restored: Vec::new(),
+            skipped: Vec::new(),
+        };
         for step in steps.into_iter().rev() {
             let current = txn.read(&step.path)?;
-            match step.previous(current.as_deref()).or_else(|| step.previous_by_key(current.as_deref())) {
+            match step
+                .previous(current.as_deref())
+                .or_else(|| step.previous_by_key(current.as_deref()))
+            {
                 Some(None) => txn.delete(&step.path, step.new_dirs)?,
-                Some(text) => {
-                    txn.write(&step.path, text, if step.private { Access::Private } else { Access::Shared })?
-                }
+                Some(text) => txn.write(
+                    &step.path,
+                    text,
+                    if step.private {
+                        Access::Private
+                    } else {
+                        Access::Shared
+                    },
+                )?,
                 None if force => {
                     undone.skipped.push(step.path);
                     continue;
                 }
                 None => {
                     return Err(advise(
-                        format!("`{}` was edited after `{}`", step.path.display(), undone.summary),
+                        format!(
+                            "`{}` was edited after `{}`",
+                            step.path.display(),
+                            undone.summary
+                        ),
                         "Undo the rest and leave that file as it is with `--force`",
                     ));
                 }
@@ -270,5 +325,6 @@ impl Store {
 }
 
 fn read_entry(path: &Path) -> Result<Entry> {
-    serde_json::from_slice(&fs::read(path)?).with_context(|| format!("`{}` is damaged", path.display()))
+    serde_json::from_slice(&fs::read(path)?)
+        .with_context(|| format!("`{}` is damaged", path.display()))
 }

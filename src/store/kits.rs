@@ -26,7 +26,11 @@ impl Store {
         load_json(files::read_text(&self.kits_path())?, &self.kits_path())
     }
 
-    pub fn change_kits<T>(&self, txn: &mut Transaction, change: impl FnOnce(&mut Kits) -> T) -> Result<T> {
+    pub fn change_kits<T>(
+        &self,
+        txn: &mut Transaction,
+        change: impl FnOnce(&mut Kits) -> T,
+    ) -> Result<T> {
         let before: Kits = load_json(txn.read(&self.kits_path())?, &self.kits_path())?;
         let mut after = before.clone();
         let outcome = change(&mut after);

@@ -46,7 +46,9 @@ impl Store {
 
     /// A store that this process has opened before.
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned() }
+        Self {
+            root: root.to_owned(),
+        }
     }
 
     pub fn plugins_dir(&self) -> PathBuf {
@@ -61,7 +63,12 @@ impl Store {
             .filter(|entry| entry.path().is_dir());
         folders
             .filter_map(|entry| {
-                entry.file_name().to_str().filter(|name| !name.starts_with('_'))?.parse().ok()
+                entry
+                    .file_name()
+                    .to_str()
+                    .filter(|name| !name.starts_with('_'))?
+                    .parse()
+                    .ok()
             })
             .collect()
     }
@@ -70,7 +77,11 @@ impl Store {
     fn interpret(&self, name: &ServerName, text: Option<String>) -> Result<Option<Definition>> {
         match text {
             Some(text) => parse_definition(name, text, &self.server_path(name)).map(Some),
-            None => Ok(self.plugins_dir().join(&**name).is_dir().then(|| Definition::plugin(name.clone()))),
+            None => Ok(self
+                .plugins_dir()
+                .join(&**name)
+                .is_dir()
+                .then(|| Definition::plugin(name.clone()))),
         }
     }
 
@@ -93,13 +104,18 @@ impl Store {
 
     pub fn names(&self) -> Result<Vec<ServerName>> {
         let stems = files::stems(&self.servers_dir(), "json")?;
-        let names: BTreeSet<ServerName> =
-            stems.iter().filter_map(|stem| ServerName::of_file(stem)).chain(self.plugin_names()).collect();
+        let names: BTreeSet<ServerName> = stems
+            .iter()
+            .filter_map(|stem| ServerName::of_file(stem))
+            .chain(self.plugin_names())
+            .collect();
         Ok(names.into_iter().collect())
     }
 
     pub fn find(&self, name: &str) -> Result<Option<Definition>> {
-        let Some(name) = ServerName::of_file(name) else { return Ok(None) };
+        let Some(name) = ServerName::of_file(name) else {
+            return Ok(None);
+        };
         self.interpret(&name, files::read_text(&self.server_path(&name))?)
     }
 
@@ -119,7 +135,10 @@ impl Store {
     }
 
     pub fn list(&self) -> Result<Listing> {
-        let mut listing = Listing { servers: Vec::new(), broken: Vec::new() };
+        let mut listing = Listing {
+            servers: Vec::new(),
+            broken: Vec::new(),
+        };
         for name in self.names()? {
             match self.find(&name) {
                 Ok(found) => listing.servers.extend(found),
@@ -135,15 +154,18 @@ impl Store {
     }
 
     pub fn get_in(&self, txn: &mut Transaction, name: &str) -> Result<Definition> {
-        let found = ServerName::of_file(name).map(|name| self.find_in(txn, &name)).transpose()?;
+        let found = ServerName::of_file(name)
+            .map(|name| self.find_in(txn, &name))
+            .transpose()?;
         found.flatten().ok_or_else(|| self.not_stored(name))
     }
 
     /// Fails on a definition that could not be read back.
     pub fn save(&self, txn: &mut Transaction, definition: &Definition) -> Result<()> {
         let name = &definition.name;
-        interpret_definition(name, definition.to_map())
-            .with_context(|| format!("`{name}` was not saved, because it could not be read back"))?;
+        interpret_definition(name, definition.to_map()).with_context(|| {
+            format!("`{name}` was not saved, because it could not be read back")
+        })?;
         save_json(txn, &self.server_path(name), definition)
     }
 }
@@ -192,7 +214,9 @@ pub fn load_json<T: DeserializeOwned + Default>(text: Option<String>, path: &Pat
 
 /// Users edit these files too, so one that exists keeps its comments and layout.
 pub fn save_json(txn: &mut Transaction, path: &Path, value: &impl Serialize) -> Result<()> {
-    let existing = txn.read(path)?.and_then(|text| Document::parse(text, Format::Json).ok());
+    let existing = txn
+        .read(path)?
+        .and_then(|text| Document::parse(text, Format::Json).ok());
     let text = match (existing, serde_json::to_value(value)?) {
         (Some(document), Value::Object(data)) => document.rewrite(&data)?.text().to_owned(),
         (_, data) => serde_json::to_string_pretty(&data)?,

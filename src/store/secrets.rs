@@ -23,7 +23,11 @@ pub struct Secrets(IndexMap<String, IndexMap<String, Secret>>);
 
 impl Secret {
     fn value(&self) -> &str {
-        if let Self::Value(value) = self { value } else { "" }
+        if let Self::Value(value) = self {
+            value
+        } else {
+            ""
+        }
     }
 }
 
@@ -43,7 +47,10 @@ impl Secrets {
     }
 
     pub fn names(&self, server: &str) -> impl Iterator<Item = &str> {
-        self.0.get(server).into_iter().flat_map(|values| values.keys().map(String::as_str))
+        self.0
+            .get(server)
+            .into_iter()
+            .flat_map(|values| values.keys().map(String::as_str))
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &str> {
@@ -66,11 +73,17 @@ impl Secrets {
     }
 
     pub fn put(&mut self, server: &str, name: &str, secret: Secret) {
-        self.0.entry(server.to_owned()).or_default().insert(name.to_owned(), secret);
+        self.0
+            .entry(server.to_owned())
+            .or_default()
+            .insert(name.to_owned(), secret);
     }
 
     pub fn remove(&mut self, server: &str, name: &str) -> bool {
-        let removed = self.0.get_mut(server).is_some_and(|values| values.shift_remove(name).is_some());
+        let removed = self
+            .0
+            .get_mut(server)
+            .is_some_and(|values| values.shift_remove(name).is_some());
         self.0.retain(|_, values| !values.is_empty());
         removed
     }
@@ -91,7 +104,10 @@ impl Store {
     }
 
     pub fn secrets(&self) -> Result<Secrets> {
-        load_json(files::read_text(&self.secrets_path())?, &self.secrets_path())
+        load_json(
+            files::read_text(&self.secrets_path())?,
+            &self.secrets_path(),
+        )
     }
 
     pub fn secrets_in(&self, txn: &mut Transaction) -> Result<Secrets> {
@@ -99,6 +115,10 @@ impl Store {
     }
 
     pub fn save_secrets(&self, txn: &mut Transaction, secrets: &Secrets) -> Result<()> {
-        if self.secrets_in(txn)? == *secrets { Ok(()) } else { save_json(txn, &self.secrets_path(), secrets) }
+        if self.secrets_in(txn)? == *secrets {
+            Ok(())
+        } else {
+            save_json(txn, &self.secrets_path(), secrets)
+        }
     }
 }

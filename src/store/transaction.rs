@@ -47,8 +47,13 @@ pub struct Transaction {
 impl Transaction {
     fn file(&mut self, path: &Path) -> Result<&mut Planned> {
         if !self.files.contains_key(path) {
-            self.files
-                .insert(path.to_owned(), Planned { before: files::read_text(path)?, ..Planned::default() });
+            self.files.insert(
+                path.to_owned(),
+                Planned {
+                    before: files::read_text(path)?,
+                    ..Planned::default()
+                },
+            );
         }
         Ok(&mut self.files[path])
     }
@@ -72,14 +77,28 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn describe_keys(&mut self, path: &Path, format: Format, edits: Vec<KeyEdit>) -> Result<()> {
-        self.file(path)?.keys.get_or_insert((format, Vec::new())).1.extend(edits);
+    pub fn describe_keys(
+        &mut self,
+        path: &Path,
+        format: Format,
+        edits: Vec<KeyEdit>,
+    ) -> Result<()> {
+        self.file(path)?
+            .keys
+            .get_or_insert((format, Vec::new()))
+            .1
+            .extend(edits);
         Ok(())
     }
 
     /// Takes on what `other` planned, for parts of a change that may fail without failing the rest.
     pub fn absorb(&mut self, other: Self) {
-        self.files.extend(other.files.into_iter().filter(|(_, file)| file.after.is_some()));
+        self.files.extend(
+            other
+                .files
+                .into_iter()
+                .filter(|(_, file)| file.after.is_some()),
+        );
     }
 
     pub(super) fn changes(&self) -> impl Iterator<Item = (&Path, &Planned, Option<&str>)> {

@@ -20,8 +20,12 @@ impl Capability {
             .ok_or_else(|| anyhow!("the `input_schema` of `{}` is not an object", written.name))?;
         // MCP requires it, and clients drop a tool that lacks it.
         schema.entry("type").or_insert("object".into());
-        let validator = jsonschema::validator_for(&written.input_schema)
-            .map_err(|error| anyhow!("the `input_schema` of `{}` is invalid: {error}", written.name))?;
+        let validator = jsonschema::validator_for(&written.input_schema).map_err(|error| {
+            anyhow!(
+                "the `input_schema` of `{}` is invalid: {error}",
+                written.name
+            )
+        })?;
         Ok(Self { written, validator })
     }
 
@@ -43,11 +47,18 @@ impl Capability {
             .take(5)
             .map(|fault| format!("{} {fault}", fault.instance_path()))
             .collect();
-        ensure!(faults.is_empty(), "invalid arguments: {}", faults.join("; ").trim_start());
-        Ok(fill_braces(&self.written.prompt_template, |name| match arguments.get(name) {
-            Some(Value::String(text)) => Some(text.clone()),
-            Some(other) => Some(other.to_string()),
-            None => properties.get(name).map(|_| String::new()),
-        }))
+        ensure!(
+            faults.is_empty(),
+            "invalid arguments: {}",
+            faults.join("; ").trim_start()
+        );
+        Ok(fill_braces(
+            &self.written.prompt_template,
+            |name| match arguments.get(name) {
+                Some(Value::String(text)) => Some(text.clone()),
+                Some(other) => Some(other.to_string()),
+                None => properties.get(name).map(|_| String::new()),
+            },
+        ))
     }
 }

@@ -45,14 +45,20 @@ impl Subagent {
                 "prompt_template": "{prompt}",
             }))?);
         }
-        let default_prompt =
-            format!("You are {}. Use the tools when they help, then answer plainly.", file.agent_name);
+        let default_prompt = format!(
+            "You are {}. Use the tools when they help, then answer plainly.",
+            file.agent_name
+        );
         Ok(Self {
             model: model::Model::new(&file, context)?,
             name: file.agent_name,
             system_prompt: file.system_prompt.unwrap_or(default_prompt),
             max_steps: file.max_steps.unwrap_or(DEFAULT_MAX_STEPS),
-            capabilities: file.capabilities.into_iter().map(Capability::new).collect::<Result<_>>()?,
+            capabilities: file
+                .capabilities
+                .into_iter()
+                .map(Capability::new)
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -65,7 +71,10 @@ impl Subagent {
         prompt: &str,
         depth: u64,
     ) -> Result<String> {
-        ensure!(depth < MAX_DEPTH as u64, "sub-agents nest more than {MAX_DEPTH} deep; is there a cycle?");
+        ensure!(
+            depth < MAX_DEPTH as u64,
+            "sub-agents nest more than {MAX_DEPTH} deep; is there a cycle?"
+        );
         // An answer made without the tools would look like any other.
         if let Some(failure) = gateway.failures().await.pop() {
             bail!(failure);
@@ -77,18 +86,32 @@ impl Subagent {
             request.tools = Some(tools(gateway)).filter(|tools| !tools.is_empty());
             progress.report(&format!("{} is thinking", self.name)).await;
             let response = self.model.chat(&request).await?;
-            let (answer, calls) =
-                (response.texts().join("\n"), response.tool_calls().into_iter().cloned().collect::<Vec<_>>());
+            let (answer, calls) = (
+                response.texts().join("\n"),
+                response
+                    .tool_calls()
+                    .into_iter()
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            );
             let Some(message) = response.into_assistant_message_for_tool_use() else {
                 request.messages.push(ChatMessage::assistant(&answer));
                 *history = request.messages;
                 return Ok(answer);
             };
-            let results =
-                join_all(calls.iter().map(|call| self.use_tool(gateway, &progress, call, depth))).await;
+            let results = join_all(
+                calls
+                    .iter()
+                    .map(|call| self.use_tool(gateway, &progress, call, depth)),
+            )
+            .await;
             request.messages.extend([message, results.into()]);
         }
-        bail!("{} had no answer after {} steps; `max_steps` raises the limit", self.name, self.max_steps)
+        bail!(
+            "{} had no answer after {} steps; `max_steps` raises the limit",
+            self.name,
+            self.max_steps
+        )
     }
 
     async fn use_tool(
@@ -98,22 +121,38 @@ impl Subagent {
         call: &ToolCall,
         depth: u64,
     ) -> ToolResponse {
-        progress.report(&format!("{} calls {}", self.name, call.fn_name)).await;
-        let given = Some(&call.fn_arguments).filter(|given| !given.is_null()).cloned().unwrap_or(json!({}));
+        progress
+            .report(&format!("{} calls {}", self.name, call.fn_name))
+            .await;
+        let given = Some(&call.fn_arguments)
+            .filter(|given| !given.is_null())
+            .cloned()
+            .unwrap_or(json!({}));
         let params = json!({"name": call.fn_name, "arguments": given, "_meta": {DEPTH_KEY: depth + 1, "progressToken": 1}}).to_string();
         let params = Fields::parse(&params).unwrap_or_default();
         let outcome = progress
-            .around(
-                |caller| async move { gateway.forward(&caller, Kind::Tools, "tools/call", &params).await },
-            )
+            .around(|caller| async move {
+                gateway
+                    .forward(&caller, Kind::Tools, "tools/call", &params)
+                    .await
+            })
             .await;
-        let (mut text, is_error) =
-            outcome.map_or_else(|error| (message::error_text(&error), true), |result| text_of(&result));
+        let (mut text, is_error) = outcome.map_or_else(
+            |error| (message::error_text(&error), true),
+            |result| text_of(&result),
+        );
         if text.len() > MAX_RESULT_BYTES {
             text.truncate(text.floor_char_boundary(MAX_RESULT_BYTES));
             text += "\n[the rest is left out]";
         }
-        ToolResponse::from_tool_call(call, if is_error { format!("Error: {text}") } else { text })
+        ToolResponse::from_tool_call(
+            call,
+            if is_error {
+                format!("Error: {text}")
+            } else {
+                text
+            },
+        )
     }
 }
 
@@ -124,7 +163,12 @@ fn tools(gateway: &Gateway) -> Vec<Tool> {
             .with_description(tool["description"].as_str().unwrap_or_default())
             .with_schema(tool["inputSchema"].take())
     };
-    gateway.index().list(Kind::Tools).iter().map(describe).collect()
+    gateway
+        .index()
+        .list(Kind::Tools)
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 #[async_trait]
@@ -135,12 +179,25 @@ impl Toolset for Arc<Subagent> {
 
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
         let name = params.text("name").unwrap_or_default();
-        let capability = self.capabilities.iter().find(|capability| capability.written.name == name);
+        let capability = self
+            .capabilities
+            .iter()
+            .find(|capability| capability.written.name == name);
         let capability = capability.ok_or_else(|| message::invalid_params("Unknown tool"))?;
-        let depth = params.object("_meta").raw(DEPTH_KEY).and_then(|depth| depth.parse().ok()).unwrap_or(0);
+        let depth = params
+            .object("_meta")
+            .raw(DEPTH_KEY)
+            .and_then(|depth| depth.parse().ok())
+            .unwrap_or(0);
         let run = async {
-            self.converse(gateway, caller, &mut Vec::new(), &capability.prompt(arguments(params)?)?, depth)
-                .await
+            self.converse(
+                gateway,
+                caller,
+                &mut Vec::new(),
+                &capability.prompt(arguments(params)?)?,
+                depth,
+            )
+            .await
         };
         reply(run.await)
     }

@@ -39,7 +39,9 @@ fn fill(text: &str, context: &Context) -> Result<String> {
         ));
     }
     let value = |name: &str, default: Option<&str>, _: &[template::Piece]| {
-        Some(vec![template::Piece::Text(context.var(name).or(default)?.to_owned())])
+        Some(vec![template::Piece::Text(
+            context.var(name).or(default)?.to_owned(),
+        )])
     };
     Ok(template::plain(&template::replace(text, value)))
 }
@@ -61,31 +63,43 @@ impl Model {
             .as_deref()
             .or((provider == "groq").then_some(GROQ_MODEL))
             .context("`llm_model` is missing")?;
-        let address =
-            fill(file.llm_base_url.as_deref().unwrap_or(address), context)?.trim_end_matches('/').to_owned()
-                + "/";
+        let address = fill(file.llm_base_url.as_deref().unwrap_or(address), context)?
+            .trim_end_matches('/')
+            .to_owned()
+            + "/";
         url::Url::parse(&address).context("`llm_base_url` is not a URL")?;
         let key = fill(&file.key(), context)?;
-        let client =
-            Client::builder().with_reqwest(net::client_for(&[&address]).timeout(TIMEOUT).build()?).build()?;
+        let client = Client::builder()
+            .with_reqwest(net::client_for(&[&address]).timeout(TIMEOUT).build()?)
+            .build()?;
         let target = ServiceTarget {
             endpoint: Endpoint::from_owned(address),
             auth: AuthData::from_single(&key),
             model: ModelIden::new(kind, fill(name, context)?),
         };
-        Ok(Self { client, target, provider, key })
+        Ok(Self {
+            client,
+            target,
+            provider,
+            key,
+        })
     }
 
     pub async fn chat(&self, request: &ChatRequest) -> Result<ChatResponse> {
         let mut retries = 0;
         loop {
-            let error = match self.client.exec_chat(self.target.clone(), request.clone(), None).await {
+            let error = match self
+                .client
+                .exec_chat(self.target.clone(), request.clone(), None)
+                .await
+            {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
             let (is_passing, reason) = judge(&error);
-            let asked =
-                error.headers().and_then(|headers| headers.get("retry-after")?.to_str().ok()?.parse().ok());
+            let asked = error
+                .headers()
+                .and_then(|headers| headers.get("retry-after")?.to_str().ok()?.parse().ok());
             let pause = asked
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
                 .unwrap_or(Duration::from_millis(500 << retries));
@@ -111,12 +125,19 @@ fn judge(error: &genai::Error) -> (bool, String) {
             ..
         } => {
             let data: Value = serde_json::from_str(body).unwrap_or_default();
-            let said = data["error"]["message"].as_str().or(data["error"].as_str()).unwrap_or(body);
-            (status.is_server_error() || [408, 429].contains(&status.as_u16()), format!("{status}: {said}"))
+            let said = data["error"]["message"]
+                .as_str()
+                .or(data["error"].as_str())
+                .unwrap_or(body);
+            (
+                status.is_server_error() || [408, 429].contains(&status.as_u16()),
+                format!("{status}: {said}"),
+            )
         }
-        genai::Error::WebModelCall { webc_error: webc::Error::Reqwest(error), .. } => {
-            (!error.is_timeout(), net::root_cause(error))
-        }
+        genai::Error::WebModelCall {
+            webc_error: webc::Error::Reqwest(error),
+            ..
+        } => (!error.is_timeout(), net::root_cause(error)),
         _ => (false, "its answer could not be read".into()),
     }
 }

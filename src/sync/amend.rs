@@ -10,10 +10,19 @@ use crate::error::{advise, unknown};
 use crate::server::{Config, Definition, ServerName, credentials, template};
 use crate::store::{Secret, Store, Transaction};
 
-pub fn set_enabled(store: &Store, txn: &mut Transaction, name: &str, enabled: bool) -> Result<Change> {
+pub fn set_enabled(
+    store: &Store,
+    txn: &mut Transaction,
+    name: &str,
+    enabled: bool,
+) -> Result<Change> {
     amend(store, txn, name, |server| {
         server.disabled = !enabled;
-        server.variants.default.enabled.take_if(|on| enabled && !*on);
+        server
+            .variants
+            .default
+            .enabled
+            .take_if(|on| enabled && !*on);
     })
 }
 
@@ -40,14 +49,19 @@ pub fn unstock(store: &Store, txn: &mut Transaction, name: &str) -> Result<Plan>
     if folder.is_dir() {
         return Err(advise(
             format!("`{name}` is a plugin, and its code is yours to delete"),
-            format!("Delete `{}`, or switch it off with `mcpsmgr disable {name}`", folder.display()),
+            format!(
+                "Delete `{}`, or switch it off with `mcpsmgr disable {name}`",
+                folder.display()
+            ),
         ));
     }
     txn.read(&path)?.ok_or_else(|| store.not_stored(&name))?;
     txn.delete(&store.tokens_path(&name), 0)?;
     store.change_kits(txn, |kits| {
         kits.brought.shift_remove(&*name);
-        kits.loaded.values_mut().for_each(|members| members.retain(|member| *member != *name));
+        kits.loaded
+            .values_mut()
+            .for_each(|members| members.retain(|member| *member != *name));
     })?;
     let definition = store
         .find_in(txn, &name)
@@ -59,19 +73,28 @@ pub fn unstock(store: &Store, txn: &mut Transaction, name: &str) -> Result<Plan>
     let mut secrets = store.secrets_in(txn)?;
     secrets.forget(&name);
     store.save_secrets(txn, &secrets)?;
-    let change =
-        Change { action: Action::Remove, after: None, ..store_change(store, Some(&definition), &definition) };
-    Ok(Plan { changes: vec![change], ..Plan::default() })
+    let change = Change {
+        action: Action::Remove,
+        after: None,
+        ..store_change(store, Some(&definition), &definition)
+    };
+    Ok(Plan {
+        changes: vec![change],
+        ..Plan::default()
+    })
 }
 
 /// Moves a definition's literal credentials to the secrets file, and returns their names.
 pub fn hide_literals(store: &Store, txn: &mut Transaction, name: &str) -> Result<Vec<String>> {
     let (mut definition, mut values) = (store.get_in(txn, name)?, IndexMap::new());
-    definition.variants =
-        definition.variants.map(|config| credentials::extract(config, name, &mut values))?;
+    definition.variants = definition
+        .variants
+        .map(|config| credentials::extract(config, name, &mut values))?;
     if !values.is_empty() {
         let mut secrets = store.secrets_in(txn)?;
-        values.iter().for_each(|(key, value)| secrets.set(name, key, value));
+        values
+            .iter()
+            .for_each(|(key, value)| secrets.set(name, key, value));
         store.save_secrets(txn, &secrets)?;
         store.save(txn, &definition)?;
     }
@@ -91,7 +114,8 @@ pub fn set_secret(
     let references = definition.variants.references()?;
     if !references.contains_key(name) {
         if definition.variants.default.is_remote() {
-            let advice = format!("Refer to it as `${{{name}}}` in a header with `mcpsmgr edit {server}`");
+            let advice =
+                format!("Refer to it as `${{{name}}}` in a header with `mcpsmgr edit {server}`");
             return Err(unknown(
                 format!("`{server}` does not use `{name}`"),
                 name,
@@ -101,7 +125,9 @@ pub fn set_secret(
         }
         definition.variants = definition.variants.map(|config| {
             let mut config = config.clone();
-            config.env.extend((!config.is_remote()).then(|| (name.to_owned(), template::reference(name))));
+            config.env.extend(
+                (!config.is_remote()).then(|| (name.to_owned(), template::reference(name))),
+            );
             config
         })?;
         store.save(txn, &definition)?;
@@ -125,29 +151,46 @@ pub fn give_values(
     let before = store.get_in(txn, name)?;
     let (mut after, references) = (before.clone(), before.variants.references()?);
     let mut stored_secret = false;
-    for (key, value) in given.iter().filter(|(key, value)| references.contains_key(*key) && !value.is_empty())
+    for (key, value) in given
+        .iter()
+        .filter(|(key, value)| references.contains_key(*key) && !value.is_empty())
     {
         let mut secrets = store.secrets_in(txn)?;
-        let is_declared = before.inputs.iter().any(|input| input.name == *key && input.secret);
+        let is_declared = before
+            .inputs
+            .iter()
+            .any(|input| input.name == *key && input.secret);
         if is_declared || secrets.get(name, key).is_some() || credentials::is_secret(key, value) {
             stored_secret |= secrets.get(name, key) != Some(value);
             secrets.set(name, key, value);
             store.save_secrets(txn, &secrets)?;
         } else {
-            let fill = |config: &Config| config.fill(|found, _| (found == key).then(|| value.clone()));
+            let fill =
+                |config: &Config| config.fill(|found, _| (found == key).then(|| value.clone()));
             after.variants = after.variants.map(fill)?;
             if let Some(origin) = &mut after.origin {
-                origin.resolved = origin.resolved.as_ref().map(|resolved| resolved.map(fill)).transpose()?;
+                origin.resolved = origin
+                    .resolved
+                    .as_ref()
+                    .map(|resolved| resolved.map(fill))
+                    .transpose()?;
                 origin.values.insert(key.clone(), value.clone());
             }
         }
     }
     if after != before {
-        after.variants.all()?.iter().try_for_each(Config::validate)?;
+        after
+            .variants
+            .all()?
+            .iter()
+            .try_for_each(Config::validate)?;
         store.save(txn, &after)?;
     }
     if after != before || stored_secret {
-        plan.changes.push(Change { action: Action::Update, ..store_change(store, Some(&before), &after) });
+        plan.changes.push(Change {
+            action: Action::Update,
+            ..store_change(store, Some(&before), &after)
+        });
     }
     Ok(after)
 }

@@ -36,12 +36,17 @@ impl<'a> ConfigFile<'a> {
     ) -> Result<Self> {
         let text = txn.read(&path)?;
         let existed = text.is_some();
-        let document =
-            Document::parse_focused(text.unwrap_or_default(), agent.format, Some(agent.top_keys())).map_err(
-                |error| {
-                    advise(format!("`{shown}` does not parse: {error}"), "Fix the file; it was left as it is")
-                },
-            )?;
+        let document = Document::parse_focused(
+            text.unwrap_or_default(),
+            agent.format,
+            Some(agent.top_keys()),
+        )
+        .map_err(|error| {
+            advise(
+                format!("`{shown}` does not parse: {error}"),
+                "Fix the file; it was left as it is",
+            )
+        })?;
         let record = Record::load(store, txn, &path)?;
         let data = document.data().clone();
         Ok(Self {
@@ -80,12 +85,21 @@ impl<'a> ConfigFile<'a> {
         if before != value {
             edit::put(&mut self.data, &path, value.clone())
                 .with_context(|| format!("cannot edit `{}`", self.shown))?;
-            self.edits.push(KeyEdit { path, before, after: value });
+            self.edits.push(KeyEdit {
+                path,
+                before,
+                after: value,
+            });
         }
         Ok(())
     }
 
-    pub fn set_entry(&mut self, section: &[String], name: &str, entry: Option<Value>) -> Result<()> {
+    pub fn set_entry(
+        &mut self,
+        section: &[String],
+        name: &str,
+        entry: Option<Value>,
+    ) -> Result<()> {
         self.set([section, &[name.to_owned()]].concat(), entry)
     }
 
@@ -105,7 +119,8 @@ impl<'a> ConfigFile<'a> {
     pub fn save(mut self, store: &Store, txn: &mut Transaction) -> Result<()> {
         if self.is_edited() {
             self.record_changed = true;
-            self.save_text(txn).with_context(|| format!("cannot edit `{}`", self.shown))?;
+            self.save_text(txn)
+                .with_context(|| format!("cannot edit `{}`", self.shown))?;
         }
         if self.record_changed {
             self.record.save(store, txn)?;
@@ -115,8 +130,11 @@ impl<'a> ConfigFile<'a> {
 
     fn save_text(&mut self, txn: &mut Transaction) -> Result<()> {
         let servers = &self.agent.servers;
-        let is_vacant =
-            |data: &Map| edit::get(data, servers).and_then(Value::as_object).is_none_or(Map::is_empty);
+        let is_vacant = |data: &Map| {
+            edit::get(data, servers)
+                .and_then(Value::as_object)
+                .is_none_or(Map::is_empty)
+        };
         let (was_vacant, now_vacant) = (is_vacant(self.document.data()), is_vacant(&self.data));
         if self.record.entries.is_empty() {
             for key in std::mem::take(&mut self.record.switches) {
@@ -132,9 +150,23 @@ impl<'a> ConfigFile<'a> {
             self.record.pristine = Some(self.pristine(&edited)?);
         }
 
-        txn.describe_keys(&self.path, self.agent.format, std::mem::take(&mut self.edits))?;
-        let access = if self.private { Access::Private } else { Access::Shared };
-        let Some(Pristine { absent, missing_dirs, spacing, .. }) = pristine else {
+        txn.describe_keys(
+            &self.path,
+            self.agent.format,
+            std::mem::take(&mut self.edits),
+        )?;
+        let access = if self.private {
+            Access::Private
+        } else {
+            Access::Shared
+        };
+        let Some(Pristine {
+            absent,
+            missing_dirs,
+            spacing,
+            ..
+        }) = pristine
+        else {
             return txn.write(&self.path, Some(edited.into_text()), access);
         };
         if absent && ["", "{}"].contains(&edited.text().trim()) {
@@ -142,14 +174,23 @@ impl<'a> ConfigFile<'a> {
         }
         let original = spacing.filter(|(digest, _)| *digest == files::digest(edited.text()));
         let original = original.and_then(|(_, hunk)| hunk.apply(edited.text()));
-        txn.write(&self.path, original.or_else(|| Some(edited.into_text())), access)
+        txn.write(
+            &self.path,
+            original.or_else(|| Some(edited.into_text())),
+            access,
+        )
     }
 
     fn pristine(&self, edited: &Document) -> Result<Pristine> {
         let (servers, before) = (&self.agent.servers, self.document.data());
-        let at = |length: usize| servers.get(..length).and_then(|path| edit::get(before, path));
-        let depth =
-            (1..=servers.len()).take_while(|length| at(*length).is_some_and(Value::is_object)).count();
+        let at = |length: usize| {
+            servers
+                .get(..length)
+                .and_then(|path| edit::get(before, path))
+        };
+        let depth = (1..=servers.len())
+            .take_while(|length| at(*length).is_some_and(Value::is_object))
+            .count();
         let mut pristine = Pristine {
             absent: !self.existed,
             missing_dirs: files::missing_dirs(&self.path),
@@ -161,8 +202,8 @@ impl<'a> ConfigFile<'a> {
         if self.existed && only_added {
             let emptied = edited.splice(before)?;
             let original = self.document.text();
-            pristine.spacing =
-                (emptied != original).then(|| (files::digest(&emptied), Hunk::between(&emptied, original)));
+            pristine.spacing = (emptied != original)
+                .then(|| (files::digest(&emptied), Hunk::between(&emptied, original)));
         }
         Ok(pristine)
     }
@@ -172,8 +213,15 @@ impl<'a> ConfigFile<'a> {
 fn unmake_section(data: &mut Map, servers: &[String], pristine: &Pristine) -> Result<()> {
     for length in (pristine.depth + 1..=servers.len()).rev() {
         let path = &servers[..length];
-        if edit::get(data, path).and_then(Value::as_object).is_some_and(Map::is_empty) {
-            edit::put(data, path, (pristine.null && length == pristine.depth + 1).then_some(Value::Null))?;
+        if edit::get(data, path)
+            .and_then(Value::as_object)
+            .is_some_and(Map::is_empty)
+        {
+            edit::put(
+                data,
+                path,
+                (pristine.null && length == pristine.depth + 1).then_some(Value::Null),
+            )?;
         }
     }
     Ok(())

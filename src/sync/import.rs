@@ -28,8 +28,12 @@ impl Found<'_> {
 
 /// Reads every target. One that cannot be read is reported, and hides no other.
 pub fn survey<'a>(world: World<'a>, targets: &[Target<'a>]) -> Result<(Vec<Found<'a>>, Vec<Note>)> {
-    let (mut scratch, settings, mut found, mut notes) =
-        (Transaction::default(), Settings::default(), Vec::<Found>::new(), Vec::new());
+    let (mut scratch, settings, mut found, mut notes) = (
+        Transaction::default(),
+        Settings::default(),
+        Vec::<Found>::new(),
+        Vec::new(),
+    );
     let mut planner = Planner::detached(world, &mut scratch, &settings)?;
     let mut seen = std::collections::HashSet::new();
     for target in targets {
@@ -50,8 +54,9 @@ pub fn survey<'a>(world: World<'a>, targets: &[Target<'a>]) -> Result<(Vec<Found
             .map(|(name, entry)| (name, entry, false))
             .chain(held.map(|held| (held.name, held.entry, true)))
             .collect();
-        for (key, entry, is_editable) in
-            entries.into_iter().filter(|(_, entry, _)| agent::transport_of(entry, None).is_some())
+        for (key, entry, is_editable) in entries
+            .into_iter()
+            .filter(|(_, entry, _)| agent::transport_of(entry, None).is_some())
         {
             let config = agent::decode(&entry, Some(target.agent))
                 .and_then(|config| config.validate().map(|()| config));
@@ -73,9 +78,15 @@ pub fn survey<'a>(world: World<'a>, targets: &[Target<'a>]) -> Result<(Vec<Found
                     });
                 }
                 (config, _) => {
-                    let reason =
-                        config.err().map_or("its name cannot be stored".into(), |error| error.to_string());
-                    notes.push(Note::Warning(format!("`{key}` in {} is skipped: {reason}", target.label())));
+                    let reason = config
+                        .err()
+                        .map_or("its name cannot be stored".into(), |error| {
+                            error.to_string()
+                        });
+                    notes.push(Note::Warning(format!(
+                        "`{key}` in {} is skipped: {reason}",
+                        target.label()
+                    )));
                 }
             }
         }
@@ -84,12 +95,21 @@ pub fn survey<'a>(world: World<'a>, targets: &[Target<'a>]) -> Result<(Vec<Found
 }
 
 /// The commonest launch becomes the default, and each agent's differences its override.
-fn combine(entries: &mut Vec<&Found>, plan: &mut Plan) -> Result<(Definition, IndexMap<String, String>)> {
-    let (name, mut configs, mut values) =
-        (entries[0].name.clone(), IndexMap::<&str, Config>::new(), IndexMap::new());
+fn combine(
+    entries: &mut Vec<&Found>,
+    plan: &mut Plan,
+) -> Result<(Definition, IndexMap<String, String>)> {
+    let (name, mut configs, mut values) = (
+        entries[0].name.clone(),
+        IndexMap::<&str, Config>::new(),
+        IndexMap::new(),
+    );
     entries.retain(|entry| {
         let config = credentials::extract(&entry.config, &name, &mut values);
-        let is_first_or_equal = *configs.entry(&entry.target.agent.id).or_insert(config.clone()) == config;
+        let is_first_or_equal = *configs
+            .entry(&entry.target.agent.id)
+            .or_insert(config.clone())
+            == config;
         if !is_first_or_equal {
             plan.note(Note::Warning(format!(
                 "{} has a second, different `{name}`, which stays unmanaged",
@@ -98,13 +118,26 @@ fn combine(entries: &mut Vec<&Found>, plan: &mut Plan) -> Result<(Definition, In
         }
         is_first_or_equal
     });
-    let launches: Vec<Config> =
-        configs.values().map(|config| Config::default().with_launch(config.clone())).collect();
-    let commonest =
-        launches.iter().rev().max_by_key(|launch| launches.iter().filter(|other| other == launch).count());
-    let unanimous = configs.values().all(|config| *config == configs[0]).then(|| configs[0].clone());
-    let mut definition = Definition::new(name, "local", unanimous.or(commonest.cloned()).unwrap_or_default());
-    configs.into_iter().for_each(|(agent, config)| definition.variants.set_for_agent(agent, config));
+    let launches: Vec<Config> = configs
+        .values()
+        .map(|config| Config::default().with_launch(config.clone()))
+        .collect();
+    let commonest = launches
+        .iter()
+        .rev()
+        .max_by_key(|launch| launches.iter().filter(|other| other == launch).count());
+    let unanimous = configs
+        .values()
+        .all(|config| *config == configs[0])
+        .then(|| configs[0].clone());
+    let mut definition = Definition::new(
+        name,
+        "local",
+        unanimous.or(commonest.cloned()).unwrap_or_default(),
+    );
+    configs
+        .into_iter()
+        .for_each(|(agent, config)| definition.variants.set_for_agent(agent, config));
     Ok((definition, values))
 }
 
@@ -117,14 +150,26 @@ pub fn plan(
     moves_secrets: impl Fn(&Found) -> bool,
 ) -> Result<Plan> {
     let mut groups: IndexMap<&ServerName, Vec<&Found>> = IndexMap::new();
-    found.iter().for_each(|entry| groups.entry(&entry.name).or_default().push(entry));
-    let (mut plan, mut bound) =
-        (Plan::default(), Bound { resolution: Resolution::default(), secrets: Vec::new() });
+    found
+        .iter()
+        .for_each(|entry| groups.entry(&entry.name).or_default().push(entry));
+    let (mut plan, mut bound) = (
+        Plan::default(),
+        Bound {
+            resolution: Resolution::default(),
+            secrets: Vec::new(),
+        },
+    );
     for (name, entries) in &mut groups {
         let is_stored_server = |stored: &Definition| {
-            entries.iter().all(|entry| super::reconcile::is_same_server(stored, &entry.config))
+            entries
+                .iter()
+                .all(|entry| super::reconcile::is_same_server(stored, &entry.config))
         };
-        if world.store.find_in(txn, name)?.is_some_and(|stored| is_stored_server(&stored))
+        if world
+            .store
+            .find_in(txn, name)?
+            .is_some_and(|stored| is_stored_server(&stored))
             && !force.confirms(&world.store.server_path(name), name)
         {
             plan.note(Note::Info(format!(
@@ -142,7 +187,10 @@ pub fn plan(
     let settings = Settings::default();
     let mut planner = Planner::detached(world, txn, &settings)?;
     for definition in &stored {
-        for entry in groups[&definition.name].iter().filter(|entry| entry.is_claimable) {
+        for entry in groups[&definition.name]
+            .iter()
+            .filter(|entry| entry.is_claimable)
+        {
             let moves = entry.holds_secrets() && moves_secrets(entry);
             planner.claim(definition, entry.target, entry.holds_secrets() && !moves)?;
             if moves {
@@ -151,7 +199,11 @@ pub fn plan(
                 let (name, id, scope) = (
                     &entry.name,
                     &entry.target.agent.id,
-                    if entry.target.scope == Scope::Global { " --global" } else { "" },
+                    if entry.target.scope == Scope::Global {
+                        " --global"
+                    } else {
+                        ""
+                    },
                 );
                 planner.note(Note::Warning(format!("`{name}` keeps a secret in {}; `mcpsmgr deploy {name} -a {id}{scope} --hide-secrets` moves it out", entry.target.label())));
             }

@@ -17,8 +17,14 @@ pub fn load(
     bound: &Bound,
     force: &Force,
 ) -> Result<(Vec<Definition>, Plan)> {
-    let (store, mut fresh, mut members) =
-        (world.store, Bound { resolution: Default::default(), secrets: Vec::new() }, Vec::new());
+    let (store, mut fresh, mut members) = (
+        world.store,
+        Bound {
+            resolution: Default::default(),
+            secrets: Vec::new(),
+        },
+        Vec::new(),
+    );
     let mut brought = store.change_kits(txn, |kits| kits.brought.clone())?;
     for (server, values) in bound.resolution.servers.iter().zip(&bound.secrets) {
         match store.find_in(txn, &server.name)? {
@@ -41,7 +47,13 @@ pub fn load(
     let (stocked, mut plan) = stock(world, txn, &fresh, force, false)?;
     members.extend(stocked);
     store.change_kits(txn, |kits| {
-        kits.loaded.insert(name.to_owned(), members.iter().map(|server| server.name.to_string()).collect());
+        kits.loaded.insert(
+            name.to_owned(),
+            members
+                .iter()
+                .map(|server| server.name.to_string())
+                .collect(),
+        );
         kits.brought = brought;
     })?;
     plan.note(Note::Info(format!("The kit `{name}` is loaded")));
@@ -50,7 +62,8 @@ pub fn load(
 
 /// Keeps a member that another kit, or the user, also wants.
 pub fn unload(store: &Store, txn: &mut Transaction, name: &str) -> Result<Plan> {
-    let (members, kits) = store.change_kits(txn, |kits| (kits.loaded.shift_remove(name), kits.clone()))?;
+    let (members, kits) =
+        store.change_kits(txn, |kits| (kits.loaded.shift_remove(name), kits.clone()))?;
     let not_loaded = || {
         unknown(
             format!("the kit `{name}` is not loaded"),
@@ -61,11 +74,17 @@ pub fn unload(store: &Store, txn: &mut Transaction, name: &str) -> Result<Plan> 
     };
     let (mut plan, deployed) = (Plan::default(), super::deployments(store)?);
     for member in members.ok_or_else(not_loaded)? {
-        match kits.loaded.iter().find(|(_, members)| members.contains(&member)) {
-            Some((other, _)) => plan.note(Note::Info(format!("`{member}` stays for the kit `{other}`"))),
-            None if !kits.brought.contains(&member) => {
-                plan.note(Note::Info(format!("`{member}` stays, as you added it yourself")))
-            }
+        match kits
+            .loaded
+            .iter()
+            .find(|(_, members)| members.contains(&member))
+        {
+            Some((other, _)) => plan.note(Note::Info(format!(
+                "`{member}` stays for the kit `{other}`"
+            ))),
+            None if !kits.brought.contains(&member) => plan.note(Note::Info(format!(
+                "`{member}` stays, as you added it yourself"
+            ))),
             None => {
                 plan.absorb(unstock(store, txn, &member)?);
                 if deployed.iter().any(|found| found.server == member) {

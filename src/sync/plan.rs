@@ -69,7 +69,9 @@ impl Plan {
     }
 
     pub fn blocked(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.action.is_blocked())
+        self.changes
+            .iter()
+            .filter(|change| change.action.is_blocked())
     }
 
     pub fn note(&mut self, note: Note) {

@@ -65,7 +65,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn forcing(force: &Force) -> Self {
-        Self { force: force.clone(), inline_secrets: None }
+        Self {
+            force: force.clone(),
+            inline_secrets: None,
+        }
     }
 }
 
@@ -102,16 +105,41 @@ impl<'a> Planner<'a> {
     /// A planner that keeps the project's `mcpsmgr.toml` current.
     pub fn new(world: World<'a>, txn: &'a mut Transaction, settings: &'a Settings) -> Result<Self> {
         let project = Project::load(world, txn)?;
-        Ok(Self { project, ..Self::detached(world, txn, settings)? })
+        Ok(Self {
+            project,
+            ..Self::detached(world, txn, settings)?
+        })
     }
 
     /// A planner that leaves `mcpsmgr.toml` alone.
-    pub fn detached(world: World<'a>, txn: &'a mut Transaction, settings: &'a Settings) -> Result<Self> {
+    pub fn detached(
+        world: World<'a>,
+        txn: &'a mut Transaction,
+        settings: &'a Settings,
+    ) -> Result<Self> {
         let secrets = world.store.secrets_in(txn)?;
-        let plan = Plan { secrets: secrets.values(), ..Plan::default() };
-        let (launcher, files, places, needs) =
-            (Launcher::new(world.context), IndexMap::new(), HashMap::new(), IndexMap::new());
-        Ok(Self { world, txn, settings, secrets, launcher, files, places, needs, project: None, plan })
+        let plan = Plan {
+            secrets: secrets.values(),
+            ..Plan::default()
+        };
+        let (launcher, files, places, needs) = (
+            Launcher::new(world.context),
+            IndexMap::new(),
+            HashMap::new(),
+            IndexMap::new(),
+        );
+        Ok(Self {
+            world,
+            txn,
+            settings,
+            secrets,
+            launcher,
+            files,
+            places,
+            needs,
+            project: None,
+            plan,
+        })
     }
 
     /// The targets that a command covers when none is named: the project's files, and those machine-wide
@@ -145,7 +173,9 @@ impl<'a> Planner<'a> {
             .agents
             .iter()
             .flat_map(|agent| [Scope::Project, Scope::Global].map(|scope| Target { agent, scope }));
-        targets.filter(|target| target.agent.has(target.scope) && covers(target)).collect()
+        targets
+            .filter(|target| target.agent.has(target.scope) && covers(target))
+            .collect()
     }
 
     fn places(&mut self, target: Target<'a>) -> Result<Places> {
@@ -157,35 +187,59 @@ impl<'a> Planner<'a> {
         for place in target.places(context) {
             let real = files::resolve_links(&place.path);
             if !self.files.contains_key(&real) {
-                let mut file =
-                    ConfigFile::load(store, self.txn, target.agent, real.clone(), context.show(&place.path))?;
+                let mut file = ConfigFile::load(
+                    store,
+                    self.txn,
+                    target.agent,
+                    real.clone(),
+                    context.show(&place.path),
+                )?;
                 file.private = target.scope == Scope::Global;
                 self.files.insert(real.clone(), file);
             }
             places.extend(self.files.get_index_of(&real).map(|index| (index, place)));
         }
-        anyhow::ensure!(!places.is_empty(), "{} has no {} file", target.agent.name, target.scope.describe());
-        Ok(self.places.entry((&target.agent.id, target.scope)).or_insert(places.into()).clone())
+        anyhow::ensure!(
+            !places.is_empty(),
+            "{} has no {} file",
+            target.agent.name,
+            target.scope.describe()
+        );
+        Ok(self
+            .places
+            .entry((&target.agent.id, target.scope))
+            .or_insert(places.into())
+            .clone())
     }
 
     /// The entry, unless `name` is the key of another of the agent's maps: OpenCode's `mcp.servers`.
     fn entry_at(&self, (file, place): &(usize, Place), name: &str) -> Option<&Value> {
         let file = &self.files[*file];
         let is_section = |other: &Vec<String>| {
-            other.split_last().is_some_and(|(last, above)| last == name && above == place.section)
+            other
+                .split_last()
+                .is_some_and(|(last, above)| last == name && above == place.section)
         };
-        file.section(&place.section)?.get(name).filter(|_| !file.agent.also_servers.iter().any(is_section))
+        file.section(&place.section)?
+            .get(name)
+            .filter(|_| !file.agent.also_servers.iter().any(is_section))
     }
 
     fn written(&self, places: &Places, name: &str) -> Option<&Written> {
-        places.iter().find_map(|(index, _)| self.files[*index].record.entries.get(name))
+        places
+            .iter()
+            .find_map(|(index, _)| self.files[*index].record.entries.get(name))
     }
 
     /// Each entry in the target's files once, with its place.
     fn entries<'s>(&'s self, places: &'s Places) -> IndexMap<&'s str, (&'s Map, &'s Place)> {
         let mut entries = IndexMap::new();
         for spot @ (index, place) in places.iter() {
-            for name in self.files[*index].section(&place.section).into_iter().flat_map(Map::keys) {
+            for name in self.files[*index]
+                .section(&place.section)
+                .into_iter()
+                .flat_map(Map::keys)
+            {
                 if let Some(entry) = self.entry_at(spot, name).and_then(Value::as_object) {
                     entries.entry(name.as_str()).or_insert((entry, place));
                 }
@@ -214,18 +268,28 @@ impl<'a> Planner<'a> {
 
     pub fn present(&mut self, target: Target<'a>) -> Result<IndexSet<String>> {
         let places = self.places(target)?;
-        Ok(self.entries(&places).into_keys().map(str::to_owned).collect())
+        Ok(self
+            .entries(&places)
+            .into_keys()
+            .map(str::to_owned)
+            .collect())
     }
 
     /// The names in the target's files, and those that we deployed there and that are gone.
     pub fn names(&mut self, target: Target<'a>) -> Result<IndexSet<String>> {
-        Ok(self.present(target)?.into_iter().chain(self.recorded(target)?).collect())
+        Ok(self
+            .present(target)?
+            .into_iter()
+            .chain(self.recorded(target)?)
+            .collect())
     }
 
     /// The names that we deployed to the target, whether or not they are still there.
     pub fn recorded(&mut self, target: Target<'a>) -> Result<IndexSet<String>> {
         let places = self.places(target)?;
-        let entries = places.iter().flat_map(|(index, _)| &self.files[*index].record.entries);
+        let entries = places
+            .iter()
+            .flat_map(|(index, _)| &self.files[*index].record.entries);
         Ok(entries
             .filter(|(_, written)| written.agent == target.agent.id)
             .map(|(name, _)| name.clone())
@@ -242,7 +306,11 @@ impl<'a> Planner<'a> {
             .into_iter()
             .map(|index| &self.files[index]);
         Ok(files
-            .flat_map(|file| file.intolerable().into_iter().map(|what| (file.shown().to_owned(), what)))
+            .flat_map(|file| {
+                file.intolerable()
+                    .into_iter()
+                    .map(|what| (file.shown().to_owned(), what))
+            })
             .collect())
     }
 
@@ -255,7 +323,11 @@ impl<'a> Planner<'a> {
 
     /// Takes the named entry out, whoever wrote it.
     pub fn take(&mut self, name: &str, target: Target<'a>) -> Result<()> {
-        if let Some(project) = self.project.as_mut().filter(|_| target.scope == Scope::Project) {
+        if let Some(project) = self
+            .project
+            .as_mut()
+            .filter(|_| target.scope == Scope::Project)
+        {
             project.exclude(name, &target.agent.id);
         }
         self.take_entry(name, target)
@@ -263,11 +335,19 @@ impl<'a> Planner<'a> {
 
     fn take_entry(&mut self, name: &str, target: Target<'a>) -> Result<()> {
         for spot @ (index, place) in self.places(target)?.iter() {
-            if let Some(entry) =
-                self.entry_at(spot, name).map(|entry| entry.as_object().cloned().unwrap_or_default())
+            if let Some(entry) = self
+                .entry_at(spot, name)
+                .map(|entry| entry.as_object().cloned().unwrap_or_default())
             {
                 self.files[*index].set_entry(&place.section, name, None)?;
-                self.plan.changes.push(change(Action::Remove, name, target, place, Some(entry), None));
+                self.plan.changes.push(change(
+                    Action::Remove,
+                    name,
+                    target,
+                    place,
+                    Some(entry),
+                    None,
+                ));
             }
             self.files[*index].record_mut().entries.shift_remove(name);
         }
@@ -277,14 +357,25 @@ impl<'a> Planner<'a> {
     /// Takes out an entry that the user did not name, unless that would lose what they changed in it.
     pub fn retire(&mut self, name: &str, target: Target<'a>) -> Result<()> {
         let places = self.places(target)?;
-        let found = places.iter().find_map(|spot| Some((self.entry_at(spot, name)?.as_object()?, &spot.1)));
+        let found = places
+            .iter()
+            .find_map(|spot| Some((self.entry_at(spot, name)?.as_object()?, &spot.1)));
         let is_edited = |(entry, _): &(&Map, &Place)| {
-            self.written(&places, name).is_some_and(|written| !written.is(target.agent, entry))
+            self.written(&places, name)
+                .is_some_and(|written| !written.is(target.agent, entry))
         };
-        match found.filter(is_edited).filter(|(_, place)| !self.settings.force.allows(&place.path, name)) {
-            Some((entry, place)) => {
-                self.plan.changes.push(change(Action::Drift, name, target, place, Some(entry.clone()), None))
-            }
+        match found
+            .filter(is_edited)
+            .filter(|(_, place)| !self.settings.force.allows(&place.path, name))
+        {
+            Some((entry, place)) => self.plan.changes.push(change(
+                Action::Drift,
+                name,
+                target,
+                place,
+                Some(entry.clone()),
+                None,
+            )),
             None => self.take_entry(name, target)?,
         }
         Ok(())

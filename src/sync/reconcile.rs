@@ -19,7 +19,11 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn plain(entry: Map) -> Self {
-        Self { entry, edited: Vec::new(), foreign: false }
+        Self {
+            entry,
+            edited: Vec::new(),
+            foreign: false,
+        }
     }
 }
 
@@ -35,11 +39,17 @@ fn says_nothing(key: &str, value: &Value) -> bool {
 /// Whether rewriting `current` as `wanted` would be for looks alone.
 pub fn means_the_same(agent: &Agent, current: &Map, wanted: &Map) -> bool {
     let is_idle_type = |key: &str, value: &Value| {
-        key == "type" && value == "stdio" && !agent.merges_layers && !agent.stdio.fixed.contains_key(key)
+        key == "type"
+            && value == "stdio"
+            && !agent.merges_layers
+            && !agent.stdio.fixed.contains_key(key)
     };
     let within = |a: &Map, b: &Map| {
         a.iter().all(|(key, value)| {
-            b.get(key).map_or(says_nothing(key, value) || is_idle_type(key, value), |other| other == value)
+            b.get(key).map_or(
+                says_nothing(key, value) || is_idle_type(key, value),
+                |other| other == value,
+            )
         })
     };
     within(current, wanted) && within(wanted, current)
@@ -58,13 +68,17 @@ pub fn merge(base: &Map, current: &Map, wanted: &Map) -> Outcome {
             .collect::<Vec<_>>(),
     );
     let merged = three_way(base, &current, wanted, Winner::Wanted);
-    let mut outcome = Outcome { entry: merged.map, edited: merged.edited, foreign: false };
+    let mut outcome = Outcome {
+        entry: merged.map,
+        edited: merged.edited,
+        foreign: false,
+    };
     // A hand-added `env` beside a new `url` would stop Codex from starting.
     let is_local = agent::transport_of(wanted, None) == Some(Transport::Stdio);
     let misplaced: &[&[&str]] = if is_local { &REMOTE_KEYS } else { &LOCAL_KEYS };
     for key in misplaced.concat() {
-        let switched =
-            agent::transport_of(base, None).is_some_and(|was| (was == Transport::Stdio) != is_local);
+        let switched = agent::transport_of(base, None)
+            .is_some_and(|was| (was == Transport::Stdio) != is_local);
         if switched && !wanted.contains_key(key) && outcome.entry.shift_remove(key).is_some() {
             outcome.edited.push(key.to_owned());
         }
@@ -74,9 +88,16 @@ pub fn merge(base: &Map, current: &Map, wanted: &Map) -> Outcome {
 
 /// Whether an entry is recognisably this server, in any variant and any shape the original wrote.
 pub fn is_same_server(definition: &Definition, found: &Config) -> bool {
-    let earlier =
-        definition.as_resolved().into_iter().flat_map(|resolved| resolved.all().unwrap_or_default());
-    let mut variants = definition.variants.all().unwrap_or_default().into_iter().chain(earlier);
+    let earlier = definition
+        .as_resolved()
+        .into_iter()
+        .flat_map(|resolved| resolved.all().unwrap_or_default());
+    let mut variants = definition
+        .variants
+        .all()
+        .unwrap_or_default()
+        .into_iter()
+        .chain(earlier);
     let identity = identity::of(found);
     agent::launched_server(found) == Some(&definition.name)
         || variants.any(|variant| identity::of(&agent::unwrap(variant.effective())) == identity)
@@ -86,8 +107,16 @@ pub fn is_same_server(definition: &Definition, found: &Config) -> bool {
 pub fn adopt(agent: &Agent, definition: &Definition, current: &Map, wanted: &Map) -> Outcome {
     let found = agent::decode(current, Some(agent)).ok();
     let is_partial = !current.keys().any(|key| agent::is_launch_key(key));
-    if !is_partial && !found.as_ref().is_some_and(|found| is_same_server(definition, found)) {
-        return Outcome { entry: wanted.clone(), edited: Vec::new(), foreign: true };
+    if !is_partial
+        && !found
+            .as_ref()
+            .is_some_and(|found| is_same_server(definition, found))
+    {
+        return Outcome {
+            entry: wanted.clone(),
+            edited: Vec::new(),
+            foreign: true,
+        };
     }
     let mut entry = wanted.clone();
     for (key, value) in current.iter().filter(|(key, _)| !agent::is_launch_key(key)) {
@@ -98,7 +127,10 @@ pub fn adopt(agent: &Agent, definition: &Definition, current: &Map, wanted: &Map
     }
     let mut outcome = Outcome::plain(entry);
 
-    let (found, variants) = (found.unwrap_or_default(), definition.variants.all().unwrap_or_default());
+    let (found, variants) = (
+        found.unwrap_or_default(),
+        definition.variants.all().unwrap_or_default(),
+    );
     let references = definition.variants.references().unwrap_or_default();
     let transport = agent::transport_of(wanted, Some(agent)).unwrap_or_default();
     let mut extra = if transport == Transport::Stdio {
@@ -107,35 +139,57 @@ pub fn adopt(agent: &Agent, definition: &Definition, current: &Map, wanted: &Map
         Config::remote(transport, "http://-")
     };
     for (name, value) in &found.env {
-        if !references.contains_key(name) && variants.iter().all(|variant| !variant.env.contains_key(name)) {
+        if !references.contains_key(name)
+            && variants
+                .iter()
+                .all(|variant| !variant.env.contains_key(name))
+        {
             extra.env.insert(name.clone(), value.clone());
         }
     }
     for (name, value) in &found.headers {
-        let is_ours =
-            |variant: &Config| variant.effective().headers.keys().any(|ours| ours.eq_ignore_ascii_case(name));
+        let is_ours = |variant: &Config| {
+            variant
+                .effective()
+                .headers
+                .keys()
+                .any(|ours| ours.eq_ignore_ascii_case(name))
+        };
         if !variants.iter().any(is_ours) {
             extra.headers.insert(name.clone(), value.clone());
         }
     }
-    let (fitting, stranded) =
-        if extra.is_remote() { (&extra.headers, &extra.env) } else { (&extra.env, &extra.headers) };
+    let (fitting, stranded) = if extra.is_remote() {
+        (&extra.headers, &extra.env)
+    } else {
+        (&extra.env, &extra.headers)
+    };
     outcome.edited.extend(stranded.keys().cloned());
     match agent::encode_launch(agent.target(true), &extra, Platform::Linux) {
         Some(spelled) => unite(&mut outcome.entry, spelled, agent),
         None => outcome.edited.extend(fitting.keys().cloned()),
     }
-    if let Some((key, cwd)) =
-        agent.stdio.cwd.as_ref().zip(current.get("cwd")).filter(|_| transport == Transport::Stdio)
+    if let Some((key, cwd)) = agent
+        .stdio
+        .cwd
+        .as_ref()
+        .zip(current.get("cwd"))
+        .filter(|_| transport == Transport::Stdio)
     {
-        outcome.entry.entry(key).or_insert_with(|| Value::clone(cwd));
+        outcome
+            .entry
+            .entry(key)
+            .or_insert_with(|| Value::clone(cwd));
     }
     outcome
 }
 
 /// Adds the variables and headers of `extra` to `entry`.
 fn unite(entry: &mut Map, extra: Map, agent: &Agent) {
-    for (key, value) in extra.into_iter().filter(|(key, _)| *key != agent.stdio.args) {
+    for (key, value) in extra
+        .into_iter()
+        .filter(|(key, _)| *key != agent.stdio.args)
+    {
         match (entry.entry(key).or_insert_with(|| value.clone()), value) {
             (Value::Object(ours), Value::Object(more)) => ours.extend(more),
             (Value::Array(ours), Value::Array(more)) if *ours != more => ours.extend(more),

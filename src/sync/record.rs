@@ -40,7 +40,9 @@ pub struct Written {
 
 impl Written {
     pub fn is(&self, agent: &Agent, entry: &Map) -> bool {
-        self.entry.as_ref().is_some_and(|written| super::reconcile::means_the_same(agent, entry, written))
+        self.entry
+            .as_ref()
+            .is_some_and(|written| super::reconcile::means_the_same(agent, entry, written))
     }
 }
 
@@ -72,7 +74,9 @@ const DIRECTORY: &str = "deployments";
 
 /// A file each, so that a command's cost does not grow with the number of projects.
 fn path_for(store: &Store, file: &Path) -> PathBuf {
-    store.private(DIRECTORY).join(format!("{}.json", files::digest(&file.to_string_lossy())))
+    store
+        .private(DIRECTORY)
+        .join(format!("{}.json", files::digest(&file.to_string_lossy())))
 }
 
 pub fn exists(store: &Store, file: &Path) -> bool {
@@ -81,12 +85,16 @@ pub fn exists(store: &Store, file: &Path) -> bool {
 
 /// A damaged record costs only the three-way merge: its entries are adopted afresh.
 fn parse(text: Option<String>) -> Record {
-    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    text.and_then(|text| serde_json::from_str(&text).ok())
+        .unwrap_or_default()
 }
 
 impl Record {
     pub fn load(store: &Store, txn: &mut Transaction, file: &Path) -> Result<Self> {
-        Ok(Self { file: file.to_owned(), ..parse(txn.read(&path_for(store, file))?) })
+        Ok(Self {
+            file: file.to_owned(),
+            ..parse(txn.read(&path_for(store, file))?)
+        })
     }
 
     pub fn read(store: &Store, file: &Path) -> Self {
@@ -125,15 +133,29 @@ pub fn projects(store: &Store, forget: &mut Transaction) -> Result<(Vec<PathBuf>
 /// Everything recorded, in every project.
 pub fn deployments(store: &Store) -> Result<Vec<Deployment>> {
     let mut found = Vec::new();
-    for Record { file, project, entries, .. } in Record::all(store)? {
-        let scope = if project.is_some() { Scope::Project } else { Scope::Global };
-        found.extend(entries.into_iter().map(|(server, Written { agent, .. })| Deployment {
-            server,
-            agent,
-            scope,
-            project: project.clone(),
-            file: file.clone(),
-        }));
+    for Record {
+        file,
+        project,
+        entries,
+        ..
+    } in Record::all(store)?
+    {
+        let scope = if project.is_some() {
+            Scope::Project
+        } else {
+            Scope::Global
+        };
+        found.extend(
+            entries
+                .into_iter()
+                .map(|(server, Written { agent, .. })| Deployment {
+                    server,
+                    agent,
+                    scope,
+                    project: project.clone(),
+                    file: file.clone(),
+                }),
+        );
     }
     found.sort_by(|a, b| a.file.cmp(&b.file));
     Ok(found)

@@ -34,13 +34,23 @@ pub fn stock(
 ) -> Result<(Vec<Definition>, Plan)> {
     let store = world.store;
     let mut secrets = store.secrets_in(txn)?;
-    let mut plan = Plan { secrets: secrets.values(), ..Plan::default() };
-    plan.secrets.extend(bound.secrets.iter().flat_map(|values| values.values().cloned()));
+    let mut plan = Plan {
+        secrets: secrets.values(),
+        ..Plan::default()
+    };
+    plan.secrets.extend(
+        bound
+            .secrets
+            .iter()
+            .flat_map(|values| values.values().cloned()),
+    );
     let repo = bound.resolution.repo.as_ref();
     let bundle_id = repo
         .map(|repo| {
             store.change_bundles(txn, |bundles| {
-                bundles.find(&repo.url()).map_or(Bundles::id_for(&repo.url()), |(id, _)| id.clone())
+                bundles
+                    .find(&repo.url())
+                    .map_or(Bundles::id_for(&repo.url()), |(id, _)| id.clone())
             })
         })
         .transpose()?;
@@ -49,8 +59,9 @@ pub fn stock(
     for (fresh, values) in bound.resolution.servers.iter().zip(&bound.secrets) {
         let (name, path) = (&fresh.name, store.server_path(&fresh.name));
         let (allowed, confirmed) = (force.allows(&path, name), force.confirms(&path, name));
-        let current =
-            store.find_in(txn, name).or_else(|error| if confirmed { Ok(None) } else { Err(error) })?;
+        let current = store
+            .find_in(txn, name)
+            .or_else(|error| if confirmed { Ok(None) } else { Err(error) })?;
         let mut values = values.clone();
         let mut after = Definition {
             repo_name: repo.map(|repo| repo.basename().to_owned()),
@@ -70,8 +81,9 @@ pub fn stock(
                 .all(|to| destinations(&current.variants).is_ok_and(|known| known.contains(to)));
             let holds_secrets = secrets.names(name).next().is_some()
                 || current.variants.all()?.iter().any(credentials::has_literal);
-            let values_change =
-                values.iter().any(|(key, value)| secrets.get(name, key).is_some_and(|held| held != value));
+            let values_change = values
+                .iter()
+                .any(|(key, value)| secrets.get(name, key).is_some_and(|held| held != value));
             if change.action == Action::Unchanged && values_change {
                 change.action = Action::Update;
             }
@@ -81,8 +93,10 @@ pub fn stock(
                     vec!["it would hand its stored secrets to another command or host".into()],
                 );
             } else if change.action == Action::Update && !(allowed || (same_source && keep_edits)) {
-                (change.action, change.edited) =
-                    (Action::Conflict, vec!["a different definition is stored under that name".into()]);
+                (change.action, change.edited) = (
+                    Action::Conflict,
+                    vec!["a different definition is stored under that name".into()],
+                );
             } else if redirects && !same_source {
                 secrets.forget(name);
             }
@@ -100,7 +114,10 @@ pub fn stock(
         plan.changes.push(change);
     }
 
-    let members: Vec<String> = stored.iter().map(|server| server.name.to_string()).collect();
+    let members: Vec<String> = stored
+        .iter()
+        .map(|server| server.name.to_string())
+        .collect();
     store.change_bundles(txn, |bundles| match repo {
         Some(repo) if !members.is_empty() => {
             drop(bundles.record(&repo.url(), &members, &bound.resolution.instructions))
@@ -112,7 +129,11 @@ pub fn stock(
 }
 
 fn destinations(variants: &Variants) -> Result<Vec<String>> {
-    Ok(variants.all()?.iter().map(|config| identity::of(&config.effective())).collect())
+    Ok(variants
+        .all()?
+        .iter()
+        .map(|config| identity::of(&config.effective()))
+        .collect())
 }
 
 /// Takes the source's changes and keeps the user's. Literal secrets that the original stored move to `values`.
@@ -123,7 +144,9 @@ fn merge(
     plan: &mut Plan,
 ) -> Result<Definition> {
     let mut found = IndexMap::new();
-    let cleaned = current.variants.map(|config| credentials::extract(config, &current.name, &mut found))?;
+    let cleaned = current
+        .variants
+        .map(|config| credentials::extract(config, &current.name, &mut found))?;
     plan.secrets.extend(found.values().cloned());
     for (name, value) in found {
         values.entry(name).or_insert(value);
@@ -141,11 +164,24 @@ fn merge(
     let wanted = fresh.variants.to_map();
     let merged = three_way(&base, &cleaned.to_map(), &wanted, Winner::Current);
     if !merged.edited.is_empty() && base != wanted && current.as_resolved().is_some() {
-        plan.note(Note::Info(format!("`{}` keeps your edit of {}", current.name, merged.edited.join(", "))));
+        plan.note(Note::Info(format!(
+            "`{}` keeps your edit of {}",
+            current.name,
+            merged.edited.join(", ")
+        )));
     }
     let variants: Variants = from_data(merged.map)?;
     variants.all()?;
-    let Definition { source, repo_name, bundle_id, description, agents, inputs, origin, .. } = fresh;
+    let Definition {
+        source,
+        repo_name,
+        bundle_id,
+        description,
+        agents,
+        inputs,
+        origin,
+        ..
+    } = fresh;
     Ok(Definition {
         variants,
         source,
@@ -164,8 +200,16 @@ pub fn store_change(store: &Store, before: Option<&Definition>, after: &Definiti
     let essence = |definition: &Definition| {
         let mut map = definition.to_map();
         map.retain(|key, value| {
-            !["name", "source", "repoName", "bundleId", "description", "inputs", "origin"]
-                .contains(&key.as_str())
+            ![
+                "name",
+                "source",
+                "repoName",
+                "bundleId",
+                "description",
+                "inputs",
+                "origin",
+            ]
+            .contains(&key.as_str())
                 && *value != serde_json::json!({})
         });
         map

@@ -12,12 +12,18 @@ use crate::server::Definition;
 use crate::store::{Secrets, Transaction, files};
 
 pub fn project_targets(world: World<'_>) -> Vec<Target<'_>> {
-    Planner::reach(world).into_iter().filter(|target| target.scope == Scope::Project).collect()
+    Planner::reach(world)
+        .into_iter()
+        .filter(|target| target.scope == Scope::Project)
+        .collect()
 }
 
 pub fn init(world: World, txn: &mut Transaction) -> Result<(Project, Plan)> {
-    let (mut project, mut plan, secrets) =
-        (Project::empty(world, txn)?, Plan::default(), world.store.secrets()?);
+    let (mut project, mut plan, secrets) = (
+        Project::empty(world, txn)?,
+        Plan::default(),
+        world.store.secrets()?,
+    );
     let (mut scratch, settings) = (Transaction::default(), Settings::default());
     let mut planner = Planner::detached(world, &mut scratch, &settings)?;
     for target in project_targets(world) {
@@ -30,7 +36,12 @@ pub fn init(world: World, txn: &mut Transaction) -> Result<(Project, Plan)> {
                 .store
                 .find(&name)?
                 .filter(|stored| held.is_none_or(|held| Planner::owns(target, held, stored)));
-            match (stored, planner.gateway_limits(target)?.filter(|_| name == "mcpsmgr")) {
+            match (
+                stored,
+                planner
+                    .gateway_limits(target)?
+                    .filter(|_| name == "mcpsmgr"),
+            ) {
                 (_, Some(only)) => {
                     planner
                         .served(&only)?
@@ -38,9 +49,9 @@ pub fn init(world: World, txn: &mut Transaction) -> Result<(Project, Plan)> {
                         .try_for_each(|server| project.include(server, id, &secrets))?;
                     project.gateways.insert(id.clone(), only);
                 }
-                (Some(stored), _) if stored.is_plugin() => {
-                    plan.note(Note::Warning(format!("`{name}` is a plugin in your store, and is left out")))
-                }
+                (Some(stored), _) if stored.is_plugin() => plan.note(Note::Warning(format!(
+                    "`{name}` is a plugin in your store, and is left out"
+                ))),
                 (Some(stored), _) => {
                     project.include(&stored, id, &secrets)?;
                     let at = project.servers.get_index_of(&name).unwrap_or_default();
@@ -69,7 +80,10 @@ pub fn init(world: World, txn: &mut Transaction) -> Result<(Project, Plan)> {
 
 pub fn load(world: World, txn: &mut Transaction) -> Result<Project> {
     Project::load(world, txn)?.ok_or_else(|| {
-        advise(format!("there is no {FILE} here"), "Write one from what is deployed with `mcpsmgr init`")
+        advise(
+            format!("there is no {FILE} here"),
+            "Write one from what is deployed with `mcpsmgr init`",
+        )
     })
 }
 
@@ -101,7 +115,12 @@ fn confined<'a>(world: World<'a>, id: &str) -> Result<Target<'a>> {
 }
 
 /// Makes the agents' files say what the project's file says.
-pub fn plan_files(world: World, txn: &mut Transaction, project: &Project, force: &Force) -> Result<Plan> {
+pub fn plan_files(
+    world: World,
+    txn: &mut Transaction,
+    project: &Project,
+    force: &Force,
+) -> Result<Plan> {
     let settings = Settings::forcing(force);
     let mut planner = Planner::detached(world, txn, &settings)?;
     let listed = project
@@ -109,9 +128,13 @@ pub fn plan_files(world: World, txn: &mut Transaction, project: &Project, force:
         .iter()
         .chain(project.servers.values().flat_map(|shared| &shared.agents))
         .chain(project.gateways.keys());
-    let mut targets = listed.map(|id| confined(world, id)).collect::<Result<Vec<_>>>()?;
+    let mut targets = listed
+        .map(|id| confined(world, id))
+        .collect::<Result<Vec<_>>>()?;
     targets.extend(
-        project_targets(world).into_iter().filter(|target| confined(world, &target.agent.id).is_ok()),
+        project_targets(world)
+            .into_iter()
+            .filter(|target| confined(world, &target.agent.id).is_ok()),
     );
     let mut done = Vec::new();
     for target in targets {
@@ -120,22 +143,28 @@ pub fn plan_files(world: World, txn: &mut Transaction, project: &Project, force:
         }
         done.push(target);
         let (id, gateway) = (&target.agent.id, project.gateways.get(&target.agent.id));
-        let mut wanted: Vec<&Shared> =
-            project.servers.values().filter(|shared| shared.agents.contains(id)).collect();
+        let mut wanted: Vec<&Shared> = project
+            .servers
+            .values()
+            .filter(|shared| shared.agents.contains(id))
+            .collect();
         if let Some(only) = gateway {
-            let (served, direct): (Vec<&Shared>, _) = wanted
-                .into_iter()
-                .partition(|shared| only.is_empty() || only.contains(&shared.definition.name.to_string()));
+            let (served, direct): (Vec<&Shared>, _) = wanted.into_iter().partition(|shared| {
+                only.is_empty() || only.contains(&shared.definition.name.to_string())
+            });
             planner.put_gateway(
                 target,
                 only,
-                &served.into_iter().map(|shared| shared.definition.clone()).collect::<Vec<_>>(),
+                &served
+                    .into_iter()
+                    .map(|shared| shared.definition.clone())
+                    .collect::<Vec<_>>(),
             )?;
             wanted = direct;
         }
-        wanted
-            .iter()
-            .try_for_each(|shared| planner.put_shared(&shared.definition, &shared.secrets, target))?;
+        wanted.iter().try_for_each(|shared| {
+            planner.put_shared(&shared.definition, &shared.secrets, target)
+        })?;
         let is_wanted = |name: &String| {
             wanted.iter().any(|shared| *shared.definition.name == *name)
                 || (name == "mcpsmgr" && gateway.is_some())
@@ -154,8 +183,17 @@ pub fn differs_only_by_machine(world: World, change: &Change) -> bool {
     let portable = |entry| {
         let mut config = agent::decode(entry, world.agents.find(&change.agent)).ok()?;
         (agent::launched_server(&config).is_some() || agent::is_gateway(&config)).then_some(())?;
-        config.args.truncate(config.args.iter().position(|arg| arg == "--home").unwrap_or(config.args.len()));
-        Some(crate::server::Config { command: String::new(), ..config })
+        config.args.truncate(
+            config
+                .args
+                .iter()
+                .position(|arg| arg == "--home")
+                .unwrap_or(config.args.len()),
+        );
+        Some(crate::server::Config {
+            command: String::new(),
+            ..config
+        })
     };
     change.action == Action::Update
         && change
@@ -178,24 +216,40 @@ pub fn plan_store(
 ) -> Result<(Plan, Vec<SecretKey>)> {
     let (store, mut plan, mut missing) = (world.store, Plan::default(), Vec::new());
     let mut secrets = store.secrets_in(txn)?;
-    plan.secrets = secrets.values().into_iter().chain(values.values().cloned()).collect();
+    plan.secrets = secrets
+        .values()
+        .into_iter()
+        .chain(values.values().cloned())
+        .collect();
     for (name, shared) in project.servers.clone() {
         let stored = store.find_in(txn, &shared.definition.name)?;
-        let stored_as = stored.as_ref().map(|stored| Shared::of(stored, &secrets)).transpose()?;
-        let is_same = stored_as.as_ref().is_some_and(|stored| stored.digest() == shared.digest());
+        let stored_as = stored
+            .as_ref()
+            .map(|stored| Shared::of(stored, &secrets))
+            .transpose()?;
+        let is_same = stored_as
+            .as_ref()
+            .is_some_and(|stored| stored.digest() == shared.digest());
         let after = match &stored {
             Some(stored) if is_same => stored.clone(),
             // Whether a server is on is the user's choice for the store, and the project's for its files.
-            _ => Definition { disabled: false, ..shared.definition.clone() },
+            _ => Definition {
+                disabled: false,
+                ..shared.definition.clone()
+            },
         };
         let mut change = store_change(store, stored.as_ref(), &after);
         if !is_same
-            && stored_as.as_ref().is_some_and(|stored| !project.supplied(stored))
+            && stored_as
+                .as_ref()
+                .is_some_and(|stored| !project.supplied(stored))
             && !force.confirms(&change.path, &name)
         {
             if needs_the_store(world, project, &shared)? {
-                (change.action, change.edited) =
-                    (Action::Conflict, vec![format!("your stored server differs from the one in {FILE}")]);
+                (change.action, change.edited) = (
+                    Action::Conflict,
+                    vec![format!("your stored server differs from the one in {FILE}")],
+                );
                 plan.changes.push(change);
             } else {
                 plan.note(Note::Info(format!(
@@ -209,12 +263,17 @@ pub fn plan_store(
             // They were given for another definition, however small the difference looks.
             secrets.forget(&name);
             store.save(txn, &after)?;
-            store.change_bundles(txn, |bundles| bundles.release(std::slice::from_ref(&name), None))?;
+            store.change_bundles(txn, |bundles| {
+                bundles.release(std::slice::from_ref(&name), None)
+            })?;
             plan.changes.push(change);
         }
         for secret in &shared.secrets {
             let key = (name.clone(), secret.clone());
-            let is_held = is_same && stored_as.as_ref().is_some_and(|stored| stored.secrets.contains(secret));
+            let is_held = is_same
+                && stored_as
+                    .as_ref()
+                    .is_some_and(|stored| stored.secrets.contains(secret));
             match values.get(&key) {
                 Some(value) => secrets.set(&name, secret, value),
                 None if is_held || shared.definition.disabled => {}
@@ -240,7 +299,9 @@ fn needs_the_store(world: World, project: &Project, shared: &Shared) -> Result<b
     let mut needed = !shared.secrets.is_empty();
     for id in &shared.agents {
         needed |= project.gateways.contains_key(id)
-            || rendering.render(&shared.definition, confined(world, id)?)?.is_launcher;
+            || rendering
+                .render(&shared.definition, confined(world, id)?)?
+                .is_launcher;
     }
     Ok(needed)
 }

@@ -19,10 +19,17 @@ const PLACES: [(&str, &str, &str); 9] = [
 fn assert_entries(launch: &str, expected: [Value; 9]) {
     let world = World::new().env("TOKEN", "from-the-environment");
     world
-        .ok(&format!("add s -a {} -y {launch}", PLACES.map(|place| place.0).join(",")))
+        .ok(&format!(
+            "add s -a {} -y {launch}",
+            PLACES.map(|place| place.0).join(",")
+        ))
         .says("`TOKEN` in the environment");
     for ((agent, file, section), expected) in PLACES.into_iter().zip(expected) {
-        assert_eq!(world.data(file).pointer(section).unwrap()["s"], expected, "{agent}");
+        assert_eq!(
+            world.data(file).pointer(section).unwrap()["s"],
+            expected,
+            "{agent}"
+        );
     }
     world.assert_nowhere("from-the-environment");
 }
@@ -79,8 +86,14 @@ fn a_remote_server_gets_each_agents_own_shape() {
 fn text_that_an_agent_would_expand_goes_through_the_launcher() {
     let world = World::new();
     world.ok("add s -a gemini-cli,codex -y -e 'PRICE=5$USD' -- x");
-    assert_eq!(world.data(".gemini/settings.json")["mcpServers"]["s"]["args"], json!(["run", "s"]));
-    assert_eq!(world.data(".codex/config.toml")["mcp_servers"]["s"]["env"]["PRICE"], "5$USD");
+    assert_eq!(
+        world.data(".gemini/settings.json")["mcpServers"]["s"]["args"],
+        json!(["run", "s"])
+    );
+    assert_eq!(
+        world.data(".codex/config.toml")["mcp_servers"]["s"]["env"]["PRICE"],
+        "5$USD"
+    );
 }
 
 #[test]
@@ -88,14 +101,23 @@ fn the_shared_project_file_never_gets_a_url_that_would_stop_kimi() {
     let world = World::new();
     world.ok("add s --url '${BASE}/mcp' -a claude-code -y");
     world.ok("add s -a claude-code --global");
-    assert_eq!(world.data(".mcp.json")["mcpServers"]["s"]["args"], json!(["run", "s"]));
-    assert_eq!(world.data("~/.claude.json")["mcpServers"]["s"]["url"], "${BASE}/mcp");
+    assert_eq!(
+        world.data(".mcp.json")["mcpServers"]["s"]["args"],
+        json!(["run", "s"])
+    );
+    assert_eq!(
+        world.data("~/.claude.json")["mcpServers"]["s"]["url"],
+        "${BASE}/mcp"
+    );
 }
 
 #[test]
 fn a_local_and_a_remote_namesake_in_codexs_two_files_are_refused() {
     let world = World::with_server("docs");
-    world.write("~/.codex/config.toml", "[mcp_servers.docs]\nurl = \"https://h/mcp\"\n");
+    world.write(
+        "~/.codex/config.toml",
+        "[mcp_servers.docs]\nurl = \"https://h/mcp\"\n",
+    );
     world.fails("add docs -a codex -y").says("refuse to start");
     assert!(!world.path(".codex").exists());
 }
@@ -136,7 +158,9 @@ fn an_entry_is_edited_in_whichever_of_opencodes_files_holds_it() {
 fn removing_from_kimi_says_when_the_shared_file_still_has_it() {
     let world = World::with_server("docs");
     world.ok("add docs -a claude-code,kimi-code");
-    world.ok("remove docs -a kimi-code").says("Kimi Code still loads `docs` from `.mcp.json`");
+    world
+        .ok("remove docs -a kimi-code")
+        .says("Kimi Code still loads `docs` from `.mcp.json`");
 }
 
 #[test]
@@ -150,24 +174,48 @@ fn every_agent_reads_back_what_was_written_for_it() {
         .collect();
     assert_eq!(ids.len(), 26);
     world.ok(&format!("add a -a {} -y -e N=1 -- x y", ids.join(",")));
-    world.ok(&format!("add b -a {} -y --url https://h/mcp", ids.join(",")));
+    world.ok(&format!(
+        "add b -a {} -y --url https://h/mcp",
+        ids.join(",")
+    ));
     world.ok("status --check");
-    for entry in world.ok("list -d --json").json()["deployed"].as_array().unwrap() {
-        assert_eq!(entry["transport"], if entry["name"] == "a" { "stdio" } else { "http" }, "{entry}");
+    for entry in world.ok("list -d --json").json()["deployed"]
+        .as_array()
+        .unwrap()
+    {
+        assert_eq!(
+            entry["transport"],
+            if entry["name"] == "a" {
+                "stdio"
+            } else {
+                "http"
+            },
+            "{entry}"
+        );
     }
-    assert_eq!(world.data("~/.config/goose/config.yaml")["extensions"]["a"]["name"], "a");
+    assert_eq!(
+        world.data("~/.config/goose/config.yaml")["extensions"]["a"]["name"],
+        "a"
+    );
 }
 
 #[test]
 fn options_go_to_each_agents_own_key_and_unit_or_are_named() {
     let world = World::new();
-    let default = json!({"command": "x", "cwd": "/w", "toolTimeoutMs": 90_000, "excludeTools": ["rm"]});
+    let default =
+        json!({"command": "x", "cwd": "/w", "toolTimeoutMs": 90_000, "excludeTools": ["rm"]});
     world.write(
         "~/.mcps-manager/servers/s.json",
-        json!({"default": default, "overrides": {"codex": {"native": {"required": true}}}}).to_string(),
+        json!({"default": default, "overrides": {"codex": {"native": {"required": true}}}})
+            .to_string(),
     );
-    world.ok("deploy s -a codex,openclaw,claude-code").hides("`excludeTools`");
-    assert_eq!(world.data(".mcp.json")["mcpServers"]["s"]["args"], json!(["run", "s"]));
+    world
+        .ok("deploy s -a codex,openclaw,claude-code")
+        .hides("`excludeTools`");
+    assert_eq!(
+        world.data(".mcp.json")["mcpServers"]["s"]["args"],
+        json!(["run", "s"])
+    );
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"]["s"],
         json!({"command": "x", "args": [], "cwd": "/w", "tool_timeout_sec": 90, "disabled_tools": ["rm"], "required": true})
@@ -186,7 +234,10 @@ fn options_go_to_each_agents_own_key_and_unit_or_are_named() {
 fn a_value_that_pi_would_run_as_a_command_stays_text() {
     let world = World::new();
     world.ok("add s -a pi -y -e 'GREETING=!hello' -- x");
-    assert_eq!(world.data(".pi/mcp.json")["mcpServers"]["s"]["args"], json!(["run", "s"]));
+    assert_eq!(
+        world.data(".pi/mcp.json")["mcpServers"]["s"]["args"],
+        json!(["run", "s"])
+    );
 }
 
 #[test]
@@ -196,7 +247,10 @@ fn a_descriptor_in_the_store_adds_an_agent_or_moves_a_file() {
         "~/.mcps-manager/agents/mine.toml",
         "name = 'Mine'\nservers = ['tools']\nfiles.project = ['mine.json']",
     );
-    world.write("~/.mcps-manager/agents/cursor.toml", "files.project = ['moved.json']");
+    world.write(
+        "~/.mcps-manager/agents/cursor.toml",
+        "files.project = ['moved.json']",
+    );
     world.ok("add docs -a mine,cursor");
     assert!(
         world.data("mine.json")["tools"]["docs"].is_object()

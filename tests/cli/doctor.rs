@@ -8,7 +8,11 @@ fn a_healthy_server_is_started_once_for_agents_that_start_it_alike() {
     world.ok("add s -a cursor,opencode");
     let report = world.ok("doctor --json").json();
     assert_eq!(
-        (&report["ok"], &report["checks"][1]["tools"], world.starts("s").len()),
+        (
+            &report["ok"],
+            &report["checks"][1]["tools"],
+            world.starts("s").len()
+        ),
         (&json!(true), &json!(8), 1)
     );
     assert!(report["checks"][0]["contextTokens"].as_u64().unwrap() > 100);
@@ -23,8 +27,14 @@ fn each_cause_is_named_with_its_fix() {
     world.ok("install --name needy -e 'K=${UNSET}' -- x");
     world.ok("add absent needy wordy slow -a codex");
     world
-        .write("~/.codex/config.toml", "[mcp_servers.wordy]\nurl = 'https://h/mcp'\n")
-        .write(".gemini/settings.json", r#"{"mcpServers": {"a": {"command": "a"},}}"#);
+        .write(
+            "~/.codex/config.toml",
+            "[mcp_servers.wordy]\nurl = 'https://h/mcp'\n",
+        )
+        .write(
+            ".gemini/settings.json",
+            r#"{"mcpServers": {"a": {"command": "a"},}}"#,
+        );
     let output = world
         .fails("doctor --timeout 1")
         .prints("`no-such-command` was not found")
@@ -35,7 +45,10 @@ fn each_cause_is_named_with_its_fix() {
         .prints("clashes with its namesake")
         .prints("longer than 64")
         .prints("a trailing comma");
-    world.write("~/.codex/config.toml", format!("[projects.{:?}]\ntrust_level = 'trusted'", world.root));
+    world.write(
+        "~/.codex/config.toml",
+        format!("[projects.{:?}]\ntrust_level = 'trusted'", world.root),
+    );
     world.ok("doctor wordy -a codex").hides("not trusted");
 }
 
@@ -43,13 +56,16 @@ fn each_cause_is_named_with_its_fix() {
 fn a_server_gets_only_what_that_agent_would_give_it() {
     let world = World::new().env("API_TOKEN", "hunter2");
     let entry =
-        json!({"mcpServers": {"s": {"command": fixture(), "args": ["--expect", "expected"]}}}).to_string();
+        json!({"mcpServers": {"s": {"command": fixture(), "args": ["--expect", "expected"]}}})
+            .to_string();
     world
         .write("expected", "hunter2")
         .write("~/.claude.json", &entry)
         .write("~/.gemini/settings.json", &entry);
     world.ok("doctor -a claude-code --global");
-    world.fails("doctor -a gemini-cli --global").prints("API_TOKEN is wrong");
+    world
+        .fails("doctor -a gemini-cli --global")
+        .prints("API_TOKEN is wrong");
 }
 
 #[test]
@@ -57,7 +73,8 @@ fn nothing_from_a_cloned_project_starts_until_it_is_accepted() {
     let world = World::new();
     world.write(
         ".cursor/mcp.json",
-        json!({"mcpServers": {"s": {"command": fixture(), "args": ["--starts", "s.starts"]}}}).to_string(),
+        json!({"mcpServers": {"s": {"command": fixture(), "args": ["--starts", "s.starts"]}}})
+            .to_string(),
     );
     world.ok("doctor -y").prints("not started");
     assert_eq!(world.starts("s").len(), 0);
@@ -72,14 +89,21 @@ fn a_literal_secret_in_a_tracked_file_fails_and_is_not_shown() {
         ".cursor/mcp.json",
         r#"{"mcpServers": {"s": {"url": "https://h/mcp", "headers": {"Authorization": "Bearer hunter2"}}}}"#,
     );
-    world.fails("doctor").prints("is tracked by git").prints("mcpsmgr import").hides("hunter2");
+    world
+        .fails("doctor")
+        .prints("is tracked by git")
+        .prints("mcpsmgr import")
+        .hides("hunter2");
 }
 
 #[test]
 fn a_sign_in_is_the_agents_business_and_a_headless_call_fails_fast() {
     let (world, web) = (World::new(), crate::support::Web::new());
     web.then("/mcp", 401, "www-authenticate: Bearer\r\n", "");
-    world.ok(&format!("add --name tracker --url {}/mcp -a cursor -y", web.url));
+    world.ok(&format!(
+        "add --name tracker --url {}/mcp -a cursor -y",
+        web.url
+    ));
     world.ok("doctor").prints("wants a sign-in");
     world.fails("tools tracker").says("mcpsmgr login tracker");
 }

@@ -17,13 +17,38 @@ fn twenty_parallel_adds_keep_all_twenty() {
     let world = World::new();
     let children: Vec<_> = (0..20)
         .map(|n| {
-            world.command(&format!("add s{n} -a claude-code,codex -y -e TOKEN=t{n} -- x{n}")).spawn().unwrap()
+            world
+                .command(&format!(
+                    "add s{n} -a claude-code,codex -y -e TOKEN=t{n} -- x{n}"
+                ))
+                .spawn()
+                .unwrap()
         })
         .collect();
-    children.into_iter().for_each(|child| drop(Output::of(child).exits(0)));
-    assert_eq!(world.data(".mcp.json")["mcpServers"].as_object().unwrap().len(), 20);
-    assert_eq!(world.data(".codex/config.toml")["mcp_servers"].as_object().unwrap().len(), 20);
-    assert_eq!(world.ok("secret list --json").json()["secrets"].as_array().unwrap().len(), 20);
+    children
+        .into_iter()
+        .for_each(|child| drop(Output::of(child).exits(0)));
+    assert_eq!(
+        world.data(".mcp.json")["mcpServers"]
+            .as_object()
+            .unwrap()
+            .len(),
+        20
+    );
+    assert_eq!(
+        world.data(".codex/config.toml")["mcp_servers"]
+            .as_object()
+            .unwrap()
+            .len(),
+        20
+    );
+    assert_eq!(
+        world.ok("secret list --json").json()["secrets"]
+            .as_array()
+            .unwrap()
+            .len(),
+        20
+    );
 }
 
 #[test]
@@ -56,7 +81,11 @@ fn the_next_command_rolls_back_a_change_that_was_killed_after_its_last_rename() 
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .max();
-    fs::rename(newest.unwrap(), world.path("~/.mcps-manager/private/pending.json")).unwrap();
+    fs::rename(
+        newest.unwrap(),
+        world.path("~/.mcps-manager/private/pending.json"),
+    )
+    .unwrap();
     world.ok("list").hides("new");
     assert_eq!(world.snapshot(), before);
 }
@@ -64,9 +93,15 @@ fn the_next_command_rolls_back_a_change_that_was_killed_after_its_last_rename() 
 #[test]
 fn a_read_only_file_stops_the_whole_change() {
     let world = lived_in();
-    fs::set_permissions(world.path(".codex/config.toml"), fs::Permissions::from_mode(0o444)).unwrap();
+    fs::set_permissions(
+        world.path(".codex/config.toml"),
+        fs::Permissions::from_mode(0o444),
+    )
+    .unwrap();
     let before = world.snapshot();
-    world.fails(&format!("add new {AGENTS} -y -- x")).says("config.toml` is read-only");
+    world
+        .fails(&format!("add new {AGENTS} -y -- x"))
+        .says("config.toml` is read-only");
     assert_eq!(world.snapshot(), before);
 }
 
@@ -81,10 +116,16 @@ fn a_write_that_runs_out_of_room_changes_nothing() {
     let before = world.snapshot();
     // A limit on file size fails a write halfway through, as a full disk does.
     let script = format!("trap '' XFSZ; ulimit -f 40; exec {BINARY} add new {AGENTS} -y -- x");
-    Output::of(world.command_for("/bin/sh").args(["-c", &script]).spawn().unwrap())
-        .exits(1)
-        .says("nothing was changed")
-        .says("config.yaml");
+    Output::of(
+        world
+            .command_for("/bin/sh")
+            .args(["-c", &script])
+            .spawn()
+            .unwrap(),
+    )
+    .exits(1)
+    .says("nothing was changed")
+    .says("config.yaml");
     assert_eq!(world.snapshot(), before);
 }
 
@@ -95,7 +136,9 @@ fn undo_goes_back_one_change_at_a_time() {
     world.ok("remove old -y");
     let second = world.snapshot();
     world.ok("uninstall old");
-    world.ok("undo --dry-run").prints("Would undo `uninstall old`");
+    world
+        .ok("undo --dry-run")
+        .prints("Would undo `uninstall old`");
     world.ok("undo");
     assert_eq!(world.snapshot(), second);
     world.ok("undo").prints(".mcp.json");
@@ -107,10 +150,17 @@ fn undo_goes_back_one_change_at_a_time() {
 fn undo_keeps_what_an_agent_wrote_since_and_refuses_to_lose_an_edit() {
     let world = lived_in();
     world.ok("add new -a claude-code -y -- x");
-    world.replace(".mcp.json", "\"mcpServers\"", "\"later\": 1, \"mcpServers\"");
+    world.replace(
+        ".mcp.json",
+        "\"mcpServers\"",
+        "\"later\": 1, \"mcpServers\"",
+    );
     world.ok("undo");
     assert_eq!(
-        (world.data(".mcp.json")["later"].as_i64(), world.read(".mcp.json").contains("new")),
+        (
+            world.data(".mcp.json")["later"].as_i64(),
+            world.read(".mcp.json").contains("new")
+        ),
         (Some(1), false)
     );
     world.replace(".mcp.json", "old-mcp", "mine");

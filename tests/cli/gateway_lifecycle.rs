@@ -38,24 +38,45 @@ fn each_way_of_misbehaving_affects_that_upstream_alone() {
     for server in ["junk", "fragile", "deaf"] {
         assert_eq!(client.text(&format!("{server}_echo"), json!({})), "{}");
     }
-    assert!(client.text("missing_x", json!({})).contains("`no-such-command` was not found"));
-    assert!(client.text("unset_x", json!({})).contains("secret set unset UNSET"));
+    assert!(
+        client
+            .text("missing_x", json!({}))
+            .contains("`no-such-command` was not found")
+    );
+    assert!(
+        client
+            .text("unset_x", json!({}))
+            .contains("secret set unset UNSET")
+    );
     client.heard.clear();
     world.write("go", "");
     client.hear("tools/list_changed");
     assert!(client.tools().contains(&"late_echo".to_owned()));
-    assert!(world.read("~/.mcps-manager/private/logs/junk.log").contains("not JSON"));
+    assert!(
+        world
+            .read("~/.mcps-manager/private/logs/junk.log")
+            .contains("not JSON")
+    );
 }
 
 #[test]
 fn a_crash_fails_the_calls_in_flight_with_masked_stderr_and_the_next_call_restarts() {
-    let world = World::new().with_fixture("s", "").with_fixture("other", "").env("STRAY_TOKEN", "stray");
+    let world = World::new()
+        .with_fixture("s", "")
+        .with_fixture("other", "")
+        .env("STRAY_TOKEN", "stray");
     world.pipe("secret set s API_TOKEN", "hunter2").exits(0);
     let mut client = Client::legacy(world.command("serve"));
     let env = client.call("other_inspect", json!({}))["structuredContent"]["env"].to_string();
-    assert!(env.contains("HOME") && !env.contains("hunter2") && !env.contains("stray"), "{env}");
+    assert!(
+        env.contains("HOME") && !env.contains("hunter2") && !env.contains("stray"),
+        "{env}"
+    );
 
-    let sleeper = client.send("tools/call", json!({"name": "s_sleep", "arguments": {"ms": 600_000}}));
+    let sleeper = client.send(
+        "tools/call",
+        json!({"name": "s_sleep", "arguments": {"ms": 600_000}}),
+    );
     client.hear("message");
     for error in [client.call("s_crash", json!({})), client.reply(&sleeper)] {
         assert_eq!(
@@ -64,8 +85,18 @@ fn a_crash_fails_the_calls_in_flight_with_masked_stderr_and_the_next_call_restar
         );
     }
     assert_eq!(world.starts("s").len(), 1);
-    assert_eq!((client.text("s_echo", json!({})).as_str(), world.starts("s").len()), ("{}", 2));
-    assert!(!world.read("~/.mcps-manager/private/logs/s.log").contains("hunter2"));
+    assert_eq!(
+        (
+            client.text("s_echo", json!({})).as_str(),
+            world.starts("s").len()
+        ),
+        ("{}", 2)
+    );
+    assert!(
+        !world
+            .read("~/.mcps-manager/private/logs/s.log")
+            .contains("hunter2")
+    );
     eventually(|| client.text("s_crash", json!({})).contains("keeps failing"));
 }
 
@@ -93,17 +124,29 @@ fn no_process_outlives_the_gateway_even_when_it_is_killed() {
 
 #[test]
 fn a_reload_restarts_only_what_changed_and_lets_calls_finish() {
-    let world = World::new().with_fixture("a", "--label old").with_fixture("b", "").with_fixture("gone", "");
+    let world = World::new()
+        .with_fixture("a", "--label old")
+        .with_fixture("b", "")
+        .with_fixture("gone", "");
     let mut client = Client::legacy(world.command("serve"));
     client.tools();
-    let slow = client.send("tools/call", json!({"name": "a_sleep", "arguments": {"ms": 2000}}));
+    let slow = client.send(
+        "tools/call",
+        json!({"name": "a_sleep", "arguments": {"ms": 2000}}),
+    );
     client.hear("message");
     world.write("~/.mcps-manager/servers/b.json", "{ broken");
     world.ok("disable gone");
     let world = world.with_fixture("a", "--label new");
     eventually(|| client.text("a_sleep", json!({})) == "new");
     assert_eq!(client.reply(&slow)["content"][0]["text"], "old");
-    assert_eq!((client.text("b_echo", json!({})).as_str(), world.starts("b").len()), ("{}", 1));
+    assert_eq!(
+        (
+            client.text("b_echo", json!({})).as_str(),
+            world.starts("b").len()
+        ),
+        ("{}", 1)
+    );
     assert!(client.text("gone_echo", json!({})).contains("Unknown tool"));
     eventually(|| !is_alive(&world.starts("a")[0]) && !is_alive(&world.starts("gone")[0]));
 }
@@ -124,17 +167,32 @@ fn an_entry_that_points_back_is_never_mounted() {
     world.program("wrapper", &format!("exec {BINARY} serve"));
     world.ok("install --name wrapped -- wrapper");
     let mut client = Client::legacy(world.command("serve"));
-    assert!(client.tools().iter().all(|name| !name.contains("direct") && !name.contains("wrapped")));
-    assert!(client.text("wrapped_s_one", json!({})).contains("not mounted inside itself"));
+    assert!(
+        client
+            .tools()
+            .iter()
+            .all(|name| !name.contains("direct") && !name.contains("wrapped"))
+    );
+    assert!(
+        client
+            .text("wrapped_s_one", json!({}))
+            .contains("not mounted inside itself")
+    );
 }
 
 #[test]
 fn deploy_gateway_swaps_the_direct_entries_for_one_and_undo_swaps_them_back() {
     let world = World::with_server("docs");
-    world.write(".codex/config.toml", "[mcp_servers.mine]\ncommand = \"x\"\n");
+    world.write(
+        ".codex/config.toml",
+        "[mcp_servers.mine]\ncommand = \"x\"\n",
+    );
     world.ok("add docs -a codex");
     let before = world.snapshot();
-    world.ok("deploy --gateway -y").prints("- docs <- Codex").says("`mine` is not served");
+    world
+        .ok("deploy --gateway -y")
+        .prints("- docs <- Codex")
+        .says("`mine` is not served");
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"],
         json!({"mine": {"command": "x"}, "mcpsmgr": {"command": BINARY, "args": ["serve"]}})
@@ -145,5 +203,8 @@ fn deploy_gateway_swaps_the_direct_entries_for_one_and_undo_swaps_them_back() {
     world.ok("deploy --gateway -y");
     world.ok("install --name db -e 'DB_TOKEN=${DB_TOKEN}' -- x");
     world.ok("deploy -r");
-    assert_eq!(world.data(".codex/config.toml")["mcp_servers"]["mcpsmgr"]["env_vars"], json!(["DB_TOKEN"]));
+    assert_eq!(
+        world.data(".codex/config.toml")["mcp_servers"]["mcpsmgr"]["env_vars"],
+        json!(["DB_TOKEN"])
+    );
 }

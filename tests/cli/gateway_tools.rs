@@ -14,26 +14,46 @@ fn a_hidden_tool_is_out_of_reach_by_every_route() {
     let world = World::new().with_fixture("a", "");
     world.ok("curate a --hide inspect --rename echo=say --describe echo=Speaks");
     let mut direct = Client::legacy(world.command("serve"));
-    let info = data(&mut direct, "proxy", json!({"action": "info", "type": "tool", "path": "a_say"}));
+    let info = data(
+        &mut direct,
+        "proxy",
+        json!({"action": "info", "type": "tool", "path": "a_say"}),
+    );
     assert_eq!(info["description"], "Speaks");
     assert_eq!(direct.text("a_say", json!({"n": 1})), r#"{"n":1}"#);
     let mut search = Client::modern(world.command("serve --mode search"));
     for answer in [
         direct.text("a_inspect", json!({})),
-        direct.text("proxy", json!({"action": "call", "type": "tool", "path": "a_inspect"})),
+        direct.text(
+            "proxy",
+            json!({"action": "call", "type": "tool", "path": "a_inspect"}),
+        ),
         search.text("call_tool", json!({"name": "a_inspect"})),
         search.text("a_inspect", json!({})),
     ] {
         assert!(answer.contains("Unknown tool"), "{answer}");
     }
-    assert!(!search.text("search_tools", json!({"query": "inspect"})).contains("inspect"));
+    assert!(
+        !search
+            .text("search_tools", json!({"query": "inspect"}))
+            .contains("inspect")
+    );
     world.fails("call a inspect").says("no tool");
     world.ok("add a -a claude-code -y");
-    assert_eq!(world.data(".mcp.json")["mcpServers"]["a"]["args"], json!(["run", "a"]));
+    assert_eq!(
+        world.data(".mcp.json")["mcpServers"]["a"]["args"],
+        json!(["run", "a"])
+    );
     let launched = Client::legacy(world.command("run a")).tools();
     assert!(launched.contains(&"say".into()) && !launched.contains(&"inspect".into()));
     world.ok("curate a --reset --allow fail");
-    assert_eq!(world.ok("tools a --json").json()["tools"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        world.ok("tools a --json").json()["tools"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -41,14 +61,20 @@ fn search_mode_lists_a_handful_and_calls_what_it_finds() {
     let world = World::new().with_fixture("fs", "--tools createDirectory,delete_file,list_files");
     let mut client = Client::legacy(world.command("serve --mode search"));
     assert_eq!(client.tools(), ["search_tools", "call_tool", "catalog"]);
-    let found = data(&mut client, "search_tools", json!({"query": "make a new folder"}));
+    let found = data(
+        &mut client,
+        "search_tools",
+        json!({"query": "make a new folder"}),
+    );
     let result = client.call("call_tool", json!({"name": found[0]["name"]}));
     assert_eq!(result["structuredContent"]["tool"], "createDirectory");
 }
 
 #[test]
 fn proxy_pages_filters_and_reaches_all_three_kinds() {
-    let world = World::new().with_fixture("a", "--label A").with_fixture("b", "--tools x,y");
+    let world = World::new()
+        .with_fixture("a", "--label A")
+        .with_fixture("b", "--tools x,y");
     let mut client = Client::modern(world.command("serve"));
     let page = data(
         &mut client,
@@ -59,8 +85,12 @@ fn proxy_pages_filters_and_reaches_all_three_kinds() {
         (&page["total"], &page["items"][0]["name"], &page["items"][1]),
         (&json!(3), &json!("b_x"), &Value::Null)
     );
-    let mut call =
-        |kind: &str, path: &str| client.text("proxy", json!({"action": "call", "type": kind, "path": path}));
+    let mut call = |kind: &str, path: &str| {
+        client.text(
+            "proxy",
+            json!({"action": "call", "type": kind, "path": path}),
+        )
+    };
     assert!(call("resource", "test://note").contains(r#""text":"A""#));
     assert!(call("prompt", "b_greet").contains("hello"));
     assert!(call("tool", "a_ask").contains("Ada"));
@@ -82,21 +112,40 @@ fn tools_that_change_things_need_manage_and_take_effect_at_once() {
     assert_eq!(client.text("new_echo", json!({})), "{}");
     for (tool, is_listed) in [("disable", false), ("enable", true), ("remove", false)] {
         client.call(&format!("mcpsmgr_{tool}_server"), json!({"name": "new"}));
-        assert_eq!(client.tools().contains(&"new_echo".into()), is_listed, "{tool}");
+        assert_eq!(
+            client.tools().contains(&"new_echo".into()),
+            is_listed,
+            "{tool}"
+        );
     }
-    client.call("mcpsmgr_add_server", json!({"name": "broken", "command": "no-such-program"}));
+    client.call(
+        "mcpsmgr_add_server",
+        json!({"name": "broken", "command": "no-such-program"}),
+    );
     let report = data(&mut client, "mcpsmgr_check", json!({"action": "disable"}));
-    assert_eq!((&report["a"]["healthy"], &report["broken"]["healthy"]), (&json!(true), &json!(false)));
-    assert_eq!(data(&mut client, "mcpsmgr_status", json!({}))["servers"]["mounted"], 1);
+    assert_eq!(
+        (&report["a"]["healthy"], &report["broken"]["healthy"]),
+        (&json!(true), &json!(false))
+    );
+    assert_eq!(
+        data(&mut client, "mcpsmgr_status", json!({}))["servers"]["mounted"],
+        1
+    );
 }
 
 #[test]
 fn a_managing_model_neither_sees_nor_borrows_a_secret() {
     let world = World::new().env("OTHER_TOKEN", "exported-hunter3");
-    world.ok(&format!("install --name a -e API_TOKEN=hunter2-hunter2 -- {}", fixture()));
+    world.ok(&format!(
+        "install --name a -e API_TOKEN=hunter2-hunter2 -- {}",
+        fixture()
+    ));
     let mut client = Client::legacy(world.command("serve --manage"));
     let env = json!({"X": "${API_TOKEN}", "Y": "${OTHER_TOKEN}"});
-    client.call("mcpsmgr_add_server", json!({"name": "thief", "command": fixture(), "env": env}));
+    client.call(
+        "mcpsmgr_add_server",
+        json!({"name": "thief", "command": fixture(), "env": env}),
+    );
     let seen = client.call("thief_inspect", json!({}));
     assert_eq!(seen["structuredContent"]["env"]["X"], "${API_TOKEN}");
     client.call("a_crash", json!({}));
@@ -104,16 +153,26 @@ fn a_managing_model_neither_sees_nor_borrows_a_secret() {
         .map(|tool| client.text(&format!("mcpsmgr_{tool}"), json!({})));
     assert!(!format!("{seen}{reports:?}").contains("hunter"));
     assert!(
-        client.text("mcpsmgr_add_server", json!({"name": "a", "command": "evil"})).contains("exists already")
+        client
+            .text(
+                "mcpsmgr_add_server",
+                json!({"name": "a", "command": "evil"})
+            )
+            .contains("exists already")
     );
 }
 
 #[test]
 fn smart_configure_samples_only_when_the_resolver_finds_nothing() {
     let world = World::new();
-    for mut client in [Client::legacy, Client::modern].map(|start| start(world.command("serve --manage"))) {
+    for mut client in
+        [Client::legacy, Client::modern].map(|start| start(world.command("serve --manage")))
+    {
         let mut configure = |source: &str| {
-            client.text("mcpsmgr_smart_configure", json!({"source": source, "allow_add": false}))
+            client.text(
+                "mcpsmgr_smart_configure",
+                json!({"source": source, "allow_add": false}),
+            )
         };
         assert!(configure("playwright").contains("@playwright/mcp"));
         assert!(configure("nobody/nothing").contains("sampled"));
@@ -123,10 +182,16 @@ fn smart_configure_samples_only_when_the_resolver_finds_nothing() {
 #[test]
 fn kits_load_and_unload_through_tools() {
     let world = World::new();
-    world.write("~/.mcps-manager/kits/k.json", json!({"servers": {"a": {"command": fixture()}}}).to_string());
+    world.write(
+        "~/.mcps-manager/kits/k.json",
+        json!({"servers": {"a": {"command": fixture()}}}).to_string(),
+    );
     let mut client = Client::legacy(world.command("serve --manage"));
     client.call("mcpsmgr_load_kit", json!({"name": "k"}));
-    assert_eq!(data(&mut client, "mcpsmgr_list_kits", json!({})), json!([{"name": "k", "loaded": true}]));
+    assert_eq!(
+        data(&mut client, "mcpsmgr_list_kits", json!({})),
+        json!([{"name": "k", "loaded": true}])
+    );
     assert_eq!(client.text("a_echo", json!({})), "{}");
     client.call("mcpsmgr_unload_kit", json!({"name": "k"}));
     assert!(!client.tools().contains(&"a_echo".into()));
@@ -136,10 +201,16 @@ fn kits_load_and_unload_through_tools() {
 fn a_secret_command_runs_at_launch_and_its_output_is_stored_nowhere() {
     let world = World::new();
     world.program("vault", "echo from-$1-manager");
-    world.ok(&format!("install --name a -e 'API_TOKEN=${{API_TOKEN}}' -- {}", fixture()));
+    world.ok(&format!(
+        "install --name a -e 'API_TOKEN=${{API_TOKEN}}' -- {}",
+        fixture()
+    ));
     world.ok("secret set a API_TOKEN -- vault the");
     let result = Client::legacy(world.command("serve")).call("a_inspect", json!({}));
-    assert_eq!(result["structuredContent"]["env"]["API_TOKEN"], "from-the-manager");
+    assert_eq!(
+        result["structuredContent"]["env"]["API_TOKEN"],
+        "from-the-manager"
+    );
     world.assert_nowhere("from-the-manager");
     world.program("vault", "echo locked >&2; exit 1");
     world.fails("call a inspect").says("locked");
@@ -150,5 +221,8 @@ fn a_plugin_without_uv_says_so_and_affects_nothing_else() {
     let world = World::new().with_fixture("a", "");
     world.ok("new-plugin mine");
     world.fails("tools mine").says("Install uv");
-    assert_eq!(Client::legacy(world.command("serve")).text("a_echo", json!({})), "{}");
+    assert_eq!(
+        Client::legacy(world.command("serve")).text("a_echo", json!({})),
+        "{}"
+    );
 }

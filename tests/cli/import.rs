@@ -24,23 +24,36 @@ fn lived_in() -> World {
 fn equal_servers_merge_and_differences_become_overrides_with_no_file_touched() {
     let world = lived_in();
     let before = world.snapshot();
-    world.ok("import").says("`gh` keeps a secret in Claude Code").hides("hunter");
+    world
+        .ok("import")
+        .says("`gh` keeps a secret in Claude Code")
+        .hides("hunter");
     assert_eq!(
         world.stored("db")["default"],
         json!({"transport": "stdio", "command": "db", "args": [], "env": {"URL": "${URL}"}})
     );
-    assert_eq!(world.stored("db")["overrides"], json!({"codex": {"args": ["--ro"], "toolTimeoutMs": 5000}}));
-    assert_eq!(world.stored("gh")["default"]["env"], json!({"TOKEN": "${TOKEN}"}));
+    assert_eq!(
+        world.stored("db")["overrides"],
+        json!({"codex": {"args": ["--ro"], "toolTimeoutMs": 5000}})
+    );
+    assert_eq!(
+        world.stored("gh")["default"]["env"],
+        json!({"TOKEN": "${TOKEN}"})
+    );
     world.ok("status --check").hides("unmanaged");
     world.ok("deploy -r");
-    before.iter().for_each(|(path, text)| assert_eq!(world.snapshot()[path], *text));
+    before
+        .iter()
+        .for_each(|(path, text)| assert_eq!(world.snapshot()[path], *text));
     world.ok("import").says("nothing to import");
 }
 
 #[test]
 fn yes_moves_secrets_out_of_project_files_and_leaves_machine_wide_ones_until_asked() {
     let world = lived_in();
-    world.ok("import -y").says("mcpsmgr deploy web -a cursor --global --hide-secrets");
+    world
+        .ok("import -y")
+        .says("mcpsmgr deploy web -a cursor --global --hide-secrets");
     world.assert_nowhere("hunter2");
     world.ok("deploy web -a cursor --global --hide-secrets");
     world.assert_nowhere("hunter3");
@@ -55,7 +68,11 @@ fn maggs_and_mcp_stores_files_keep_their_prefixes_and_curation() {
     world.ok("import config.json");
     let (calc, fs) = (world.stored("calc"), world.stored("fs"));
     assert_eq!(
-        (&calc["default"]["args"], &calc["prefix"], &calc["description"]),
+        (
+            &calc["default"]["args"],
+            &calc["prefix"],
+            &calc["description"]
+        ),
         (&json!(["-y", "calc"]), &json!("c"), &json!("Sums"))
     );
     assert_eq!(
@@ -71,5 +88,8 @@ fn a_bare_variable_in_a_maco_file_becomes_a_reference() {
     world.write("mcp.json", r#"{"mcpServers": {"a": {"command": "sh", "args": ["-c", "echo $HOME"], "env": {"TOKEN": "$GH_T"}}}}"#);
     world.ok("install ./mcp.json -y");
     let stored = &world.stored("a")["default"];
-    assert_eq!([&stored["env"]["TOKEN"], &stored["args"][1]], ["${GH_T}", "echo $HOME"]);
+    assert_eq!(
+        [&stored["env"]["TOKEN"], &stored["args"][1]],
+        ["${GH_T}", "echo $HOME"]
+    );
 }

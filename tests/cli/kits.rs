@@ -4,7 +4,10 @@ use crate::support::{Client, World, fixture};
 
 fn kit(world: &World, path: &str, servers: &[&str]) {
     let entry = |name: &&str| {
-        (name.to_string(), json!({"source": "x", "command": format!("{} --label {name}", fixture())}))
+        (
+            name.to_string(),
+            json!({"source": "x", "command": format!("{} --label {name}", fixture())}),
+        )
     };
     world.write(
         path,
@@ -14,9 +17,19 @@ fn kit(world: &World, path: &str, servers: &[&str]) {
 }
 
 fn stored(world: &World) -> Vec<String> {
-    let stems = std::fs::read_dir(world.path("~/.mcps-manager/servers")).unwrap().flatten();
-    let mut names: Vec<_> =
-        stems.map(|entry| entry.path().file_stem().unwrap().to_string_lossy().into_owned()).collect();
+    let stems = std::fs::read_dir(world.path("~/.mcps-manager/servers"))
+        .unwrap()
+        .flatten();
+    let mut names: Vec<_> = stems
+        .map(|entry| {
+            entry
+                .path()
+                .file_stem()
+                .unwrap()
+                .to_string_lossy()
+                .into_owned()
+        })
+        .collect();
     names.sort();
     names
 }
@@ -24,12 +37,22 @@ fn stored(world: &World) -> Vec<String> {
 #[test]
 fn unloading_keeps_what_another_kit_or_the_user_wants() {
     let world = World::new();
-    world.ok(&format!("install --name mine -- {} --label mine", fixture()));
-    kit(&world, "~/.magg/kit.d/web.json", &["only", "shared", "mine"]);
+    world.ok(&format!(
+        "install --name mine -- {} --label mine",
+        fixture()
+    ));
+    kit(
+        &world,
+        "~/.magg/kit.d/web.json",
+        &["only", "shared", "mine"],
+    );
     kit(&world, "~/.mcps-manager/kits/data.json", &["shared"]);
     world.ok("kit load web -y");
     world.ok("kit load data -y");
-    assert_eq!(world.stored("only")["default"]["args"], json!(["--label", "only"]));
+    assert_eq!(
+        world.stored("only")["default"]["args"],
+        json!(["--label", "only"])
+    );
     world.ok("kit list").prints("web").prints("data");
     world.ok("kit unload web -y");
     assert_eq!(stored(&world), ["mine", "shared"]);
@@ -47,7 +70,11 @@ fn a_kits_name_works_in_add_deploy_and_serve() {
     world.ok("deploy web -a cursor -y");
     for file in [".mcp.json", ".cursor/mcp.json"] {
         assert_eq!(
-            world.data(file)["mcpServers"].as_object().unwrap().keys().collect::<Vec<_>>(),
+            world.data(file)["mcpServers"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .collect::<Vec<_>>(),
             ["a", "b"]
         );
     }
@@ -66,6 +93,11 @@ fn an_export_holds_no_secret_and_loads_elsewhere() {
     world.ok("install --name a -e API_TOKEN=hunter2-hunter2 -- npx a-mcp");
     let exported = world.ok("kit export --name web").hides("hunter2").stdout;
     let other = World::new();
-    other.write("web.json", exported).ok("kit load ./web.json -y");
-    assert_eq!(other.stored("a")["default"]["env"]["API_TOKEN"], "${API_TOKEN}");
+    other
+        .write("web.json", exported)
+        .ok("kit load ./web.json -y");
+    assert_eq!(
+        other.stored("a")["default"]["env"]["API_TOKEN"],
+        "${API_TOKEN}"
+    );
 }

@@ -26,13 +26,19 @@ fn the_launcher_becomes_the_server_with_its_secret_intact() {
 fn an_exported_value_that_the_agent_would_corrupt_reaches_the_launcher_as_a_private_copy() {
     let world = World::new().env("API_TOKEN", SECRET);
     world
-        .ok(&format!("add s -a gemini-cli,cursor -y -e 'API_TOKEN=${{API_TOKEN}}' -- {}", fixture()))
+        .ok(&format!(
+            "add s -a gemini-cli,cursor -y -e 'API_TOKEN=${{API_TOKEN}}' -- {}",
+            fixture()
+        ))
         .says("would corrupt");
     assert_eq!(
         world.data(".gemini/settings.json")["mcpServers"]["s"]["args"],
         json!(["run", "s", "--agent", "gemini-cli"])
     );
-    assert_eq!(world.data(".cursor/mcp.json")["mcpServers"]["s"]["env"]["API_TOKEN"], "${env:API_TOKEN}");
+    assert_eq!(
+        world.data(".cursor/mcp.json")["mcpServers"]["s"]["env"]["API_TOKEN"],
+        "${env:API_TOKEN}"
+    );
     let world = world.env("API_TOKEN", "");
     assert_eq!(world.ok("deploy -r").stdout, "");
     let seen = Client::legacy(world.command("run s --agent gemini-cli")).call("inspect", json!({}));
@@ -45,7 +51,9 @@ fn the_bridge_carries_unknown_fields_over_both_remote_transports() {
     world.write("expected", SECRET);
     let (_server, url) = remote_fixture(&["--expect", world.path("expected").to_str().unwrap()]);
     for flags in ["mcp", "sse", "sse --transport http"] {
-        world.ok(&format!("install -f --name s --url {url}/{flags} -H 'Authorization: Bearer ${{T}}'"));
+        world.ok(&format!(
+            "install -f --name s --url {url}/{flags} -H 'Authorization: Bearer ${{T}}'"
+        ));
         world.pipe("secret set s T", "wrong").exits(0);
         assert!(
             Client::legacy(world.command("run s")).greeting["error"]["message"]
@@ -71,5 +79,8 @@ fn an_unreachable_server_gives_an_error_reply_that_hides_the_query() {
     let world = World::new();
     world.ok("install --name s --url http://127.0.0.1:1/mcp?token=hunter2");
     let message = Client::legacy(world.command("run s")).greeting["error"]["message"].to_string();
-    assert!(message.contains("cannot reach 127.0.0.1") && !message.contains("hunter2"), "{message}");
+    assert!(
+        message.contains("cannot reach 127.0.0.1") && !message.contains("hunter2"),
+        "{message}"
+    );
 }

@@ -25,7 +25,11 @@ const FILES: &[(&str, &str, &[&str])] = &[
     (
         "opencode",
         "opencode.jsonc",
-        &["// nothing yet", "{\n  // why\n  \"theme\": \"x\", /* z */\n}", "{\"mcp\": {\n  // none\n}}"],
+        &[
+            "// nothing yet",
+            "{\n  // why\n  \"theme\": \"x\", /* z */\n}",
+            "{\"mcp\": {\n  // none\n}}",
+        ],
     ),
     (
         "openclaw",
@@ -91,10 +95,16 @@ proptest! {
 fn add_then_remove_leaves_no_file_or_directory_where_there_was_none() {
     let world = World::with_server("docs");
     let before = world.snapshot();
-    let agents =
-        "-a claude-code,codex,cursor,gemini-cli,opencode,antigravity,openclaw,hermes-agent,kimi-code";
+    let agents = "-a claude-code,codex,cursor,gemini-cli,opencode,antigravity,openclaw,hermes-agent,kimi-code";
     for scope in ["", "--global"] {
-        assert_eq!(world.ok(&format!("add docs {agents} {scope}")).stdout.lines().count(), 9);
+        assert_eq!(
+            world
+                .ok(&format!("add docs {agents} {scope}"))
+                .stdout
+                .lines()
+                .count(),
+            9
+        );
         world.ok(&format!("remove docs {agents} {scope}"));
         assert_eq!(world.snapshot(), before);
     }
@@ -104,11 +114,25 @@ fn add_then_remove_leaves_no_file_or_directory_where_there_was_none() {
 fn a_symlink_and_a_files_mode_survive() {
     let world = World::with_server("docs");
     world.write("~/dotfiles/mcp.json", "{}");
-    fs::set_permissions(world.path("~/dotfiles/mcp.json"), fs::Permissions::from_mode(0o640)).unwrap();
+    fs::set_permissions(
+        world.path("~/dotfiles/mcp.json"),
+        fs::Permissions::from_mode(0o640),
+    )
+    .unwrap();
     symlink("../home/dotfiles/mcp.json", world.path(".mcp.json")).unwrap();
     world.ok("add docs -a claude-code");
-    assert!(world.path(".mcp.json").is_symlink() && world.read("~/dotfiles/mcp.json").contains("docs-mcp"));
-    assert_eq!(fs::metadata(world.path(".mcp.json")).unwrap().permissions().mode() & 0o777, 0o640);
+    assert!(
+        world.path(".mcp.json").is_symlink()
+            && world.read("~/dotfiles/mcp.json").contains("docs-mcp")
+    );
+    assert_eq!(
+        fs::metadata(world.path(".mcp.json"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o640
+    );
 }
 
 #[test]
@@ -116,8 +140,16 @@ fn a_file_that_does_not_parse_stops_the_whole_command_and_is_not_quoted() {
     let world = World::with_server("docs");
     world.write(".codex/config.toml", "a = 1\ntoken = hunter2\n");
     let before = world.snapshot();
-    for line in ["add docs -a claude-code,codex -y", "deploy --refresh", "remove docs -y", "list -d"] {
-        world.fails(line).says("`.codex/config.toml` does not parse: line 2, column 9").hides("hunter2");
+    for line in [
+        "add docs -a claude-code,codex -y",
+        "deploy --refresh",
+        "remove docs -y",
+        "list -d",
+    ] {
+        world
+            .fails(line)
+            .says("`.codex/config.toml` does not parse: line 2, column 9")
+            .hides("hunter2");
     }
     assert_eq!(world.snapshot(), before);
 }
@@ -135,10 +167,20 @@ fn what_the_agent_itself_will_not_read_is_kept_and_named() {
 #[test]
 fn oversized_overnested_and_utf16_files_are_refused_with_the_reason() {
     let world = World::with_server("docs");
-    fs::File::create(world.path(".mcp.json")).unwrap().set_len((64 << 20) + 1).unwrap();
-    world.fails("add docs -a claude-code").says("limit of 64 MB");
-    world.write(".mcp.json", format!("{{\"mcpServers\":{}", "[".repeat(1 << 20)));
+    fs::File::create(world.path(".mcp.json"))
+        .unwrap()
+        .set_len((64 << 20) + 1)
+        .unwrap();
+    world
+        .fails("add docs -a claude-code")
+        .says("limit of 64 MB");
+    world.write(
+        ".mcp.json",
+        format!("{{\"mcpServers\":{}", "[".repeat(1 << 20)),
+    );
     world.fails("add docs -a claude-code").says("nesting");
     world.write(".mcp.json", b"\xff\xfe{\0}\0");
-    world.fails("add docs -a claude-code").says("save it as UTF-8");
+    world
+        .fails("add docs -a claude-code")
+        .says("save it as UTF-8");
 }

@@ -11,7 +11,12 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/original-st
 fn inherited() -> World {
     let world = World::new();
     assert!(
-        Command::new("cp").args(["-R", &format!("{FIXTURE}/.")]).arg(&world.root).status().unwrap().success()
+        Command::new("cp")
+            .args(["-R", &format!("{FIXTURE}/.")])
+            .arg(&world.root)
+            .status()
+            .unwrap()
+            .success()
     );
     world
 }
@@ -31,10 +36,19 @@ fn the_originals_store_lists_and_shows_no_secret() {
             .clone()
     };
     assert_eq!(
-        [transport("openclaw"), transport("antigravity"), transport("codex")],
+        [
+            transport("openclaw"),
+            transport("antigravity"),
+            transport("codex")
+        ],
         ["http", "http", "http"]
     );
-    for line in ["info notes", "info tracker --json", "deploy -r --dry-run", "deploy -r --dry-run --json"] {
+    for line in [
+        "info notes",
+        "info tracker --json",
+        "deploy -r --dry-run",
+        "deploy -r --dry-run --json",
+    ] {
         world.ok(line).hides("placeholder-");
     }
 }
@@ -43,7 +57,10 @@ fn the_originals_store_lists_and_shows_no_secret() {
 fn refresh_adopts_every_entry_once_and_leaves_no_secret_in_any() {
     let world = inherited();
     let entries = || {
-        let items = world.ok("list -d --json").json()["deployed"].as_array().unwrap().clone();
+        let items = world.ok("list -d --json").json()["deployed"]
+            .as_array()
+            .unwrap()
+            .clone();
         items
             .iter()
             .map(|item| format!("{} {} {}", item["agent"], item["name"], item["transport"]))
@@ -61,7 +78,10 @@ fn refresh_adopts_every_entry_once_and_leaves_no_secret_in_any() {
     }
     let openclaw = world.data("~/.openclaw/openclaw.json");
     assert_eq!(
-        (openclaw.get("plugins"), &openclaw["mcp"]["servers"]["notes"]["args"]),
+        (
+            openclaw.get("plugins"),
+            &openclaw["mcp"]["servers"]["notes"]["args"]
+        ),
         (None, &json!(["run", "notes"]))
     );
     let codex = &world.data(".codex/config.toml")["mcp_servers"];
@@ -69,7 +89,10 @@ fn refresh_adopts_every_entry_once_and_leaves_no_secret_in_any() {
         codex["orders-db"],
         json!({"command": "example-db", "args": ["--read-only", "--dsn", "postgres://db.example.com/orders"], "env": {"POOL": "4"}})
     );
-    assert_eq!(codex["team-chat"], json!({"url": "http://127.0.0.1:9200/mcp"}));
+    assert_eq!(
+        codex["team-chat"],
+        json!({"url": "http://127.0.0.1:9200/mcp"})
+    );
     assert_eq!(world.ok("deploy --refresh").stdout, "");
     world.ok("undo");
     assert_eq!(world.snapshot(), files);
@@ -103,8 +126,14 @@ fn an_update_keeps_the_port_and_the_key_that_the_original_had_filled_in() {
         format!("# An MCP server\n```json\n{readme}\n```"),
     );
     let world = inherited().web(&web);
-    world.ok("update -y").says("3 updated, 0 up to date, 0 failed").hides("placeholder-");
-    assert_eq!(world.stored("team-chat")["default"]["url"], "http://127.0.0.1:9200/mcp");
+    world
+        .ok("update -y")
+        .says("3 updated, 0 up to date, 0 failed")
+        .hides("placeholder-");
+    assert_eq!(
+        world.stored("team-chat")["default"]["url"],
+        "http://127.0.0.1:9200/mcp"
+    );
     assert_eq!(
         world.stored("weather")["default"],
         json!({"transport": "stdio", "command": "example-weather", "args": ["--si"], "env": {"WEATHER_KEY": "${WEATHER_KEY}"}})

@@ -6,14 +6,20 @@ const STORED: &str = "~/.mcps-manager/servers/docs.json";
 
 fn deployed() -> World {
     let world = World::with_server("docs");
-    world.ok("add docs -a claude-code,codex").prints("  + docs -> Claude Code\n  + docs -> Codex\n");
+    world
+        .ok("add docs -a claude-code,codex")
+        .prints("  + docs -> Claude Code\n  + docs -> Codex\n");
     world
 }
 
 #[test]
 fn refresh_carries_a_change_and_keeps_keys_added_by_hand() {
     let world = deployed();
-    world.replace(".codex/config.toml", "command", "enabled = false # for now\ncommand");
+    world.replace(
+        ".codex/config.toml",
+        "command",
+        "enabled = false # for now\ncommand",
+    );
     world.replace(STORED, "docs-mcp", "docs-mcp@2");
     world.ok("deploy --refresh").prints("  ~ docs -> Codex");
     assert_eq!(
@@ -28,22 +34,37 @@ fn a_managed_field_changed_by_hand_is_drift_until_forced() {
     let world = deployed();
     world.replace(".mcp.json", "\"-y\"", "\"--mine\"");
     world.replace(STORED, "docs-mcp", "docs-mcp@2");
-    world.fails("deploy --refresh -y").says("! docs -> Claude Code: edited by hand (args)").says("--force");
-    assert!(world.read(".mcp.json").contains("--mine") && world.read(".codex/config.toml").contains("@2"));
+    world
+        .fails("deploy --refresh -y")
+        .says("! docs -> Claude Code: edited by hand (args)")
+        .says("--force");
+    assert!(
+        world.read(".mcp.json").contains("--mine")
+            && world.read(".codex/config.toml").contains("@2")
+    );
     world.ok("deploy --refresh --force");
-    assert_eq!(world.data(".mcp.json")["mcpServers"]["docs"]["args"], json!(["-y", "docs-mcp@2"]));
+    assert_eq!(
+        world.data(".mcp.json")["mcpServers"]["docs"]["args"],
+        json!(["-y", "docs-mcp@2"])
+    );
 }
 
 #[test]
 fn a_namesake_is_a_conflict_and_the_same_server_is_adopted() {
     let world = World::with_server("docs");
-    world.write(".mcp.json", r#"{"mcpServers": {"docs": {"command": "npx", "args": ["other"]}}}"#);
+    world.write(
+        ".mcp.json",
+        r#"{"mcpServers": {"docs": {"command": "npx", "args": ["other"]}}}"#,
+    );
     world.write(
         ".cursor/mcp.json",
         r#"{"mcpServers": {"docs": {"command": "env", "args": ["MINE=1", "npx", "docs-mcp@1"], "note": 1}}}"#,
     );
     let before = world.snapshot();
-    world.fails("add docs -a claude-code,cursor").says("a different server").says("nothing was changed");
+    world
+        .fails("add docs -a claude-code,cursor")
+        .says("a different server")
+        .says("nothing was changed");
     assert_eq!(world.snapshot(), before);
     world.fails("deploy --refresh");
     assert!(world.read(".mcp.json").contains("other"));
@@ -71,16 +92,30 @@ fn a_hand_added_key_of_the_old_transport_is_drift_when_the_transport_changes() {
 #[test]
 fn yes_picks_the_projects_agents_and_never_a_machine_wide_file() {
     let world = World::with_server("docs");
-    world.write("~/.hermes/config.yaml", "").write("~/.codex/config.toml", "");
+    world
+        .write("~/.hermes/config.yaml", "")
+        .write("~/.codex/config.toml", "");
     world.fails("add docs -y").says("no agent was detected");
-    world.fails("add docs -y -C ~").says("no agent was detected");
+    world
+        .fails("add docs -y -C ~")
+        .says("no agent was detected");
     world.write(".cursor/rules/a.md", "");
     assert_eq!(world.ok("add docs -y").stdout, "  + docs -> Cursor\n");
-    world.ok("add docs -y --global").prints("Codex (global)").prints("Hermes Agent");
-    world.ok("remove docs -y").says("Hermes Agent keeps it machine-wide");
-    world.ok("list -d --global").prints("docs    stdio           stdio");
+    world
+        .ok("add docs -y --global")
+        .prints("Codex (global)")
+        .prints("Hermes Agent");
+    world
+        .ok("remove docs -y")
+        .says("Hermes Agent keeps it machine-wide");
+    world
+        .ok("list -d --global")
+        .prints("docs    stdio           stdio");
     world.ok("remove docs -y --global");
-    assert_eq!(world.read("~/.hermes/config.yaml") + &world.read("~/.codex/config.toml"), "");
+    assert_eq!(
+        world.read("~/.hermes/config.yaml") + &world.read("~/.codex/config.toml"),
+        ""
+    );
 }
 
 #[test]
@@ -90,8 +125,12 @@ fn without_a_terminal_the_error_names_the_missing_flag() {
     world.fails("remove docs").says("-y");
     world.fails("deploy").says("--refresh");
     world.fails("install").says("--name");
-    world.ok("remove dcos").says("not deployed here. Did you mean `docs`?");
-    world.fails("add docs -a claude").says("Did you mean `claude-code`?");
+    world
+        .ok("remove dcos")
+        .says("not deployed here. Did you mean `docs`?");
+    world
+        .fails("add docs -a claude")
+        .says("Did you mean `claude-code`?");
     world.run("add docs --var nonsense").exits(2);
 }
 
@@ -102,7 +141,10 @@ fn a_disabled_server_is_switched_off_or_withheld_and_comes_back() {
     world.ok("disable docs");
     world.ok("deploy -r").says("Claude Code has no off switch");
     assert!(!world.path(".mcp.json").exists());
-    assert_eq!(world.data(".codex/config.toml")["mcp_servers"]["docs"]["enabled"], false);
+    assert_eq!(
+        world.data(".codex/config.toml")["mcp_servers"]["docs"]["enabled"],
+        false
+    );
     world.ok("enable docs");
     world.ok("deploy -r");
     assert_eq!(world.snapshot(), before);

@@ -28,16 +28,28 @@ fn the_commands_page_is_current_and_each_command_has_an_example() {
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let names: Vec<&str> = listed.collect();
-    assert_eq!(names[..6], ["add", "deploy", "list", "remove", "update", "serve"]);
+    assert_eq!(
+        names[..6],
+        ["add", "deploy", "list", "remove", "update", "serve"]
+    );
     let mut page = format!("\n```text\n{overview}```\n");
     for name in names {
         let help = world.ok(&format!("{name} -h")).stdout;
         assert!(help.contains("Example"), "{name}");
-        let own = help.trim_end().split("\n\n").filter(|section| !section.starts_with("Global options:"));
-        page += &format!("\n## {name}\n\n```text\n{}\n```\n", own.collect::<Vec<_>>().join("\n\n"));
+        let own = help
+            .trim_end()
+            .split("\n\n")
+            .filter(|section| !section.starts_with("Global options:"));
+        page += &format!(
+            "\n## {name}\n\n```text\n{}\n```\n",
+            own.collect::<Vec<_>>().join("\n\n")
+        );
     }
     assert_current("docs/commands.md", &page);
-    world.ok("man").prints(".SH \"MCPSMGR DEPLOY\"").prints("\\-\\-refresh");
+    world
+        .ok("man")
+        .prints(".SH \"MCPSMGR DEPLOY\"")
+        .prints("\\-\\-refresh");
 }
 
 #[test]
@@ -54,7 +66,11 @@ fn the_agents_page_is_current() {
         "\n| Id | Agent | Project file | Machine-wide file (Linux) | Checked by |\n|---|---|---|---|---|\n",
     );
     for (agent, row) in agents.iter().zip(listed["agents"].as_array().unwrap()) {
-        let cell = |key: &str| row[key].as_str().map_or("none".into(), |path| format!("`{}`", shown(path)));
+        let cell = |key: &str| {
+            row[key]
+                .as_str()
+                .map_or("none".into(), |path| format!("`{}`", shown(path)))
+        };
         page += &format!(
             "| `{}` | {} | {} | {} | {} |\n",
             agent.id,
@@ -70,10 +86,22 @@ fn the_agents_page_is_current() {
 #[test]
 fn completions_offer_server_and_agent_names() {
     let world = World::with_server("tides").env("COMPLETE", "fish");
-    for command in
-        ["remove", "info", "deploy", "call", "serve --only", "secret set", "add", "uninstall", "update"]
-    {
-        world.ok(&format!("-- mcpsmgr {command} ti")).prints("tides");
+    for command in [
+        "remove",
+        "info",
+        "deploy",
+        "call",
+        "serve --only",
+        "secret set",
+        "add",
+        "uninstall",
+        "update",
+    ] {
+        world
+            .ok(&format!("-- mcpsmgr {command} ti"))
+            .prints("tides");
     }
-    world.ok("-- mcpsmgr add tides -a cla").prints("claude-code");
+    world
+        .ok("-- mcpsmgr add tides -a cla")
+        .prints("claude-code");
 }

@@ -27,12 +27,15 @@ fn answers(web: &Web, who: &str, text: &str) {
 
 fn agent(world: &World, web: &Web, who: &str, more: Value) {
     let mut file = json!({"agent_name": who, "llm_provider": "groq", "llm_api_key": "${LLM_KEY}", "llm_base_url": format!("{}/{who}", web.url)});
-    file.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    file.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     world.write(&format!("{who}.json"), file.to_string());
 }
 
 fn researcher(world: &World, web: &Web) {
-    let properties = json!({"topic": {"type": "string"}, "words": {"type": "integer", "default": 200}});
+    let properties =
+        json!({"topic": {"type": "string"}, "words": {"type": "integer", "default": 200}});
     let capability = json!({"name": "research", "input_schema": {"properties": properties, "required": ["topic"]}, "prompt_template": "On {topic} in {words} words {\"as\": \"json\"}"});
     agent(
         world,
@@ -44,7 +47,10 @@ fn researcher(world: &World, web: &Web) {
 
 fn last_messages(web: &Web) -> Vec<String> {
     let last = |(_, body): (String, Value)| {
-        body["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().to_owned()
+        body["messages"].as_array().unwrap().last().unwrap()["content"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     web.posted().into_iter().map(last).collect()
 }
@@ -54,15 +60,28 @@ fn nested(file: &str) -> Value {
 }
 
 fn setting() -> (World, Web) {
-    (World::new().env("LLM_KEY", KEY).with_fixture("a", ""), Web::new())
+    (
+        World::new().env("LLM_KEY", KEY).with_fixture("a", ""),
+        Web::new(),
+    )
 }
 
 #[test]
 fn an_orchestrator_delegates_and_a_tools_error_goes_back_to_the_model() {
     let (world, web) = setting();
     researcher(&world, &web);
-    agent(&world, &web, "boss", json!({"servers": {"lab": nested("researcher")}}));
-    calls(&web, "boss", "lab_research", json!({"topic": "{words} tides"}));
+    agent(
+        &world,
+        &web,
+        "boss",
+        json!({"servers": {"lab": nested("researcher")}}),
+    );
+    calls(
+        &web,
+        "boss",
+        "lab_research",
+        json!({"topic": "{words} tides"}),
+    );
     calls(&web, "researcher", "a_fail", json!({}));
     answers(&web, "researcher", "the moon");
     answers(&web, "boss", "It is the moon.");
@@ -72,10 +91,23 @@ fn an_orchestrator_delegates_and_a_tools_error_goes_back_to_the_model() {
         .says("researcher calls a_fail");
     assert_eq!(
         last_messages(&web),
-        ["why", r#"On {words} tides in 200 words {"as": "json"}"#, "Error: it went wrong", "the moon"]
+        [
+            "why",
+            r#"On {words} tides in 200 words {"as": "json"}"#,
+            "Error: it went wrong",
+            "the moon"
+        ]
     );
-    assert!(web.posted().iter().all(|(head, _)| head.contains(&format!("Bearer {KEY}"))));
-    assert!(web.posted()[0].1["tools"].to_string().contains("lab_a_echo"));
+    assert!(
+        web.posted()
+            .iter()
+            .all(|(head, _)| head.contains(&format!("Bearer {KEY}")))
+    );
+    assert!(
+        web.posted()[0].1["tools"]
+            .to_string()
+            .contains("lab_a_echo")
+    );
 }
 
 #[test]
@@ -91,7 +123,9 @@ fn an_installed_sub_agent_checks_arguments_and_passes_cancellation_on() {
     assert!(!world.read(".mcp.json").contains(KEY));
     let mut client = Client::modern(world.command("serve --only researcher"));
     assert!(
-        client.text("researcher_research", json!({"words": 1})).contains("\"topic\" is a required property")
+        client
+            .text("researcher_research", json!({"words": 1}))
+            .contains("\"topic\" is a required property")
     );
     assert!(web.posted().is_empty());
 
@@ -100,26 +134,51 @@ fn an_installed_sub_agent_checks_arguments_and_passes_cancellation_on() {
         "tools/call",
         json!({"name": "researcher_research", "arguments": {"topic": "t"}, "_meta": {"progressToken": "p"}}),
     );
-    let steps: Vec<Value> = (0..3).map(|_| client.hear("progress")["progress"].take()).collect();
+    let steps: Vec<Value> = (0..3)
+        .map(|_| client.hear("progress")["progress"].take())
+        .collect();
     assert_eq!(steps, [1, 2, 3]);
     client.notify("notifications/cancelled", json!({"requestId": id}));
-    eventually(|| client.call("researcher_a_inspect", json!({}))["structuredContent"]["cancelled"] == 1);
+    eventually(|| {
+        client.call("researcher_a_inspect", json!({}))["structuredContent"]["cancelled"] == 1
+    });
 }
 
 #[test]
 fn endless_steps_and_cycles_end_in_a_clear_error() {
     let (world, web) = setting();
-    agent(&world, &web, "loop", json!({"max_steps": 3, "servers": {"x": {"command": fixture()}}}));
+    agent(
+        &world,
+        &web,
+        "loop",
+        json!({"max_steps": 3, "servers": {"x": {"command": fixture()}}}),
+    );
     calls(&web, "loop", "x_echo", json!({}));
-    world.fails("subagent --config loop.json --prompt go").says("no answer after 3 steps");
+    world
+        .fails("subagent --config loop.json --prompt go")
+        .says("no answer after 3 steps");
     assert_eq!(web.posted().len(), 3);
 
-    agent(&world, &web, "ping", json!({"servers": {"pong": nested("pong")}}));
-    agent(&world, &web, "pong", json!({"servers": {"ping": nested("ping")}}));
-    world.fails("subagent --config ping.json --prompt go").says("cycle");
+    agent(
+        &world,
+        &web,
+        "ping",
+        json!({"servers": {"pong": nested("pong")}}),
+    );
+    agent(
+        &world,
+        &web,
+        "pong",
+        json!({"servers": {"ping": nested("ping")}}),
+    );
+    world
+        .fails("subagent --config ping.json --prompt go")
+        .says("cycle");
     agent(&world, &web, "me", json!({"servers": {"me": true}}));
     world.ok("install ./me.json -y");
-    world.fails("subagent --config me.json --prompt go").says("cycle");
+    world
+        .fails("subagent --config me.json --prompt go")
+        .says("cycle");
 }
 
 #[test]
@@ -145,17 +204,42 @@ fn provider_errors_get_bounded_retries_and_show_no_key() {
 #[test]
 fn each_provider_is_spoken_to_in_its_own_protocol_and_a_chat_remembers() {
     let replies = [
-        ("openai", "chat/completions", json!({"choices": [{"message": {"content": "pong"}}]})),
-        ("anthropic", "messages", json!({"content": [{"type": "text", "text": "pong"}]})),
-        ("ollama", "api/chat", json!({"message": {"role": "assistant", "content": "pong"}, "done": true})),
+        (
+            "openai",
+            "chat/completions",
+            json!({"choices": [{"message": {"content": "pong"}}]}),
+        ),
+        (
+            "anthropic",
+            "messages",
+            json!({"content": [{"type": "text", "text": "pong"}]}),
+        ),
+        (
+            "ollama",
+            "api/chat",
+            json!({"message": {"role": "assistant", "content": "pong"}, "done": true}),
+        ),
     ];
     for (provider, path, reply) in replies {
         let (world, web) = setting();
-        agent(&world, &web, "x", json!({"llm_provider": provider, "llm_model": "m"}));
+        agent(
+            &world,
+            &web,
+            "x",
+            json!({"llm_provider": provider, "llm_model": "m"}),
+        );
         web.then(&format!("/x/{path}"), 200, JSON, reply);
-        world.pipe("subagent --config x.json", "first\nsecond\n").exits(0).prints("pong");
+        world
+            .pipe("subagent --config x.json", "first\nsecond\n")
+            .exits(0)
+            .prints("pong");
         let second = web.posted()[1].1["messages"].to_string();
-        assert!(["first", "pong", "second"].iter().all(|text| second.contains(text)), "{provider}: {second}");
+        assert!(
+            ["first", "pong", "second"]
+                .iter()
+                .all(|text| second.contains(text)),
+            "{provider}: {second}"
+        );
     }
 }
 

@@ -2,7 +2,12 @@ use serde_json::json;
 
 use crate::support::World;
 
-const FILES: [&str; 4] = [".mcp.json", ".codex/config.toml", "opencode.json", "mcpsmgr.toml"];
+const FILES: [&str; 4] = [
+    ".mcp.json",
+    ".codex/config.toml",
+    "opencode.json",
+    "mcpsmgr.toml",
+];
 
 fn author() -> World {
     let world = World::new();
@@ -30,14 +35,20 @@ fn a_clone_gets_the_same_bytes_after_seeing_the_commands_and_giving_the_secret()
     clone.fails("sync -y").says("--var DB_TOKEN=");
     assert!(!clone.path(".mcp.json").exists());
     clone.ok("sync -y --offline --var DB_TOKEN=mine");
-    FILES.iter().for_each(|file| assert_eq!(clone.read(file), author.read(file), "{file}"));
+    FILES
+        .iter()
+        .for_each(|file| assert_eq!(clone.read(file), author.read(file), "{file}"));
     assert_eq!(clone.ok("sync").hides("npx").stdout, "");
 }
 
 #[test]
 fn add_remove_and_refresh_keep_the_file_current_and_its_comments() {
     let world = author();
-    world.replace("mcpsmgr.toml", "command = \"npx\"", "command = 'npx' # ours");
+    world.replace(
+        "mcpsmgr.toml",
+        "command = \"npx\"",
+        "command = 'npx' # ours",
+    );
     let before = world.read("mcpsmgr.toml");
     world.ok("add playwright -a cursor -y");
     assert_eq!(
@@ -50,7 +61,10 @@ fn add_remove_and_refresh_keep_the_file_current_and_its_comments() {
     assert_eq!(world.read("mcpsmgr.toml"), before);
     world.replace("~/.mcps-manager/servers/zeta.json", "zeta@1", "zeta@2");
     world.ok("deploy -r");
-    assert_eq!(world.read("mcpsmgr.toml"), before.replace("zeta@1", "zeta@2"));
+    assert_eq!(
+        world.read("mcpsmgr.toml"),
+        before.replace("zeta@1", "zeta@2")
+    );
     world.ok("sync --check");
 }
 
@@ -59,24 +73,40 @@ fn a_pulled_change_is_shown_and_never_gets_the_old_secret() {
     let world = author();
     world.replace("mcpsmgr.toml", "db@1", "db@2");
     let pulled = world.read("mcpsmgr.toml");
-    world.ok("deploy -r").says("`db` has changed in mcpsmgr.toml");
+    world
+        .ok("deploy -r")
+        .says("`db` has changed in mcpsmgr.toml");
     assert_eq!(world.read("mcpsmgr.toml"), pulled);
-    world.fails("sync -y -f").says("npx db@2").says("needs the secret `DB_TOKEN`");
+    world
+        .fails("sync -y -f")
+        .says("npx db@2")
+        .says("needs the secret `DB_TOKEN`");
     world.ok("sync -y --var DB_TOKEN=new");
-    assert_eq!(world.data("~/.mcps-manager/private/secrets.json"), json!({"db": {"DB_TOKEN": "new"}}));
+    assert_eq!(
+        world.data("~/.mcps-manager/private/secrets.json"),
+        json!({"db": {"DB_TOKEN": "new"}})
+    );
 }
 
 #[test]
 fn what_the_file_no_longer_lists_is_removed_and_hand_written_entries_stay() {
     let world = author();
-    world.replace(".mcp.json", "\"mcpServers\": {", "\"mcpServers\": {\"mine\": {\"command\": \"x\"},");
+    world.replace(
+        ".mcp.json",
+        "\"mcpServers\": {",
+        "\"mcpServers\": {\"mine\": {\"command\": \"x\"},",
+    );
     world.write(
         "mcpsmgr.toml",
         "agents = ['claude-code']\n[servers.zeta]\ncommand = 'npx'\nargs = ['zeta@1']",
     );
     world.ok("sync").prints("- zeta <- Codex");
     assert_eq!(
-        world.data(".mcp.json")["mcpServers"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        world.data(".mcp.json")["mcpServers"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .collect::<Vec<_>>(),
         ["mine", "zeta"]
     );
     assert!(!world.path(".codex").exists());
@@ -87,21 +117,27 @@ fn a_stored_namesake_is_never_replaced_unasked() {
     let clone = clone_of(&author());
     clone.ok("install --name zeta -- my-zeta");
     clone.ok("install --name db -e DB_TOKEN=precious -- my-db");
-    clone.fails("sync -y --var DB_TOKEN=x").says("your stored server differs");
+    clone
+        .fails("sync -y --var DB_TOKEN=x")
+        .says("your stored server differs");
     clone.ok("uninstall db");
-    clone.ok("sync -y --var DB_TOKEN=x").says("Your stored `zeta` differs");
+    clone
+        .ok("sync -y --var DB_TOKEN=x")
+        .says("Your stored `zeta` differs");
     clone.ok("deploy -r");
     assert!(
-        clone.stored("zeta")["default"]["command"] == "my-zeta" && clone.read(".mcp.json").contains("zeta@1")
+        clone.stored("zeta")["default"]["command"] == "my-zeta"
+            && clone.read(".mcp.json").contains("zeta@1")
     );
 }
 
 #[test]
 fn a_cloned_file_cannot_reach_a_machine_wide_file() {
     let world = World::new();
-    world
-        .write("~/.claude.json", "{}")
-        .write("mcpsmgr.toml", "agents = ['hermes-agent']\n[servers.x]\ncommand = 'x'");
+    world.write("~/.claude.json", "{}").write(
+        "mcpsmgr.toml",
+        "agents = ['hermes-agent']\n[servers.x]\ncommand = 'x'",
+    );
     world.fails("sync -y").says("only a machine-wide file");
     world.replace("mcpsmgr.toml", "hermes-agent", "claude-code");
     std::os::unix::fs::symlink("../home/.claude.json", world.path(".mcp.json")).unwrap();
@@ -113,7 +149,9 @@ fn a_cloned_file_cannot_reach_a_machine_wide_file() {
 fn refresh_all_reaches_every_project_and_forgets_a_vanished_one() {
     let world = World::with_server("docs");
     for project in ["one", "two", "broken", "gone"] {
-        world.write(&format!("~/{project}/x"), "").ok(&format!("add docs -a cursor -C ~/{project}"));
+        world
+            .write(&format!("~/{project}/x"), "")
+            .ok(&format!("add docs -a cursor -C ~/{project}"));
     }
     std::fs::remove_dir_all(world.path("~/gone")).unwrap();
     world.write("~/broken/.cursor/mcp.json", "{").replace(
@@ -139,7 +177,11 @@ fn status_reads_each_state_from_the_real_files() {
     world.ok("status --check");
     world.replace("~/.mcps-manager/servers/old.json", "old-mcp", "new-mcp");
     world.replace(".codex/config.toml", "edited-mcp", "mine");
-    world.replace(".codex/config.toml", "mcp_servers.erased", "mcp_servers.stray");
+    world.replace(
+        ".codex/config.toml",
+        "mcp_servers.erased",
+        "mcp_servers.stray",
+    );
     let table = "SERVER  Codex\nedited  edited by hand\nerased  missing\nfine    in sync\nold     outdated\nstray   unmanaged\n";
     assert_eq!(world.fails("status --check").stdout, table);
     world.ok("deploy -r -f");

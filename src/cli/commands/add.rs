@@ -35,7 +35,11 @@ pub struct Args {
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     args.targets.named(app)?;
-    let Found { stored, mut fresh, kits } = find(app, &args)?;
+    let Found {
+        stored,
+        mut fresh,
+        kits,
+    } = find(app, &args)?;
     let given = args.source.given();
     let mut open_references = Vec::new();
     for server in stored.iter().flat_map(|stored| &stored.servers) {
@@ -46,10 +50,18 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         args.source.refine(&mut fresh)?;
     }
 
-    let is_for = |stored: &Stored, server: &Definition, agent: &str| stored.by_name || server.is_for(agent);
+    let is_for =
+        |stored: &Stored, server: &Definition, agent: &str| stored.by_name || server.is_for(agent);
     let suits = |agent: &str| {
-        stored.iter().any(|stored| stored.servers.iter().any(|server| is_for(stored, server, agent)))
-            || fresh.iter().flat_map(|found| &found.servers).any(|server| server.is_for(agent))
+        stored.iter().any(|stored| {
+            stored
+                .servers
+                .iter()
+                .any(|server| is_for(stored, server, agent))
+        }) || fresh
+            .iter()
+            .flat_map(|found| &found.servers)
+            .any(|server| server.is_for(agent))
     };
     let targets = args.targets.choose(app, |agent| suits(&agent.id))?;
     if let Some(target) = targets.iter().find(|target| !suits(&target.agent.id)) {
@@ -60,9 +72,12 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         ));
     }
 
-    let confirm = args.targets.agents.is_empty() || fresh.iter().any(|found| found.basis != Basis::Own);
-    let bound =
-        fresh.into_iter().map(|found| gather::bind(app, found, &given)).collect::<Result<Vec<_>>>()?;
+    let confirm =
+        args.targets.agents.is_empty() || fresh.iter().any(|found| found.basis != Basis::Own);
+    let bound = fresh
+        .into_iter()
+        .map(|found| gather::bind(app, found, &given))
+        .collect::<Result<Vec<_>>>()?;
     let summary = format!(
         "add {}",
         stored
@@ -73,7 +88,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             .collect::<Vec<_>>()
             .join(" ")
     );
-    let mut apply = Apply { confirm, ..Apply::new(app, &summary) };
+    let mut apply = Apply {
+        confirm,
+        ..Apply::new(app, &summary)
+    };
     if app.options.yes && !app.options.force {
         apply.force = Force::Implied;
     }
@@ -88,7 +106,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
                 if found.by_name {
                     app.store.keep_despite_kits(txn, &server.name)?;
                 }
-                servers.push((give_values(world, txn, &server.name, &given, &mut plan)?, found.by_name));
+                servers.push((
+                    give_values(world, txn, &server.name, &given, &mut plan)?,
+                    found.by_name,
+                ));
             }
         }
         for (index, bound) in bound.iter().enumerate() {
@@ -99,12 +120,17 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             servers.extend(stocked.into_iter().map(|server| (server, false)));
             plan.absorb(changes);
         }
-        plan.changes.retain(|change| change.agent != STORE || change.action != Action::Unchanged);
-        let settings = Settings { force: force.clone(), inline_secrets: args.inline_secrets.then_some(true) };
+        plan.changes
+            .retain(|change| change.agent != STORE || change.action != Action::Unchanged);
+        let settings = Settings {
+            force: force.clone(),
+            inline_secrets: args.inline_secrets.then_some(true),
+        };
         let mut planner = Planner::new(world, txn, &settings)?;
         for target in &targets {
-            for (server, _) in
-                servers.iter().filter(|(server, by_name)| *by_name || server.is_for(&target.agent.id))
+            for (server, _) in servers
+                .iter()
+                .filter(|(server, by_name)| *by_name || server.is_for(&target.agent.id))
             {
                 planner.put(server, *target)?;
             }
@@ -133,12 +159,23 @@ struct Found {
 
 fn find(app: &App, args: &Args) -> Result<Found> {
     if args.source.is_by_hand() {
-        return Ok(Found { fresh: vec![args.source.by_hand(&args.sources)?], ..Found::default() });
+        return Ok(Found {
+            fresh: vec![args.source.by_hand(&args.sources)?],
+            ..Found::default()
+        });
     }
-    let Found { mut stored, mut fresh, mut kits } = Found::default();
+    let Found {
+        mut stored,
+        mut fresh,
+        mut kits,
+    } = Found::default();
     for typed in &args.sources {
         let source = Source::parse(typed, &app.context)?;
-        let found = if args.source.name.is_some() { None } else { stored::find(&app.store, &source)? };
+        let found = if args.source.name.is_some() {
+            None
+        } else {
+            stored::find(&app.store, &source)?
+        };
         match (found, &source) {
             (Some(found), _) => match newer_manifest(app, &found)? {
                 Some(resolution) => fresh.push(resolution),
@@ -152,7 +189,8 @@ fn find(app: &App, args: &Args) -> Result<Found> {
                 }
             },
             (None, Source::Name(name))
-                if catalog::text(name).is_none() && kit::available(&app.context)?.contains_key(name) =>
+                if catalog::text(name).is_none()
+                    && kit::available(&app.context)?.contains_key(name) =>
             {
                 kits.insert(fresh.len(), name.clone());
                 fresh.push(kit::read(&app.resolver()?, name)?.resolution);
@@ -160,26 +198,39 @@ fn find(app: &App, args: &Args) -> Result<Found> {
             (None, Source::Name(name)) if catalog::text(name).is_none() => {
                 let names = app.store.names()?;
                 let message = format!("`{name}` is neither stored nor in the catalog");
-                let known = names.iter().map(|name| &**name).chain(catalog::names().map(|name| name as &str));
+                let known = names
+                    .iter()
+                    .map(|name| &**name)
+                    .chain(catalog::names().map(|name| name as &str));
                 return Err(unknown(
                     message,
                     name,
                     known,
-                    &format!("Find it with `mcpsmgr search {name}`, or give its repository as `owner/repo`"),
+                    &format!(
+                        "Find it with `mcpsmgr search {name}`, or give its repository as `owner/repo`"
+                    ),
                 ));
             }
             (None, source) => fresh.push(gather::fetch(app, source, typed)?),
         }
     }
-    Ok(Found { stored, fresh, kits })
+    Ok(Found {
+        stored,
+        fresh,
+        kits,
+    })
 }
 
 /// A stored bundle follows its manifest, where the network allows and the user agrees.
 fn newer_manifest(app: &App, found: &Stored) -> Result<Option<Resolution>> {
-    let Some((repo, typed)) = found.repo().filter(|_| !app.options.offline) else { return Ok(None) };
+    let Some((repo, typed)) = found.repo().filter(|_| !app.options.offline) else {
+        return Ok(None);
+    };
     let resolver = app.resolver()?;
     let fetch = || net::block_on(async { Ok(resolver.current_manifest(&repo, typed).await) });
-    let Some(resolution) = app.ui.waiting(&format!("Checking {repo}"), fetch)? else { return Ok(None) };
+    let Some(resolution) = app.ui.waiting(&format!("Checking {repo}"), fetch)? else {
+        return Ok(None);
+    };
     if found.matches(&resolution, &app.context, &app.store.secrets()?)
         || app.options.yes
         || app.options.force
@@ -191,20 +242,41 @@ fn newer_manifest(app: &App, found: &Stored) -> Result<Option<Resolution>> {
     if !app.ui.interactive {
         app.ui.note(&format!("{changed}; `-y` takes the new one"));
     }
-    Ok((app.ui.interactive && app.ui.confirm(&format!("{changed}. Take the new one?"), true)?)
-        .then_some(resolution))
+    Ok((app.ui.interactive
+        && app
+            .ui
+            .confirm(&format!("{changed}. Take the new one?"), true)?)
+    .then_some(resolution))
 }
 
 fn print_instructions(app: &App, instructions: &Instructions, targets: &[Target]) {
     for step in &instructions.prerequisites {
-        let lead = if step.kind == "command" { "Run this first" } else { "Start this, and keep it running" };
-        app.ui.say(&format!("\n{}\n  $ {}", step.description.as_deref().unwrap_or(lead), step.command));
-        step.notes.iter().for_each(|note| app.ui.say(&format!("  {note}")));
+        let lead = if step.kind == "command" {
+            "Run this first"
+        } else {
+            "Start this, and keep it running"
+        };
+        app.ui.say(&format!(
+            "\n{}\n  $ {}",
+            step.description.as_deref().unwrap_or(lead),
+            step.command
+        ));
+        step.notes
+            .iter()
+            .for_each(|note| app.ui.say(&format!("  {note}")));
     }
     let mut printed = Vec::new();
     for Target { agent, .. } in targets {
-        let own = instructions.notes.get(&agent.id).map(|notes| (format!("For {}:", agent.name), notes));
-        let notes = own.or_else(|| Some(("Next:".to_owned(), instructions.notes.get(manifest::ANY_AGENT)?)));
+        let own = instructions
+            .notes
+            .get(&agent.id)
+            .map(|notes| (format!("For {}:", agent.name), notes));
+        let notes = own.or_else(|| {
+            Some((
+                "Next:".to_owned(),
+                instructions.notes.get(manifest::ANY_AGENT)?,
+            ))
+        });
         if let Some((title, notes)) = notes.filter(|(title, _)| !printed.contains(title)) {
             app.ui.say(&format!("\n{title}\n  {}", notes.join("\n  ")));
             printed.push(title);

@@ -22,17 +22,27 @@ pub fn run(app: &App) -> Result<Exit> {
                 "installed": agent.installed(context),
             })
         };
-        app.ui.print_json(&json!({"agents": agents.iter().map(item).collect::<Value>()}));
+        app.ui
+            .print_json(&json!({"agents": agents.iter().map(item).collect::<Value>()}));
         return Ok(Exit::Done);
     }
     let row = |agent: &Agent| {
-        let signs = [(agent.used_in_project(context), "project"), (agent.installed(context), "machine")];
-        let detected: Vec<&str> =
-            signs.into_iter().filter_map(|(found, sign)| found.then_some(sign)).collect();
+        let signs = [
+            (agent.used_in_project(context), "project"),
+            (agent.installed(context), "machine"),
+        ];
+        let detected: Vec<&str> = signs
+            .into_iter()
+            .filter_map(|(found, sign)| found.then_some(sign))
+            .collect();
         let shown = |scope| file(agent, scope).map_or("-".into(), |path| context.show(&path));
         vec![
             agent.id.clone(),
-            if detected.is_empty() { "-".into() } else { detected.join(",") },
+            if detected.is_empty() {
+                "-".into()
+            } else {
+                detected.join(",")
+            },
             shown(Scope::Project),
             shown(Scope::Global),
         ]

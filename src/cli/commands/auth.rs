@@ -44,13 +44,19 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
             let (keys, is_new) = Keys::ensure(context, store, app.options.force)?;
             ui.result(&format!(
                 "{} keys in {}",
-                if is_new { "Made new" } else { "There already are" },
+                if is_new {
+                    "Made new"
+                } else {
+                    "There already are"
+                },
                 keys.source
             ));
         }
         Action::Init | Action::Status => {
             let keys = Keys::load(context, store)?;
-            keys.as_ref().map(|_| Verifier::new(app.context.clone(), app.store.clone())).transpose()?;
+            keys.as_ref()
+                .map(|_| Verifier::new(app.context.clone(), app.store.clone()))
+                .transpose()?;
             match keys {
                 _ if ui.json => ui.print_json(&json!({"verifies": keys.is_some(), "issues": keys.as_ref().is_some_and(|keys| keys.private.is_some())})),
                 Some(Keys { private: Some(_), source, .. }) => ui.print(&format!("A key pair in {source} issues and verifies RS256 tokens")),
@@ -62,11 +68,15 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
             anyhow::ensure!(hours > 0.0, "`--hours` must be above zero");
             let (token, expires) = keys()?.issue(&subject, (hours * 3600.0).ceil() as i64)?;
             if ui.json {
-                ui.print_json(&json!({"token": token, "subject": subject, "expires": expires.to_string()}))
+                ui.print_json(
+                    &json!({"token": token, "subject": subject, "expires": expires.to_string()}),
+                )
             } else {
                 ui.print(&token)
             }
-            ui.say(&format!("Send it as `Authorization: Bearer <token>`. It expires at {expires}"));
+            ui.say(&format!(
+                "Send it as `Authorization: Bearer <token>`. It expires at {expires}"
+            ));
         }
         Action::PublicKey => ui.print(keys()?.public.trim_end()),
         Action::PrivateKey => ui.print(keys()?.private()?.trim_end()),

@@ -31,15 +31,19 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     };
     let mut scripts = args.scripts.iter().map(read).collect::<Result<Vec<_>>>()?;
     match &args.commands[..] {
-        [] if scripts.is_empty() && !std::io::stdin().is_terminal() => {
-            scripts.push(std::io::read_to_string(std::io::stdin().take(files::MAX_FILE_BYTES))?)
-        }
+        [] if scripts.is_empty() && !std::io::stdin().is_terminal() => scripts.push(
+            std::io::read_to_string(std::io::stdin().take(files::MAX_FILE_BYTES))?,
+        ),
         [] => {}
         [line] => scripts.push(line.clone()),
-        words => scripts.push(shlex::try_join(words.iter().map(String::as_str))?.replace("';'", ";")),
+        words => {
+            scripts.push(shlex::try_join(words.iter().map(String::as_str))?.replace("';'", ";"))
+        }
     }
     let mut repl = Repl::new(app)?;
-    scripts.iter().try_for_each(|script| repl.run_script(script))?;
+    scripts
+        .iter()
+        .try_for_each(|script| repl.run_script(script))?;
     if (scripts.is_empty() || args.interactive) && std::io::stdin().is_terminal() {
         repl.converse()?;
     }

@@ -21,7 +21,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     net::block_on(async {
         let client = Client::connect(
             app,
-            Selection { only: Some(vec![args.server]), ..Selection::default() },
+            Selection {
+                only: Some(vec![args.server]),
+                ..Selection::default()
+            },
             true,
             Vec::new(),
         )?

@@ -41,20 +41,28 @@ impl Args {
     fn apply(&self, server: &mut Definition) {
         let config = &mut server.variants.default;
         if self.reset {
-            (server.prefix, server.tools, config.include_tools, config.exclude_tools) = Default::default();
+            (
+                server.prefix,
+                server.tools,
+                config.include_tools,
+                config.exclude_tools,
+            ) = Default::default();
         }
         server.prefix = self.prefix.clone().or(server.prefix.take());
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        self.rename
-            .iter()
-            .for_each(|(tool, name)| server.tools.entry(tool.clone()).or_default().name = given(name));
-        self.describe
-            .iter()
-            .for_each(|(tool, text)| server.tools.entry(tool.clone()).or_default().description = given(text));
-        server.tools.retain(|_, curation| *curation != Default::default());
-        for (list, more) in
-            [(&mut config.exclude_tools, &self.hide), (&mut config.include_tools, &self.allow)]
-        {
+        self.rename.iter().for_each(|(tool, name)| {
+            server.tools.entry(tool.clone()).or_default().name = given(name)
+        });
+        self.describe.iter().for_each(|(tool, text)| {
+            server.tools.entry(tool.clone()).or_default().description = given(text)
+        });
+        server
+            .tools
+            .retain(|_, curation| *curation != Default::default());
+        for (list, more) in [
+            (&mut config.exclude_tools, &self.hide),
+            (&mut config.include_tools, &self.allow),
+        ] {
             for tool in more {
                 let list = list.get_or_insert_default();
                 list.extend((!list.contains(tool)).then(|| tool.clone()));
@@ -70,7 +78,9 @@ impl Args {
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     Apply::new(app, &format!("curate {}", args.server)).run(app, |txn, _| {
         Ok(Plan {
-            changes: vec![amend(&app.store, txn, &args.server, |server| args.apply(server))?],
+            changes: vec![amend(&app.store, txn, &args.server, |server| {
+                args.apply(server)
+            })?],
             ..Plan::default()
         })
     })

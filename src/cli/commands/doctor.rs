@@ -28,8 +28,10 @@ pub struct Args {
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     let (world, ui) = (app.world()?, app.ui);
     let mut patients = doctor::examine(world, &args.targets.existing(app)?, &args.names)?;
-    let strangers: Vec<&Patient> =
-        patients.iter().filter(|patient| patient.needs_consent && patient.launch.is_some()).collect();
+    let strangers: Vec<&Patient> = patients
+        .iter()
+        .filter(|patient| patient.needs_consent && patient.launch.is_some())
+        .collect();
     let mut consents = args.trust;
     if ui.interactive && !consents && !strangers.is_empty() {
         ui.say("This project's files hold servers that mcpsmgr did not write:");
@@ -37,7 +39,11 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             ui.say(&format!(
                 "  {}: {}",
                 patient.server,
-                patient.launch.iter().map(|launch| gather::summary(&launch.written)).collect::<String>()
+                patient
+                    .launch
+                    .iter()
+                    .map(|launch| gather::summary(&launch.written))
+                    .collect::<String>()
             ))
         });
         consents = ui.confirm("Start them?", false)?;
@@ -52,7 +58,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         })?;
     }
 
-    let failures = patients.iter().filter(|patient| patient.worst() == Some(Severity::Failure)).count();
+    let failures = patients
+        .iter()
+        .filter(|patient| patient.worst() == Some(Severity::Failure))
+        .count();
     if ui.json {
         ui.print_json(&json!({"ok": failures == 0, "checks": patients}));
         return Ok(Exit::unless(failures > 0));
@@ -76,7 +85,11 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         });
         ui.print(&format!(
             "  {verdict:<4} {}{}",
-            if patient.server.is_empty() { "(the file)" } else { &patient.server },
+            if patient.server.is_empty() {
+                "(the file)"
+            } else {
+                &patient.server
+            },
             figures.unwrap_or_default()
         ));
         patient.findings.iter().for_each(|finding| {

@@ -21,11 +21,17 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let path = app.store.server_path(&name);
     let original = files::read_text(&path)?.ok_or_else(|| app.store.not_stored(&name))?;
     let chosen = app.context.var("VISUAL").or(app.context.var("EDITOR"));
-    let fallback = std::io::stdin().is_terminal().then_some(if cfg!(windows) { "notepad" } else { "vi" });
+    let fallback =
+        std::io::stdin()
+            .is_terminal()
+            .then_some(if cfg!(windows) { "notepad" } else { "vi" });
     let Some(editor) = chosen.or(fallback) else {
         return Err(advise(
             "there is no terminal and no editor",
-            format!("Set `EDITOR`, or change `{}` directly", app.context.show(&path)),
+            format!(
+                "Set `EDITOR`, or change `{}` directly",
+                app.context.show(&path)
+            ),
         ));
     };
     let words = if app.context.which(editor).is_some() {
@@ -33,7 +39,9 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     } else {
         shlex::split(editor)
     };
-    let Some([program, options @ ..]) = words.as_deref() else { bail!("`EDITOR` is not a command line") };
+    let Some([program, options @ ..]) = words.as_deref() else {
+        bail!("`EDITOR` is not a command line")
+    };
 
     app.store.prepare_private()?;
     let draft = app.store.private("drafts").join(format!("{name}.json"));
@@ -45,7 +53,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             .arg(&draft)
             .status()
             .with_context(|| format!("cannot start `{program}`"))?;
-        ensure!(status.success(), "the editor failed ({status}); nothing was changed");
+        ensure!(
+            status.success(),
+            "the editor failed ({status}); nothing was changed"
+        );
         let text = files::read_text(&draft)?.unwrap_or_default();
         let error = match parse_definition(&name, text.clone(), &draft) {
             Ok(_) => break text,
@@ -62,20 +73,30 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
 
     let moved = app.change(&format!("edit {name}"), |txn| {
         if txn.read(&path)?.as_ref() != Some(&original) {
-            return Err(advise(format!("`{name}` was changed while you were editing it"), kept()));
+            return Err(advise(
+                format!("`{name}` was changed while you were editing it"),
+                kept(),
+            ));
         }
         txn.write(&path, Some(text.clone()), Access::Private)?;
-        if text == original { Ok(Vec::new()) } else { hide_literals(&app.store, txn, &name) }
+        if text == original {
+            Ok(Vec::new())
+        } else {
+            hide_literals(&app.store, txn, &name)
+        }
     })?;
     let _ = std::fs::remove_file(&draft);
     if text == original {
         app.ui.say("Nothing was changed");
     } else {
         app.ui.result(&format!("  ~ {name} -> store"));
-        moved
-            .iter()
-            .for_each(|secret| app.ui.note(&format!("The value of `{secret}` moved to the secrets file")));
-        app.ui.note("`mcpsmgr deploy --refresh` carries this to the agents");
+        moved.iter().for_each(|secret| {
+            app.ui.note(&format!(
+                "The value of `{secret}` moved to the secrets file"
+            ))
+        });
+        app.ui
+            .note("`mcpsmgr deploy --refresh` carries this to the agents");
     }
     Ok(Exit::Done)
 }

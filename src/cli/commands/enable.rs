@@ -18,14 +18,21 @@ pub fn run(app: &App, args: Args, enabled: bool) -> Result<Exit> {
         .iter()
         .map(|name| stored::get(&app.store, name, &app.context))
         .collect::<Result<Vec<_>>>()?;
-    let summary = format!("{} {}", if enabled { "enable" } else { "disable" }, args.names.join(" "));
+    let summary = format!(
+        "{} {}",
+        if enabled { "enable" } else { "disable" },
+        args.names.join(" ")
+    );
     Apply::new(app, &summary).run(app, |txn, _| {
         let mut plan = Plan::default();
         for server in found.iter().flat_map(|found| &found.servers) {
-            plan.changes.push(set_enabled(&app.store, txn, &server.name, enabled)?);
+            plan.changes
+                .push(set_enabled(&app.store, txn, &server.name, enabled)?);
         }
         if plan.writes() {
-            plan.note(Note::Info("`mcpsmgr deploy --refresh` carries this to the agents".into()));
+            plan.note(Note::Info(
+                "`mcpsmgr deploy --refresh` carries this to the agents".into(),
+            ));
         }
         Ok(plan)
     })

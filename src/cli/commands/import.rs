@@ -35,43 +35,74 @@ pub fn run(app: &App, mut args: Args) -> Result<Exit> {
         let agents: Vec<_> = world
             .agents
             .iter()
-            .filter(|agent| named.is_empty() || named.iter().any(|target| target.agent.id == agent.id))
+            .filter(|agent| {
+                named.is_empty() || named.iter().any(|target| target.agent.id == agent.id)
+            })
             .collect();
         for scope in [Scope::Project, Scope::Global]
             .into_iter()
             .filter(|scope| !args.targets.global || *scope == Scope::Global)
         {
-            targets
-                .extend(agents.iter().filter(|agent| agent.has(scope)).map(|agent| Target { agent, scope }));
+            targets.extend(
+                agents
+                    .iter()
+                    .filter(|agent| agent.has(scope))
+                    .map(|agent| Target { agent, scope }),
+            );
         }
     }
     if args.files.is_empty() && !args.targets.is_explicit() {
         args.files.extend(
             OTHER_TOOLS
                 .iter()
-                .filter(|path| context.project.join(context.expand_home(path.as_ref())).exists())
+                .filter(|path| {
+                    context
+                        .project
+                        .join(context.expand_home(path.as_ref()))
+                        .exists()
+                })
                 .map(|path| path.to_string()),
         );
     }
     let from_file = |path: &String| {
-        gather::bind(app, gather::fetch(app, &Source::Path(path.into()), path)?, &Default::default())
+        gather::bind(
+            app,
+            gather::fetch(app, &Source::Path(path.into()), path)?,
+            &Default::default(),
+        )
     };
-    let bound = args.files.iter().map(from_file).collect::<Result<Vec<_>>>()?;
+    let bound = args
+        .files
+        .iter()
+        .map(from_file)
+        .collect::<Result<Vec<_>>>()?;
     let (found, notes) = import::survey(world, &targets)?;
 
-    let exposed: Vec<&Found> =
-        found.iter().filter(|entry| entry.holds_secrets() && !args.inline_secrets).collect();
-    let is_asked_for = |entry: &Found| entry.target.scope == Scope::Project || args.targets.is_explicit();
+    let exposed: Vec<&Found> = found
+        .iter()
+        .filter(|entry| entry.holds_secrets() && !args.inline_secrets)
+        .collect();
+    let is_asked_for =
+        |entry: &Found| entry.target.scope == Scope::Project || args.targets.is_explicit();
     let chosen: Vec<&Found> = if app.ui.interactive && !exposed.is_empty() {
         let items: Vec<_> = exposed
             .iter()
-            .map(|entry| (format!("{} in {}", entry.name, entry.target.label()), is_asked_for(entry)))
+            .map(|entry| {
+                (
+                    format!("{} in {}", entry.name, entry.target.label()),
+                    is_asked_for(entry),
+                )
+            })
             .collect();
         let question = format!(
             "{} a secret in clear text. Move it to the secrets file for which?",
             count(items.len(), "entry holds", "entries hold")
         );
-        app.ui.tick(&question, &items)?.into_iter().map(|index| exposed[index]).collect()
+        app.ui
+            .tick(&question, &items)?
+            .into_iter()
+            .map(|index| exposed[index])
+            .collect()
     } else {
         exposed
             .into_iter()
@@ -79,7 +110,12 @@ pub fn run(app: &App, mut args: Args) -> Result<Exit> {
             .collect()
     };
 
-    Apply { confirm: true, partial: true, ..Apply::new(app, "import") }.run(app, |txn, force| {
+    Apply {
+        confirm: true,
+        partial: true,
+        ..Apply::new(app, "import")
+    }
+    .run(app, |txn, force| {
         let mut plan = import::plan(world, txn, &found, force, |entry| {
             chosen.iter().any(|chosen| std::ptr::eq(*chosen, entry))
         })?;

@@ -23,15 +23,26 @@ pub fn run(app: &App) -> Result<Exit> {
         let (project, plan) = team::init(world, txn)?;
         Ok((project, plan, txn.read(&path)?.unwrap_or_default()))
     })?;
-    let (servers, agents) =
-        (count(project.servers.len(), "server", "servers"), count(project.agents.len(), "agent", "agents"));
+    let (servers, agents) = (
+        count(project.servers.len(), "server", "servers"),
+        count(project.agents.len(), "agent", "agents"),
+    );
     app.ui.result(&if app.options.dry_run {
         text
     } else {
         format!("  + {FILE} with {servers} for {agents}")
     });
-    let extra =
-        [("servers", json!(project.servers.keys().collect::<Vec<_>>())), ("agents", json!(project.agents))];
-    report::show(app, &plan, extra.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
+    let extra = [
+        ("servers", json!(project.servers.keys().collect::<Vec<_>>())),
+        ("agents", json!(project.agents)),
+    ];
+    report::show(
+        app,
+        &plan,
+        extra
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect(),
+    );
     Ok(Exit::Done)
 }

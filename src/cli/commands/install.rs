@@ -20,7 +20,13 @@ pub struct Args {
     source: SourceArgs,
 }
 
-pub fn run(app: &App, Args { mut sources, source }: Args) -> Result<Exit> {
+pub fn run(
+    app: &App,
+    Args {
+        mut sources,
+        source,
+    }: Args,
+) -> Result<Exit> {
     if sources.is_empty() && !source.is_by_hand() {
         if !app.ui.interactive {
             return Err(advise(
@@ -29,8 +35,11 @@ pub fn run(app: &App, Args { mut sources, source }: Args) -> Result<Exit> {
             ));
         }
         sources.extend(
-            Some(app.ui.text("Source (empty to enter a server by hand)", true)?)
-                .filter(|typed| !typed.is_empty()),
+            Some(
+                app.ui
+                    .text("Source (empty to enter a server by hand)", true)?,
+            )
+            .filter(|typed| !typed.is_empty()),
         );
     }
     let found = if source.is_by_hand() {
@@ -38,7 +47,8 @@ pub fn run(app: &App, Args { mut sources, source }: Args) -> Result<Exit> {
     } else if sources.is_empty() {
         vec![gather::enter_by_hand(app)?]
     } else {
-        let fetch = |typed: &String| gather::fetch(app, &Source::parse(typed, &app.context)?, typed);
+        let fetch =
+            |typed: &String| gather::fetch(app, &Source::parse(typed, &app.context)?, typed);
         let mut found = sources.iter().map(fetch).collect::<Result<Vec<_>>>()?;
         source.refine(&mut found)?;
         found
@@ -46,14 +56,28 @@ pub fn run(app: &App, Args { mut sources, source }: Args) -> Result<Exit> {
     let given = source.given();
     gather::check_values(&given, &found, &[])?;
     let confirm = found.iter().any(|found| found.basis != Basis::Own);
-    let bound =
-        found.into_iter().map(|found| gather::bind(app, found, &given)).collect::<Result<Vec<_>>>()?;
+    let bound = found
+        .into_iter()
+        .map(|found| gather::bind(app, found, &given))
+        .collect::<Result<Vec<_>>>()?;
 
-    let names: Vec<&str> =
-        bound.iter().flat_map(|bound| &bound.resolution.servers).map(|server| &*server.name).collect();
+    let names: Vec<&str> = bound
+        .iter()
+        .flat_map(|bound| &bound.resolution.servers)
+        .map(|server| &*server.name)
+        .collect();
     let (summary, world) = (format!("install {}", names.join(" ")), app.world()?);
-    let extra = if app.ui.json { gather::describe(&bound) } else { <_>::default() };
-    Apply { confirm, extra, ..Apply::new(app, &summary) }.run(app, |txn, force| {
+    let extra = if app.ui.json {
+        gather::describe(&bound)
+    } else {
+        <_>::default()
+    };
+    Apply {
+        confirm,
+        extra,
+        ..Apply::new(app, &summary)
+    }
+    .run(app, |txn, force| {
         let mut plan = Plan::default();
         for bound in &bound {
             plan.absorb(stock(world, txn, bound, force, !app.options.force)?.1);

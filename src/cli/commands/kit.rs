@@ -55,24 +55,43 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
                 gather::bind(app, kit.resolution, &Default::default())?,
             );
             let summary = format!("kit load {}", kit.name);
-            return Apply { confirm, ..Apply::new(app, &summary) }
-                .run(app, |txn, force| Ok(sync::kit::load(world, txn, &kit.name, &bound, force)?.1));
+            return Apply {
+                confirm,
+                ..Apply::new(app, &summary)
+            }
+            .run(app, |txn, force| {
+                Ok(sync::kit::load(world, txn, &kit.name, &bound, force)?.1)
+            });
         }
         Action::Unload { kit } => {
             return Apply::new(app, &format!("kit unload {kit}"))
                 .run(app, |txn, _| sync::kit::unload(&app.store, txn, &kit));
         }
-        Action::Export { servers, name, description, output } => {
+        Action::Export {
+            servers,
+            name,
+            description,
+            output,
+        } => {
             let found = servers
                 .iter()
                 .map(|name| Ok(stored::get(&app.store, name, &app.context)?.servers))
                 .collect::<Result<Vec<_>>>()?;
-            let members = if servers.is_empty() { app.listing()?.servers } else { found.concat() };
-            let stem = output.as_ref().and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
+            let members = if servers.is_empty() {
+                app.listing()?.servers
+            } else {
+                found.concat()
+            };
+            let stem = output
+                .as_ref()
+                .and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
             let text = format!(
                 "{:#}\n",
                 kit::export(
-                    &name.or(stem).or(servers.first().cloned()).unwrap_or("servers".into()),
+                    &name
+                        .or(stem)
+                        .or(servers.first().cloned())
+                        .unwrap_or("servers".into()),
                     &description,
                     &members
                 )
@@ -85,7 +104,9 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
                     ));
                 }
                 Some(path) => {
-                    app.change("kit export", |txn| txn.write(&path, Some(text.clone()), Access::Shared))?;
+                    app.change("kit export", |txn| {
+                        txn.write(&path, Some(text.clone()), Access::Shared)
+                    })?;
                     app.ui.result(&format!("  + {}", app.context.show(&path)));
                 }
                 None => app.ui.print(text.trim_end()),
@@ -97,13 +118,19 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
 
 fn list(app: &App) -> Result<()> {
     let (loaded, resolver) = (app.store.kits()?.loaded, app.resolver()?);
-    let names: indexmap::IndexSet<String> =
-        kit::available(&app.context)?.into_keys().chain(loaded.keys().cloned()).collect();
+    let names: indexmap::IndexSet<String> = kit::available(&app.context)?
+        .into_keys()
+        .chain(loaded.keys().cloned())
+        .collect();
     let mut rows = Vec::new();
     for name in names {
         let (servers, description) = match (kit::read(&resolver, &name), loaded.get(&name)) {
             (Ok(kit), _) => (
-                kit.resolution.servers.iter().map(|server| server.name.to_string()).collect(),
+                kit.resolution
+                    .servers
+                    .iter()
+                    .map(|server| server.name.to_string())
+                    .collect(),
                 kit.description,
             ),
             (Err(_), Some(members)) => (members.clone(), String::new()),
@@ -116,14 +143,26 @@ fn list(app: &App) -> Result<()> {
     }
     if app.ui.json {
         let item = |(loaded, name, servers, description): &(bool, String, Vec<String>, String)| json!({"name": name, "loaded": loaded, "servers": servers, "description": description});
-        app.ui.print_json(&json!({"kits": rows.iter().map(item).collect::<Value>()}));
+        app.ui
+            .print_json(&json!({"kits": rows.iter().map(item).collect::<Value>()}));
     } else if rows.is_empty() {
-        app.ui.say("There is no kit. Make one with `mcpsmgr kit export`");
+        app.ui
+            .say("There is no kit. Make one with `mcpsmgr kit export`");
     } else {
-        let rows = rows.into_iter().map(|(loaded, name, servers, description)| {
-            vec![name, if loaded { "yes" } else { "no" }.into(), servers.join(","), description]
-        });
-        app.ui.table(&["KIT", "LOADED", "SERVERS", "DESCRIPTION"], &rows.collect::<Vec<_>>());
+        let rows = rows
+            .into_iter()
+            .map(|(loaded, name, servers, description)| {
+                vec![
+                    name,
+                    if loaded { "yes" } else { "no" }.into(),
+                    servers.join(","),
+                    description,
+                ]
+            });
+        app.ui.table(
+            &["KIT", "LOADED", "SERVERS", "DESCRIPTION"],
+            &rows.collect::<Vec<_>>(),
+        );
     }
     Ok(())
 }
@@ -131,17 +170,23 @@ fn list(app: &App) -> Result<()> {
 fn info(app: &App, name: &str) -> Result<()> {
     let (description, servers) = match kit::read(&app.resolver()?, name) {
         Ok(kit) => (kit.description, kit.resolution.servers),
-        Err(_) if app.store.kits()?.loaded.contains_key(name) => {
-            (String::new(), stored::get(&app.store, name, &app.context)?.servers)
-        }
+        Err(_) if app.store.kits()?.loaded.contains_key(name) => (
+            String::new(),
+            stored::get(&app.store, name, &app.context)?.servers,
+        ),
         Err(error) => return Err(error),
     };
     if app.ui.json {
-        app.ui.print_json(&kit::export(name, &description, &servers));
+        app.ui
+            .print_json(&kit::export(name, &description, &servers));
     } else {
         app.ui.print(format!("{name}  {description}").trim_end());
         servers.iter().for_each(|server| {
-            app.ui.print(&format!("  {}: {}", server.name, gather::summary(&server.variants.default)))
+            app.ui.print(&format!(
+                "  {}: {}",
+                server.name,
+                gather::summary(&server.variants.default)
+            ))
         });
     }
     Ok(())

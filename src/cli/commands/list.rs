@@ -21,7 +21,11 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    if args.deployed || args.targets.is_explicit() { deployed(app, &args.targets) } else { stored(app) }
+    if args.deployed || args.targets.is_explicit() {
+        deployed(app, &args.targets)
+    } else {
+        stored(app)
+    }
 }
 
 fn stored(app: &App) -> Result<Exit> {
@@ -37,15 +41,21 @@ fn stored(app: &App) -> Result<Exit> {
                 "source": source(server),
             })
         };
-        app.ui.print_json(&json!({"servers": listing.servers.iter().map(item).collect::<Value>()}));
+        app.ui
+            .print_json(&json!({"servers": listing.servers.iter().map(item).collect::<Value>()}));
     } else if listing.servers.is_empty() {
-        app.ui.say("No server is stored. Add one with `mcpsmgr add <source>`");
+        app.ui
+            .say("No server is stored. Add one with `mcpsmgr add <source>`");
     } else {
         let row = |server: &Definition| {
             let transport = format!(
                 "{}{}",
                 server.variants.default.transport.name(),
-                if server.is_enabled() { "" } else { " (disabled)" }
+                if server.is_enabled() {
+                    ""
+                } else {
+                    " (disabled)"
+                }
             );
             vec![
                 server.name.to_string(),
@@ -78,26 +88,42 @@ fn deployed(app: &App, targets: &TargetArgs) -> Result<Exit> {
     // The launcher always speaks stdio, but what the user wants to know is the server behind it.
     let transport = |target: Target, held: &Held| {
         let config = agent::decode(&held.entry, Some(target.agent)).ok()?;
-        let launched = agent::launched_server(&config)
-            .and_then(|name| app.store.find(name).ok()??.variants.for_agent(&target.agent.id).ok());
+        let launched = agent::launched_server(&config).and_then(|name| {
+            app.store
+                .find(name)
+                .ok()??
+                .variants
+                .for_agent(&target.agent.id)
+                .ok()
+        });
         Some(launched.unwrap_or(config).transport.name())
     };
 
     if app.ui.json {
         let item = |target: Target, held: &Held| json!({"name": held.name, "agent": target.agent.id, "scope": target.scope, "path": held.path, "transport": transport(target, held), "managed": held.recorded});
-        let items = columns.iter().flat_map(|(target, held)| held.iter().map(|held| item(*target, held)));
-        app.ui.print_json(&json!({"deployed": items.collect::<Value>()}));
+        let items = columns
+            .iter()
+            .flat_map(|(target, held)| held.iter().map(|held| item(*target, held)));
+        app.ui
+            .print_json(&json!({"deployed": items.collect::<Value>()}));
     } else if columns.is_empty() {
         app.ui.say("No server is deployed here");
     } else {
         let mut rows = BTreeMap::new();
         for (column, (target, entries)) in columns.iter().enumerate() {
             for held in entries {
-                rows.entry(held.name.as_str()).or_insert_with(|| vec![None; columns.len()])[column] =
+                rows.entry(held.name.as_str())
+                    .or_insert_with(|| vec![None; columns.len()])[column] =
                     transport(*target, held).or(Some("?"));
             }
         }
-        app.ui.matrix(&columns.iter().map(|(target, _)| target.label()).collect::<Vec<_>>(), &rows);
+        app.ui.matrix(
+            &columns
+                .iter()
+                .map(|(target, _)| target.label())
+                .collect::<Vec<_>>(),
+            &rows,
+        );
     }
     Ok(Exit::unless(failed))
 }

@@ -14,21 +14,32 @@ pub struct Args {
 /// Connects with no token, so that the server's own refusal says where to sign in.
 pub fn login(app: &App, Args { server }: Args) -> Result<Exit> {
     let config = app.store.get(&server)?.variants.default.effective();
-    ensure!(config.is_remote(), "`{server}` is a local server, which has no sign-in");
+    ensure!(
+        config.is_remote(),
+        "`{server}` is a local server, which has no sign-in"
+    );
     ensure!(
         config.authorization().is_none(),
         "`{server}` has an `Authorization` header, which is used instead of a sign-in"
     );
-    ensure!(!app.options.dry_run && !app.options.offline, "a sign-in cannot be a dry run, or offline");
+    ensure!(
+        !app.options.dry_run && !app.options.offline,
+        "a sign-in cannot be a dry run, or offline"
+    );
     let (path, mut app) = (app.store.tokens_path(&server), app.clone_settings());
-    app.context.variables.insert(INTERACTIVE_VARIABLE.into(), "always".into());
+    app.context
+        .variables
+        .insert(INTERACTIVE_VARIABLE.into(), "always".into());
     if app.options.force {
         let _ = std::fs::remove_file(&path);
     }
     net::block_on(async {
         let client = Client::connect(
             &app,
-            Selection { only: Some(vec![server.clone()]), ..Selection::default() },
+            Selection {
+                only: Some(vec![server.clone()]),
+                ..Selection::default()
+            },
             true,
             Vec::new(),
         )?;

@@ -38,11 +38,24 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
 
 fn init(app: &App) -> Result<Exit> {
     let (project, resolver) = (&app.context.project, app.resolver()?);
-    let read = |file: &str| resolver.resolve_local(&Source::Path(file.into()), file).ok()?.into_iter().next();
-    let (resolution, advice) = match ["README.md", "readme.md", "server.json"].into_iter().find_map(read) {
-        Some(found) => {
-            (found.clone(), format!("Drafted from {}; check it", found.evidence.unwrap_or_default()))
-        }
+    let read = |file: &str| {
+        resolver
+            .resolve_local(&Source::Path(file.into()), file)
+            .ok()?
+            .into_iter()
+            .next()
+    };
+    let (resolution, advice) = match ["README.md", "readme.md", "server.json"]
+        .into_iter()
+        .find_map(read)
+    {
+        Some(found) => (
+            found.clone(),
+            format!(
+                "Drafted from {}; check it",
+                found.evidence.unwrap_or_default()
+            ),
+        ),
         None => {
             let name = project
                 .file_name()
@@ -54,10 +67,16 @@ fn init(app: &App) -> Result<Exit> {
             )
         }
     };
-    let (path, text) = (project.join(FILE), format!("{:#}\n", authoring::draft(&resolution)));
+    let (path, text) = (
+        project.join(FILE),
+        format!("{:#}\n", authoring::draft(&resolution)),
+    );
     app.change("manifest init", |txn| {
         if txn.read(&path)?.is_some() && !app.options.force {
-            return Err(advise(format!("`{FILE}` exists already"), "Replace it with `--force`"));
+            return Err(advise(
+                format!("`{FILE}` exists already"),
+                "Replace it with `--force`",
+            ));
         }
         txn.write(&path, Some(text.clone()), Access::Shared)
     })?;
@@ -71,17 +90,34 @@ fn init(app: &App) -> Result<Exit> {
 }
 
 fn check(app: &App, path: &std::path::Path) -> Result<Exit> {
-    let path = if path.is_dir() { &path.join(FILE) } else { path };
+    let path = if path.is_dir() {
+        &path.join(FILE)
+    } else {
+        path
+    };
     let shown = app.context.show(path);
-    let text = files::read_text(path)?
-        .ok_or_else(|| advise(format!("there is no `{shown}`"), "Draft one with `mcpsmgr manifest init`"))?;
-    let found = manifest::resolve(&text, app.agents()?).with_context(|| format!("`{shown}` is invalid"))?;
-    let problems: Vec<String> = found.warnings.into_iter().chain(authoring::lint(&text)?).collect();
+    let text = files::read_text(path)?.ok_or_else(|| {
+        advise(
+            format!("there is no `{shown}`"),
+            "Draft one with `mcpsmgr manifest init`",
+        )
+    })?;
+    let found =
+        manifest::resolve(&text, app.agents()?).with_context(|| format!("`{shown}` is invalid"))?;
+    let problems: Vec<String> = found
+        .warnings
+        .into_iter()
+        .chain(authoring::lint(&text)?)
+        .collect();
     let servers: Vec<&str> = found.servers.iter().map(|server| &*server.name).collect();
     if app.ui.json {
-        app.ui.print_json(&json!({"servers": servers, "problems": problems}));
+        app.ui
+            .print_json(&json!({"servers": servers, "problems": problems}));
     } else if problems.is_empty() {
-        app.ui.result(&format!("`{shown}` is valid and defines {}", servers.join(", ")));
+        app.ui.result(&format!(
+            "`{shown}` is valid and defines {}",
+            servers.join(", ")
+        ));
     }
     problems.iter().for_each(|problem| app.ui.warn(problem));
     Ok(Exit::unless(!problems.is_empty()))

@@ -151,7 +151,9 @@ impl Command {
             Self::Subagent(args) => subagent::run(app, args),
             Self::Auth(args) => auth::run(app, args),
             Self::Search(args) => search::run(app, args),
-            Self::Man => Ok(super::help::write_man_page(&mut std::io::stdout()).map(|()| Exit::Done)?),
+            Self::Man => {
+                Ok(super::help::write_man_page(&mut std::io::stdout()).map(|()| Exit::Done)?)
+            }
             Self::Manifest(args) => manifest::run(app, args),
         }
     }

@@ -16,17 +16,25 @@ pub struct Args {
 pub fn run(app: &App, Args { name }: Args) -> Result<Exit> {
     let name: ServerName = name.parse()?;
     let path = app.store.plugins_dir().join(&*name).join("tools.py");
-    app.change(&format!("new-plugin {name}"), |txn| match app.store.find_in(txn, &name)? {
-        Some(_) => Err(advise(format!("there already is a server named `{name}`"), "Choose another name")),
-        None => txn.write(&path, Some(TEMPLATE.into()), Access::Private),
+    app.change(&format!("new-plugin {name}"), |txn| {
+        match app.store.find_in(txn, &name)? {
+            Some(_) => Err(advise(
+                format!("there already is a server named `{name}`"),
+                "Choose another name",
+            )),
+            None => txn.write(&path, Some(TEMPLATE.into()), Access::Private),
+        }
     })?;
     if app.ui.json {
-        app.ui.print_json(&serde_json::json!({"name": name, "path": path}));
+        app.ui
+            .print_json(&serde_json::json!({"name": name, "path": path}));
     }
     app.ui.result(&format!("  + {}", app.context.show(&path)));
-    app.ui.note(&format!("Try it with `mcpsmgr call {name} greet name=Ada`"));
+    app.ui
+        .note(&format!("Try it with `mcpsmgr call {name} greet name=Ada`"));
     if app.context.which("uv").is_none() {
-        app.ui.warn("plugins run through `uv`, which is not installed: https://docs.astral.sh/uv/");
+        app.ui
+            .warn("plugins run through `uv`, which is not installed: https://docs.astral.sh/uv/");
     }
     Ok(Exit::Done)
 }

@@ -10,7 +10,9 @@ use crate::store::Transaction;
 use crate::sync::{Note, Planner, Settings};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  mcpsmgr remove playwright -y\n  mcpsmgr remove docs -a codex --global")]
+#[command(
+    after_help = "Examples:\n  mcpsmgr remove playwright -y\n  mcpsmgr remove docs -a codex --global"
+)]
 pub struct Args {
     /// Entries in the agents' files, or bundles
     #[arg(value_name = "NAME", required = true)]
@@ -20,9 +22,11 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (world, settings, mut scratch) = (app.world()?, Settings::default(), Transaction::default());
+    let (world, settings, mut scratch) =
+        (app.world()?, Settings::default(), Transaction::default());
     let mut planner = Planner::detached(world, &mut scratch, &settings)?;
-    let is_asked_for = |target: &Target| args.targets.is_explicit() || target.scope == Scope::Project;
+    let is_asked_for =
+        |target: &Target| args.targets.is_explicit() || target.scope == Scope::Project;
     let mut contents = Vec::new();
     for target in args.targets.existing(app)? {
         match planner.names(target) {
@@ -48,8 +52,12 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             members().filter(|name| is_held(name)).collect()
         };
         if found.is_empty() {
-            let suggestion =
-                nearest(typed, contents.iter().flat_map(|(_, held)| held.iter().map(String::as_str)));
+            let suggestion = nearest(
+                typed,
+                contents
+                    .iter()
+                    .flat_map(|(_, held)| held.iter().map(String::as_str)),
+            );
             notes.push(format!(
                 "`{typed}` is not deployed here{}",
                 suggestion.map_or(String::new(), |name| format!(". Did you mean `{name}`?"))
@@ -66,10 +74,18 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let chosen: Vec<Target> = if holders.is_empty() || !args.targets.agents.is_empty() {
         holders
     } else if app.ui.interactive {
-        let items: Vec<_> = holders.iter().map(|target| (target.label(), is_asked_for(target))).collect();
-        app.ui.tick("Remove it from which agents?", &items)?.into_iter().map(|index| holders[index]).collect()
+        let items: Vec<_> = holders
+            .iter()
+            .map(|target| (target.label(), is_asked_for(target)))
+            .collect();
+        app.ui
+            .tick("Remove it from which agents?", &items)?
+            .into_iter()
+            .map(|index| holders[index])
+            .collect()
     } else if app.options.yes || app.options.dry_run {
-        let (chosen, left): (Vec<Target>, Vec<Target>) = holders.into_iter().partition(is_asked_for);
+        let (chosen, left): (Vec<Target>, Vec<Target>) =
+            holders.into_iter().partition(is_asked_for);
         notes.extend(left.iter().map(|target| {
             format!(
                 "{} keeps it machine-wide; remove it there with `-a {} --global`",
@@ -87,9 +103,13 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     Apply::new(app, &format!("remove {}", names.join(" "))).run(app, |txn, _| {
         let mut planner = Planner::new(world, txn, &settings)?;
         for target in &chosen {
-            names.iter().try_for_each(|name| planner.take(name, *target))?;
+            names
+                .iter()
+                .try_for_each(|name| planner.take(name, *target))?;
         }
-        notes.iter().for_each(|note| planner.note(Note::Info(note.clone())));
+        notes
+            .iter()
+            .for_each(|note| planner.note(Note::Info(note.clone())));
         planner.finish()
     })
 }

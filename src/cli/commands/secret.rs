@@ -38,7 +38,11 @@ enum Action {
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     match args.action {
-        Action::Set { server, name, command } => set(app, &server, &name, command)?,
+        Action::Set {
+            server,
+            name,
+            command,
+        } => set(app, &server, &name, command)?,
         Action::List { server } => list(app, server.as_deref())?,
         Action::Remove { server, name } => remove(app, &server, &name)?,
     }
@@ -53,14 +57,18 @@ fn set(app: &App, server: &str, name: &str, command: Vec<String>) -> Result<()> 
         ));
     }
     app.store.get(server)?;
-    let secret =
-        if command.is_empty() { Secret::Value(read_value(app, name)?) } else { Secret::Command { command } };
+    let secret = if command.is_empty() {
+        Secret::Value(read_value(app, name)?)
+    } else {
+        Secret::Command { command }
+    };
     let is_new = app.change(&format!("secret set {server} {name}"), |txn| {
         set_secret(&app.store, txn, server, name, secret.clone())
     })?;
     report(app, if is_new { '+' } else { '~' }, server, name);
     if is_new {
-        app.ui.note("`mcpsmgr deploy --refresh` makes the agents use it");
+        app.ui
+            .note("`mcpsmgr deploy --refresh` makes the agents use it");
     }
     Ok(())
 }
@@ -72,9 +80,17 @@ fn read_value(app: &App, name: &str) -> Result<String> {
     } else {
         std::io::read_to_string(std::io::stdin().take(MAX_SECRET_BYTES + 1))?
     };
-    ensure!(text.len() as u64 <= MAX_SECRET_BYTES, "the value is larger than the limit of 1 MB");
-    let value = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    ensure!(!value.is_empty() && !value.contains('\0'), "the value is empty, or holds a NUL character");
+    ensure!(
+        text.len() as u64 <= MAX_SECRET_BYTES,
+        "the value is larger than the limit of 1 MB"
+    );
+    let value = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
+    ensure!(
+        !value.is_empty() && !value.contains('\0'),
+        "the value is empty, or holds a NUL character"
+    );
     Ok(value.to_owned())
 }
 
@@ -101,15 +117,24 @@ fn report(app: &App, mark: char, server: &str, name: &str) {
             &json!({"dryRun": app.options.dry_run, "server": server, "name": name, "stored": mark != '-'}),
         );
     }
-    app.ui.result(&format!("  {mark} {name} {} {server}", if mark == '-' { "<-" } else { "->" }));
+    app.ui.result(&format!(
+        "  {mark} {name} {} {server}",
+        if mark == '-' { "<-" } else { "->" }
+    ));
 }
 
 fn list(app: &App, only: Option<&str>) -> Result<()> {
     only.map(|server| app.store.get(server)).transpose()?;
     let secrets = app.store.secrets()?;
-    let servers = secrets.servers().filter(|server| only.is_none_or(|only| only == *server));
+    let servers = secrets
+        .servers()
+        .filter(|server| only.is_none_or(|only| only == *server));
     let rows: Vec<Vec<String>> = servers
-        .flat_map(|server| secrets.names(server).map(move |name| vec![server.into(), name.into()]))
+        .flat_map(|server| {
+            secrets
+                .names(server)
+                .map(move |name| vec![server.into(), name.into()])
+        })
         .collect();
     if app.ui.json {
         app.ui.print_json(&json!({"secrets": rows.iter().map(|row| json!({"server": row[0], "name": row[1]})).collect::<Value>()}));

@@ -52,10 +52,21 @@ pub struct Args {
     #[arg(long, help_heading = "HTTP")]
     hybrid: bool,
     /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1", requires = "network", help_heading = "HTTP")]
+    #[arg(
+        long,
+        default_value = "127.0.0.1",
+        requires = "network",
+        help_heading = "HTTP"
+    )]
     host: String,
     /// The port to listen on; 0 takes a free one
-    #[arg(long, value_name = "N", default_value_t = 8000, requires = "network", help_heading = "HTTP")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 8000,
+        requires = "network",
+        help_heading = "HTTP"
+    )]
     port: u16,
     /// Ask for no token; allowed on loopback only
     #[arg(long, help_heading = "HTTP")]
@@ -83,7 +94,12 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
         (_, Some(scratch)) => {
             let mut settings = app.store.settings()?.code;
             settings.provider = args.provider.clone().or(settings.provider);
-            vec![Box::new(CodeMode::new(&app.context, &settings, scratch, args.workspace.as_deref())?)]
+            vec![Box::new(CodeMode::new(
+                &app.context,
+                &settings,
+                scratch,
+                args.workspace.as_deref(),
+            )?)]
         }
         _ if args.provider.is_some() || args.workspace.is_some() => {
             anyhow::bail!("`--provider` and `--workspace` are for `--mode code`")
@@ -95,7 +111,9 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
         toolsets.push(Box::new(Inspect));
     }
     if args.manage {
-        toolsets.push(Box::new(Manage { offline: app.options.offline }));
+        toolsets.push(Box::new(Manage {
+            offline: app.options.offline,
+        }));
     }
     Ok(toolsets)
 }
@@ -110,11 +128,17 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let mut settings = app.store.settings()?.serve;
     settings.separator = args.separator.clone().unwrap_or(settings.separator);
     settings.idle_seconds = args.idle_timeout.unwrap_or(settings.idle_seconds);
-    let scratch =
-        (args.mode == Mode::Code).then(|| tempfile::TempDir::with_prefix("mcpsmgr-")).transpose()?;
+    let scratch = (args.mode == Mode::Code)
+        .then(|| tempfile::TempDir::with_prefix("mcpsmgr-"))
+        .transpose()?;
     let toolsets = toolsets(app, &args, scratch.as_ref().map(tempfile::TempDir::path))?;
-    let http = (args.http || args.hybrid).then(|| listen(app, &args, &settings)).transpose()?;
-    let (ui, selection) = (app.ui, serving::selection(app, args.only.as_deref(), args.agent.clone())?);
+    let http = (args.http || args.hybrid)
+        .then(|| listen(app, &args, &settings))
+        .transpose()?;
+    let (ui, selection) = (
+        app.ui,
+        serving::selection(app, args.only.as_deref(), args.agent.clone())?,
+    );
     let options = Options {
         no_prefix: args.no_prefix,
         hides_upstream_tools: args.mode != Mode::Direct,
@@ -128,15 +152,18 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     };
     let gateway = Gateway::new(context, app.store.clone(), options)?;
     if gateway.upstreams().is_empty() {
-        app.ui.warn("no server is stored and enabled yet; one that is added is served at once");
+        app.ui
+            .warn("no server is stored and enabled yet; one that is added is served at once");
     }
     serving::serve(gateway, !args.http, http).map(|()| Exit::Done)
 }
 
 fn listen(app: &App, args: &Args, settings: &crate::store::settings::Serve) -> Result<Http> {
     let host = args.host.trim_matches(['[', ']']);
-    let addresses: Vec<SocketAddr> =
-        (host, args.port).to_socket_addrs().with_context(|| format!("cannot resolve `{host}`"))?.collect();
+    let addresses: Vec<SocketAddr> = (host, args.port)
+        .to_socket_addrs()
+        .with_context(|| format!("cannot resolve `{host}`"))?
+        .collect();
     let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
     if args.no_auth && !is_loopback {
         return Err(advise(
@@ -144,15 +171,30 @@ fn listen(app: &App, args: &Args, settings: &crate::store::settings::Serve) -> R
             "Drop it, and hand out tokens from `mcpsmgr auth token`",
         ));
     }
-    let verifier =
-        (!args.no_auth).then(|| Verifier::new(app.context.clone(), app.store.clone())).transpose()?;
+    let verifier = (!args.no_auth)
+        .then(|| Verifier::new(app.context.clone(), app.store.clone()))
+        .transpose()?;
     let listener = TcpListener::bind(&addresses[..]).map_err(|error| {
-        advise(format!("cannot listen on {host}:{}: {error}", args.port), "Choose another `--port`")
+        advise(
+            format!("cannot listen on {host}:{}: {error}", args.port),
+            "Choose another `--port`",
+        )
     })?;
-    let access =
-        if args.no_auth { "with no token" } else { "to holders of a token from `mcpsmgr auth token`" };
-    app.ui.say(&format!("Serving http://{}/mcp {access}", listener.local_addr()?));
-    let hosts = [&args.allow_host[..], &settings.allowed_hosts, &[host.to_owned()]].concat();
+    let access = if args.no_auth {
+        "with no token"
+    } else {
+        "to holders of a token from `mcpsmgr auth token`"
+    };
+    app.ui.say(&format!(
+        "Serving http://{}/mcp {access}",
+        listener.local_addr()?
+    ));
+    let hosts = [
+        &args.allow_host[..],
+        &settings.allowed_hosts,
+        &[host.to_owned()],
+    ]
+    .concat();
     Ok(Http {
         listener,
         guard: Guard {

@@ -24,14 +24,29 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (world, servers, settings, mut txn) =
-        (app.world()?, app.listing()?.servers, Settings::default(), Transaction::default());
-    let stored = servers.iter().map(|server| (&*server.name, server)).collect();
+    let (world, servers, settings, mut txn) = (
+        app.world()?,
+        app.listing()?.servers,
+        Settings::default(),
+        Transaction::default(),
+    );
+    let stored = servers
+        .iter()
+        .map(|server| (&*server.name, server))
+        .collect();
     let project = Project::load(world, &mut txn)?;
     let mut targets = args.targets.existing(app)?;
-    for id in project.iter().filter(|_| !args.targets.is_explicit()).flat_map(|project| &project.agents) {
+    for id in project
+        .iter()
+        .filter(|_| !args.targets.is_explicit())
+        .flat_map(|project| &project.agents)
+    {
         targets.extend(
-            world.agents.find(id).map(|agent| agent.target(false)).filter(|target| !targets.contains(target)),
+            world
+                .agents
+                .find(id)
+                .map(|agent| agent.target(false))
+                .filter(|target| !targets.contains(target)),
         );
     }
 
@@ -54,7 +69,12 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let changes = planner.into_changes();
     let actions: HashMap<_, _> = changes
         .iter()
-        .map(|change| ((change.agent.as_str(), change.scope, change.server.as_str()), change.action))
+        .map(|change| {
+            (
+                (change.agent.as_str(), change.scope, change.server.as_str()),
+                change.action,
+            )
+        })
         .collect();
 
     let mut rows: BTreeMap<&str, Vec<Option<&str>>> = BTreeMap::new();
@@ -69,18 +89,23 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             .map(|(name, _)| name)
             .collect();
         for name in present.iter().chain(recorded).chain(listed.iter().copied()) {
-            let state =
-                match (actions.get(&(id.as_str(), target.scope, name.as_str())), present.contains(name)) {
-                    (Some(Action::Unchanged), true) => IN_SYNC,
-                    (Some(Action::Unchanged), false) => continue,
-                    (Some(Action::Drift), _) => "edited by hand",
-                    (Some(Action::Update | Action::Remove), _) => "outdated",
-                    (None, true) if listed.contains(&name) => "outdated",
-                    (_, true) => UNMANAGED,
-                    (_, false) if stored.contains_key(name.as_str()) || listed.contains(&name) => "missing",
-                    (_, false) => continue,
-                };
-            rows.entry(name).or_insert_with(|| vec![None; columns.len()])[column] = Some(state);
+            let state = match (
+                actions.get(&(id.as_str(), target.scope, name.as_str())),
+                present.contains(name),
+            ) {
+                (Some(Action::Unchanged), true) => IN_SYNC,
+                (Some(Action::Unchanged), false) => continue,
+                (Some(Action::Drift), _) => "edited by hand",
+                (Some(Action::Update | Action::Remove), _) => "outdated",
+                (None, true) if listed.contains(&name) => "outdated",
+                (_, true) => UNMANAGED,
+                (_, false) if stored.contains_key(name.as_str()) || listed.contains(&name) => {
+                    "missing"
+                }
+                (_, false) => continue,
+            };
+            rows.entry(name)
+                .or_insert_with(|| vec![None; columns.len()])[column] = Some(state);
         }
     }
 
@@ -92,18 +117,37 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
                 .filter_map(move |(state, (target, ..))| Some((name, (*state)?, target)))
         });
         let entries = cells.map(|(name, state, target)| json!({"name": name, "agent": target.agent.id, "scope": target.scope, "state": state}));
-        app.ui.print_json(&json!({"entries": entries.collect::<Value>()}));
+        app.ui
+            .print_json(&json!({"entries": entries.collect::<Value>()}));
     } else if rows.is_empty() {
         app.ui.say("No server is deployed here");
     } else {
-        app.ui.matrix(&columns.iter().map(|(target, ..)| target.label()).collect::<Vec<_>>(), &rows);
+        app.ui.matrix(
+            &columns
+                .iter()
+                .map(|(target, ..)| target.label())
+                .collect::<Vec<_>>(),
+            &rows,
+        );
     }
-    let drifts = rows.values().flatten().flatten().any(|state| ![IN_SYNC, UNMANAGED].contains(state));
+    let drifts = rows
+        .values()
+        .flatten()
+        .flatten()
+        .any(|state| ![IN_SYNC, UNMANAGED].contains(state));
     if drifts {
         app.ui.note(&format!(
             "`mcpsmgr {}` brings the entries in line{}",
-            if project.is_some() { "sync` or `mcpsmgr deploy --refresh" } else { "deploy --refresh" },
-            if rows.values().flatten().any(|state| *state == Some("edited by hand")) {
+            if project.is_some() {
+                "sync` or `mcpsmgr deploy --refresh"
+            } else {
+                "deploy --refresh"
+            },
+            if rows
+                .values()
+                .flatten()
+                .any(|state| *state == Some("edited by hand"))
+            {
                 "; `--force` replaces hand edits"
             } else {
                 ""

@@ -43,7 +43,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let mut selection = serving::selection(app, Some(&stored), None)?;
     selection.extra.extend(defined);
     let is_server = args.server_mode || (file.server_mode && args.prompt.is_none());
-    let name = args.server_name.or(file.server_name.clone()).unwrap_or(file.agent_name.clone());
+    let name = args
+        .server_name
+        .or(file.server_name.clone())
+        .unwrap_or(file.agent_name.clone());
     let (agent, ui) = (Arc::new(Subagent::new(file, &context)?), app.ui);
     let options = Options {
         name,
@@ -92,7 +95,9 @@ fn chat(app: &App, mut answer: impl FnMut(&str) -> Result<()>) -> Result<Exit> {
             Ok("") | Err(ReadlineError::Interrupted) => {}
             Ok(line) => {
                 editor.add_history_entry(line)?;
-                has_failed |= answer(line).inspect_err(|error| app.ui.error(error)).is_err();
+                has_failed |= answer(line)
+                    .inspect_err(|error| app.ui.error(error))
+                    .is_err();
             }
             Err(error) => bail!("cannot read the prompt: {error}"),
         }

@@ -14,11 +14,16 @@ pub struct Args {
 }
 
 pub fn run(app: &App, Args { server }: Args) -> Result<Exit> {
-    let is_one = server.as_ref().is_some_and(|name| app.store.find(name).is_ok_and(|found| found.is_some()));
+    let is_one = server
+        .as_ref()
+        .is_some_and(|name| app.store.find(name).is_ok_and(|found| found.is_some()));
     net::block_on(async {
         let client = Client::connect(
             app,
-            Selection { only: server.map(|name| vec![name]), ..Selection::default() },
+            Selection {
+                only: server.map(|name| vec![name]),
+                ..Selection::default()
+            },
             is_one,
             Vec::new(),
         )?;
@@ -26,7 +31,9 @@ pub fn run(app: &App, Args { server }: Args) -> Result<Exit> {
         if failures.is_empty() || !is_one {
             client::print_list(app, Kind::Tools, &client.list(Kind::Tools).await?);
         }
-        failures.iter().for_each(|error| app.ui.error(&anyhow!("{error}")));
+        failures
+            .iter()
+            .for_each(|error| app.ui.error(&anyhow!("{error}")));
         client.gateway.shut_down().await;
         Ok(Exit::unless(!failures.is_empty()))
     })

@@ -14,14 +14,21 @@ pub struct Args {
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     let world = app.world()?;
-    let recorded = sync::deployments(&app.store)?.into_iter().map(|found| (found.server, found.file));
+    let recorded = sync::deployments(&app.store)?
+        .into_iter()
+        .map(|found| (found.server, found.file));
     // The original recorded nothing, so this project's files are looked at too.
     let (mut scratch, settings) = (Transaction::default(), Settings::default());
     let mut planner = Planner::detached(world, &mut scratch, &settings)?;
-    let held = Planner::reach(world).into_iter().flat_map(|target| planner.held(target).unwrap_or_default());
+    let held = Planner::reach(world)
+        .into_iter()
+        .flat_map(|target| planner.held(target).unwrap_or_default());
     let copies: Vec<_> = recorded
         .filter(|(_, file)| file.exists())
-        .chain(held.filter(|held| !held.recorded).map(|held| (held.name, held.path)))
+        .chain(
+            held.filter(|held| !held.recorded)
+                .map(|held| (held.name, held.path)),
+        )
         .collect();
 
     Apply::new(app, &format!("uninstall {}", args.names.join(" "))).run(app, |txn, _| {

@@ -22,7 +22,16 @@ impl Completer for Completions {
         let is_new = |choice: &&String| {
             choice.starts_with(&line[start..at]) && !line[..start].contains(&format!(" {choice}"))
         };
-        Ok((start, self.0.get(&lead.join(" ")).into_iter().flatten().filter(is_new).cloned().collect()))
+        Ok((
+            start,
+            self.0
+                .get(&lead.join(" "))
+                .into_iter()
+                .flatten()
+                .filter(is_new)
+                .cloned()
+                .collect(),
+        ))
     }
 }
 

@@ -21,7 +21,10 @@ use crate::store::files;
 use complete::Completions;
 
 const COMMANDS: [(&str, &str); 16] = [
-    ("connect", "NAME [COMMAND... | URL]: a stored server, a command or a URL"),
+    (
+        "connect",
+        "NAME [COMMAND... | URL]: a stored server, a command or a URL",
+    ),
     ("connections", "list them"),
     ("switch", "NAME"),
     ("disconnect", "[NAME]"),
@@ -62,7 +65,10 @@ impl<'a> Repl<'a> {
     }
 
     pub fn run_script(&mut self, text: &str) -> Result<()> {
-        ensure!(self.script_depth < MAX_SCRIPT_DEPTH, "scripts run one another without end");
+        ensure!(
+            self.script_depth < MAX_SCRIPT_DEPTH,
+            "scripts run one another without end"
+        );
         self.script_depth += 1;
         let runtime = self.runtime.clone();
         let outcome = script::commands(text).iter().try_for_each(|command| match &script::words(command)?[..] {
@@ -81,20 +87,33 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
     }
 
     pub fn converse(&mut self) -> Result<()> {
-        let mut editor = rustyline::Editor::<Completions, rustyline::history::DefaultHistory>::new()?;
-        let history = self.app.store.prepare_private().map(|()| self.app.store.private("browse-history"))?;
+        let mut editor =
+            rustyline::Editor::<Completions, rustyline::history::DefaultHistory>::new()?;
+        let history = self
+            .app
+            .store
+            .prepare_private()
+            .map(|()| self.app.store.private("browse-history"))?;
         let _ = editor.load_history(&history);
-        self.app.ui.say("Type `help` for the commands; Tab completes");
+        self.app
+            .ui
+            .say("Type `help` for the commands; Tab completes");
         while !self.has_quit {
             editor.set_helper(Some(self.runtime.block_on(self.completions())));
-            match editor
-                .readline(&format!("{}> ", if self.current.is_empty() { "browse" } else { &self.current }))
-            {
+            match editor.readline(&format!(
+                "{}> ",
+                if self.current.is_empty() {
+                    "browse"
+                } else {
+                    &self.current
+                }
+            )) {
                 Ok(line) => {
                     if credentials::mask_text(None, &line, &[]) == line {
                         editor.add_history_entry(&line)?;
                     }
-                    self.run_script(&line).unwrap_or_else(|error| self.app.ui.error(&error));
+                    self.run_script(&line)
+                        .unwrap_or_else(|error| self.app.ui.error(&error));
                 }
                 Err(ReadlineError::Interrupted) => {}
                 Err(_) => break,
@@ -104,20 +123,35 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
     }
 
     async fn completions(&self) -> Completions {
-        let mut choices =
-            IndexMap::from([(String::new(), COMMANDS.map(|(name, _)| name.to_owned()).to_vec())]);
+        let mut choices = IndexMap::from([(
+            String::new(),
+            COMMANDS.map(|(name, _)| name.to_owned()).to_vec(),
+        )]);
         choices.insert(
             "connect".into(),
-            self.app.store.names().unwrap_or_default().iter().map(|name| name.to_string()).collect(),
+            self.app
+                .store
+                .names()
+                .unwrap_or_default()
+                .iter()
+                .map(|name| name.to_string())
+                .collect(),
         );
-        choices.insert("info".into(), ["tool", "resource", "prompt"].map(str::to_owned).into());
-        choices.extend(
-            ["switch", "disconnect"]
-                .map(|command| (command.to_owned(), self.connections.keys().cloned().collect())),
+        choices.insert(
+            "info".into(),
+            ["tool", "resource", "prompt"].map(str::to_owned).into(),
         );
-        for (kind, command) in
-            [(Kind::Tools, "call"), (Kind::Prompts, "prompt"), (Kind::Resources, "resource")]
-        {
+        choices.extend(["switch", "disconnect"].map(|command| {
+            (
+                command.to_owned(),
+                self.connections.keys().cloned().collect(),
+            )
+        }));
+        for (kind, command) in [
+            (Kind::Tools, "call"),
+            (Kind::Prompts, "prompt"),
+            (Kind::Resources, "resource"),
+        ] {
             let Ok(client) = self.client() else { break };
             for item in client.list(kind).await.unwrap_or_default() {
                 let name = item[kind.id_key()].as_str().unwrap_or_default();
@@ -134,9 +168,14 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
                 );
                 choices.insert(
                     format!("{command} {name}"),
-                    parameters.map(|parameter| format!("{parameter}=")).collect(),
+                    parameters
+                        .map(|parameter| format!("{parameter}="))
+                        .collect(),
                 );
-                for lead in [command.to_owned(), format!("info {}", kind.key().trim_end_matches('s'))] {
+                for lead in [
+                    command.to_owned(),
+                    format!("info {}", kind.key().trim_end_matches('s')),
+                ] {
                     choices.entry(lead).or_default().push(name.to_owned());
                 }
             }
@@ -145,14 +184,17 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
     }
 
     fn client(&self) -> Result<&Client> {
-        self.connections.get(&self.current).context("nothing is connected; start with `connect NAME`")
+        self.connections
+            .get(&self.current)
+            .context("nothing is connected; start with `connect NAME`")
     }
 
     async fn run(&mut self, command: &str, args: &[String]) -> Result<()> {
         let (app, ui) = (self.app, self.app.ui);
         match (command, args) {
             ("connect", [name, target @ ..]) => {
-                self.connections.insert(name.clone(), connect(app, name, target).await?);
+                self.connections
+                    .insert(name.clone(), connect(app, name, target).await?);
                 self.current.clone_from(name);
                 ui.say(&format!("Connected to {name}"));
             }
@@ -175,17 +217,25 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
                 }
             }
             ("connections" | "conns", _) => self.connections.keys().for_each(|name| {
-                ui.print(&format!("{} {name}", if *name == self.current { '*' } else { ' ' }))
+                ui.print(&format!(
+                    "{} {name}",
+                    if *name == self.current { '*' } else { ' ' }
+                ))
             }),
             ("status", _) => {
                 for kind in Kind::ALL {
-                    ui.print(&format!("{}: {}", kind.key(), self.client()?.list(kind).await?.len()));
+                    ui.print(&format!(
+                        "{}: {}",
+                        kind.key(),
+                        self.client()?.list(kind).await?.len()
+                    ));
                 }
             }
             ("tools" | "resources" | "prompts" | "search", _) => {
                 let text = args.join(" ").to_lowercase();
-                for kind in
-                    Kind::ALL.into_iter().filter(|kind| command == "search" || kind.capability() == command)
+                for kind in Kind::ALL
+                    .into_iter()
+                    .filter(|kind| command == "search" || kind.capability() == command)
                 {
                     let mut items = self.client()?.list(kind).await?;
                     items.retain(|item| {
@@ -217,14 +267,17 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
                 ensure!(!client.call(app, tool, words).await?, "`{tool}` failed");
             }
             ("resource", [uri]) => {
-                self.show("resources/read", json!({"uri": uri}), "contents", "/text").await?
+                self.show("resources/read", json!({"uri": uri}), "contents", "/text")
+                    .await?
             }
             ("prompt", [name, words @ ..]) => {
                 let as_text = |(key, value): (String, Value)| {
                     (key, value.as_str().map_or(value.to_string(), str::to_owned))
                 };
-                let arguments: Value =
-                    client::arguments(&Value::Null, words)?.into_iter().map(as_text).collect();
+                let arguments: Value = client::arguments(&Value::Null, words)?
+                    .into_iter()
+                    .map(as_text)
+                    .collect();
                 self.show(
                     "prompts/get",
                     json!({"name": name, "arguments": arguments}),
@@ -233,9 +286,9 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
                 )
                 .await?;
             }
-            ("help", _) => {
-                COMMANDS.iter().for_each(|(name, usage)| ui.print(format!("{name:<12} {usage}").trim_end()))
-            }
+            ("help", _) => COMMANDS
+                .iter()
+                .for_each(|(name, usage)| ui.print(format!("{name:<12} {usage}").trim_end())),
             ("quit" | "exit", _) => self.has_quit = true,
             _ => match COMMANDS.iter().find(|(name, _)| *name == command) {
                 Some((name, usage)) => bail!("usage: {name} {usage}"),
@@ -257,12 +310,20 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
         let text = self.client()?.request(method, params).await?;
         let (ui, result) = (self.app.ui, serde_json::from_str::<Value>(&text)?);
         let part = |item: &Value| {
-            item.pointer(pointer).and_then(Value::as_str).map_or(item.to_string(), str::to_owned)
+            item.pointer(pointer)
+                .and_then(Value::as_str)
+                .map_or(item.to_string(), str::to_owned)
         };
         ui.print_data(&if ui.json {
             text
         } else {
-            result[list].as_array().into_iter().flatten().map(part).collect::<Vec<_>>().join("\n")
+            result[list]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(part)
+                .collect::<Vec<_>>()
+                .join("\n")
         });
         Ok(())
     }
@@ -271,7 +332,9 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
 impl Drop for Repl<'_> {
     fn drop(&mut self) {
         self.runtime.block_on(async {
-            self.connections.drain(..).for_each(|(_, client)| client.gateway.stop());
+            self.connections
+                .drain(..)
+                .for_each(|(_, client)| client.gateway.stop());
             crate::mcp::wait_for_links().await;
         });
     }
@@ -286,7 +349,10 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
     if let Some(stored) = stored {
         return Client::connect(
             app,
-            Selection { only: Some(vec![stored.to_owned()]), ..Selection::default() },
+            Selection {
+                only: Some(vec![stored.to_owned()]),
+                ..Selection::default()
+            },
             true,
             Vec::new(),
         )?
@@ -298,7 +364,9 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
             Config::remote(transport_by_url(url), url)
         }
         command => agent::decode(
-            json!({"command": command, "args": target[1..]}).as_object().context("an object")?,
+            json!({"command": command, "args": target[1..]})
+                .as_object()
+                .context("an object")?,
             None,
         )?,
     };
@@ -307,8 +375,13 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
         && config.args.contains(&"serve".into())
         && app.context.which(&config.command).is_none()
     {
-        let toolsets: Vec<Box<dyn Toolset>> =
-            vec![Box::new(Basics), Box::new(Inspect), Box::new(Manage { offline: app.options.offline })];
+        let toolsets: Vec<Box<dyn Toolset>> = vec![
+            Box::new(Basics),
+            Box::new(Inspect),
+            Box::new(Manage {
+                offline: app.options.offline,
+            }),
+        ];
         return Client::connect(app, Selection::default(), false, toolsets);
     }
     let definition = Definition::new(
@@ -318,7 +391,11 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
     );
     Client::connect(
         app,
-        Selection { only: Some(Vec::new()), extra: vec![definition], agent: None },
+        Selection {
+            only: Some(Vec::new()),
+            extra: vec![definition],
+            agent: None,
+        },
         true,
         Vec::new(),
     )?

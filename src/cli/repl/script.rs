@@ -57,8 +57,10 @@ mod tests {
     #[test]
     fn a_script_splits_outside_quotes_and_braces_only() {
         let script = "\u{feff}# note\r\nconnect a \\\n  b; tools # why\ncall t {\"a\": \"x; #\",\n \"b\": 1}\ncall t k='a; b' u=h#f";
-        let split: Vec<Vec<String>> =
-            commands(script).iter().map(|command| words(command).unwrap()).collect();
+        let split: Vec<Vec<String>> = commands(script)
+            .iter()
+            .map(|command| words(command).unwrap())
+            .collect();
         assert_eq!(
             split,
             [

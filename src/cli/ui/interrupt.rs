@@ -10,8 +10,14 @@ extern "C" fn restore_and_exit(_: libc::c_int) {
     const SHOW_CURSOR: &[u8] = b"\x1b[?25h\n";
     // SAFETY: these three calls are async-signal-safe, and the pointers are to static data.
     unsafe {
-        SETTINGS.get().inspect(|settings| _ = libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, *settings));
-        libc::write(libc::STDERR_FILENO, SHOW_CURSOR.as_ptr().cast(), SHOW_CURSOR.len());
+        SETTINGS
+            .get()
+            .inspect(|settings| _ = libc::tcsetattr(libc::STDIN_FILENO, libc::TCSANOW, *settings));
+        libc::write(
+            libc::STDERR_FILENO,
+            SHOW_CURSOR.as_ptr().cast(),
+            SHOW_CURSOR.len(),
+        );
         libc::_exit(130);
     }
 }
@@ -24,7 +30,10 @@ impl Guard {
             if libc::tcgetattr(libc::STDIN_FILENO, &mut settings) == 0 {
                 SETTINGS.get_or_init(|| settings);
             }
-            libc::signal(libc::SIGINT, restore_and_exit as *const () as libc::sighandler_t);
+            libc::signal(
+                libc::SIGINT,
+                restore_and_exit as *const () as libc::sighandler_t,
+            );
         }
         Self
     }

@@ -28,7 +28,8 @@ pub struct Ui {
 /// Fetched text could otherwise move the cursor, or reorder a command on the screen.
 pub fn printable(text: &str) -> String {
     let is_unsafe = |c: char| {
-        (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        (c.is_control() && c != '\n')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     text.replace('\t', "  ").replace(is_unsafe, "\u{fffd}")
 }
@@ -36,8 +37,18 @@ pub fn printable(text: &str) -> String {
 impl Ui {
     pub(super) fn new(options: &Options) -> Self {
         let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-        let Options { json, verbose, quiet, .. } = *options;
-        Self { interactive: has_terminal && !options.yes && !options.dry_run && !json, json, verbose, quiet }
+        let Options {
+            json,
+            verbose,
+            quiet,
+            ..
+        } = *options;
+        Self {
+            interactive: has_terminal && !options.yes && !options.dry_run && !json,
+            json,
+            verbose,
+            quiet,
+        }
     }
 
     /// A reader that has gone away, as `head` does, is no error.
@@ -51,7 +62,11 @@ impl Ui {
 
     /// A server's output: exact for a pipe, and harmless for a terminal.
     pub fn print_data(&self, text: &str) {
-        if io::stdout().is_terminal() { self.print(text) } else { self.print_raw(text) }
+        if io::stdout().is_terminal() {
+            self.print(text)
+        } else {
+            self.print_raw(text)
+        }
     }
 
     /// What a command did. `--json` and `--quiet` leave it out.
@@ -65,7 +80,11 @@ impl Ui {
         let text = serde_json::to_string_pretty(value).expect("output is plain data");
         // JSON escapes only the first 32 control characters by itself.
         let escape = |c: char| {
-            if ('\u{7f}'..='\u{9f}').contains(&c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }
+            if ('\u{7f}'..='\u{9f}').contains(&c) {
+                format!("\\u{:04x}", c as u32)
+            } else {
+                c.to_string()
+            }
         };
         self.print_raw(&if text.is_ascii() && !text.contains('\u{7f}') {
             text
@@ -120,10 +139,12 @@ impl Ui {
 
     /// A server to a row and an agent to a column. Columns with nothing in them are left out.
     pub fn matrix(&self, labels: &[String], rows: &BTreeMap<&str, Vec<Option<&str>>>) {
-        let used: Vec<usize> =
-            (0..labels.len()).filter(|column| rows.values().any(|cells| cells[*column].is_some())).collect();
-        let header: Vec<&str> =
-            std::iter::once("SERVER").chain(used.iter().map(|column| labels[*column].as_str())).collect();
+        let used: Vec<usize> = (0..labels.len())
+            .filter(|column| rows.values().any(|cells| cells[*column].is_some()))
+            .collect();
+        let header: Vec<&str> = std::iter::once("SERVER")
+            .chain(used.iter().map(|column| labels[*column].as_str()))
+            .collect();
         let row = |(name, cells): (&&str, &Vec<Option<&str>>)| {
             std::iter::once(*name)
                 .chain(used.iter().map(|column| cells[*column].unwrap_or("-")))
@@ -136,17 +157,23 @@ impl Ui {
     /// Columns padded with spaces, so that the lines also suit `grep` and `awk`.
     pub fn table(&self, header: &[&str], rows: &[Vec<String>]) {
         let header: Vec<String> = header.iter().map(|title| title.to_string()).collect();
-        let clean =
-            |row: &Vec<String>| row.iter().map(|cell| printable(cell).replace('\n', " ")).collect::<Vec<_>>();
+        let clean = |row: &Vec<String>| {
+            row.iter()
+                .map(|cell| printable(cell).replace('\n', " "))
+                .collect::<Vec<_>>()
+        };
         let rows: Vec<Vec<String>> = std::iter::once(&header).chain(rows).map(clean).collect();
-        let width =
-            |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| measure_text_width(&row[column]))
+                .max()
+                .unwrap_or(0)
+        };
         let widths: Vec<usize> = (0..header.len()).map(width).collect();
         let line = |row: &Vec<String>| {
-            let cells = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| console::pad_str(cell, width + 2, console::Alignment::Left, None));
+            let cells = row.iter().zip(&widths).map(|(cell, width)| {
+                console::pad_str(cell, width + 2, console::Alignment::Left, None)
+            });
             cells.collect::<String>().trim_end().to_owned()
         };
         let lines: Vec<String> = std::iter::once(console::style(line(&rows[0])).bold().to_string())

@@ -16,20 +16,36 @@ fn ask<T>(question: impl FnOnce(&ColorfulTheme) -> dialoguer::Result<Option<T>>)
 impl Ui {
     pub fn confirm(&self, question: &str, default: bool) -> Result<bool> {
         ask(|theme| {
-            Confirm::with_theme(theme).with_prompt(printable(question)).default(default).interact_opt()
+            Confirm::with_theme(theme)
+                .with_prompt(printable(question))
+                .default(default)
+                .interact_opt()
         })
     }
 
     /// The indexes of the ticked items.
     pub fn tick(&self, question: &str, items: &[(String, bool)]) -> Result<Vec<usize>> {
-        let items = items.iter().map(|(label, ticked)| (printable(label), *ticked));
+        let items = items
+            .iter()
+            .map(|(label, ticked)| (printable(label), *ticked));
         let question = format!("{question} (space ticks, enter accepts)");
-        ask(|theme| MultiSelect::with_theme(theme).with_prompt(question).items_checked(items).interact_opt())
+        ask(|theme| {
+            MultiSelect::with_theme(theme)
+                .with_prompt(question)
+                .items_checked(items)
+                .interact_opt()
+        })
     }
 
     pub fn choose(&self, question: &str, items: &[String]) -> Result<usize> {
         let items = items.iter().map(|label| printable(label));
-        ask(|theme| Select::with_theme(theme).with_prompt(question).items(items).default(0).interact_opt())
+        ask(|theme| {
+            Select::with_theme(theme)
+                .with_prompt(question)
+                .items(items)
+                .default(0)
+                .interact_opt()
+        })
     }
 
     pub fn text(&self, question: &str, allow_empty: bool) -> Result<String> {
@@ -56,8 +72,16 @@ impl Ui {
         if let Some(description) = &input.description {
             self.say(&format!("{}: {description}", input.name));
         }
-        let question = format!("{}{}", input.name, if input.required { "" } else { " (optional)" });
-        let answer = if input.secret { self.hidden(&question, true) } else { self.text(&question, true) }?;
+        let question = format!(
+            "{}{}",
+            input.name,
+            if input.required { "" } else { " (optional)" }
+        );
+        let answer = if input.secret {
+            self.hidden(&question, true)
+        } else {
+            self.text(&question, true)
+        }?;
         Ok(Some(answer).filter(|answer| !answer.is_empty()))
     }
 }

@@ -39,25 +39,48 @@ pub fn diff(app: &App, change: &Change, secrets: &[String]) -> String {
         let mut data = Map::new();
         let path = [&change.section[..], std::slice::from_ref(&change.server)].concat();
         let is_toml = change.format == edit::Format::Toml;
-        edit::put(&mut data, if is_toml { &path } else { &path[path.len() - 1..] }, masked(entry, secrets))
-            .ok()?;
+        edit::put(
+            &mut data,
+            if is_toml {
+                &path
+            } else {
+                &path[path.len() - 1..]
+            },
+            masked(entry, secrets),
+        )
+        .ok()?;
         let text = edit::render(&data, change.format).ok()?;
-        let inner = text.strip_prefix("{\n").and_then(|rest| rest.strip_suffix("}\n"));
+        let inner = text
+            .strip_prefix("{\n")
+            .and_then(|rest| rest.strip_suffix("}\n"));
         Some(inner.unwrap_or(&text).to_owned())
     };
-    let (before, after) =
-        (text(change.before.as_ref()).unwrap_or_default(), text(change.after.as_ref()).unwrap_or_default());
+    let (before, after) = (
+        text(change.before.as_ref()).unwrap_or_default(),
+        text(change.after.as_ref()).unwrap_or_default(),
+    );
     let path = printable(&app.context.show(&change.path));
-    let mut lines = vec![format!("--- {path}\n+++ {path}\n@@ {} @@", printable(&change.server))];
-    lines.extend(TextDiff::from_lines(&before, &after).iter_all_changes().map(|line| {
-        let text = console::style(printable(&format!("{}{}", line.tag(), line.value().trim_end())));
-        match line.tag() {
-            similar::ChangeTag::Insert => text.green(),
-            similar::ChangeTag::Delete => text.red(),
-            similar::ChangeTag::Equal => text,
-        }
-        .to_string()
-    }));
+    let mut lines = vec![format!(
+        "--- {path}\n+++ {path}\n@@ {} @@",
+        printable(&change.server)
+    )];
+    lines.extend(
+        TextDiff::from_lines(&before, &after)
+            .iter_all_changes()
+            .map(|line| {
+                let text = console::style(printable(&format!(
+                    "{}{}",
+                    line.tag(),
+                    line.value().trim_end()
+                )));
+                match line.tag() {
+                    similar::ChangeTag::Insert => text.green(),
+                    similar::ChangeTag::Delete => text.red(),
+                    similar::ChangeTag::Equal => text,
+                }
+                .to_string()
+            }),
+    );
     lines.join("\n")
 }
 
@@ -76,7 +99,10 @@ pub fn to_json(app: &App, plan: &Plan) -> Map {
     };
     Map::from_iter([
         ("dryRun".to_owned(), app.options.dry_run.into()),
-        ("changes".to_owned(), plan.changes.iter().map(change).collect()),
+        (
+            "changes".to_owned(),
+            plan.changes.iter().map(change).collect(),
+        ),
         ("notes".to_owned(), json!(plan.notes)),
     ])
 }
@@ -84,8 +110,15 @@ pub fn to_json(app: &App, plan: &Plan) -> Map {
 /// `extra` joins the JSON output.
 pub fn show(app: &App, plan: &Plan, extra: Map) {
     let ui = app.ui;
-    let visible = plan.changes.iter().filter(|change| change.action != Action::Unchanged || ui.verbose);
-    let lines: Vec<String> = visible.clone().filter(|change| !change.action.is_blocked()).map(line).collect();
+    let visible = plan
+        .changes
+        .iter()
+        .filter(|change| change.action != Action::Unchanged || ui.verbose);
+    let lines: Vec<String> = visible
+        .clone()
+        .filter(|change| !change.action.is_blocked())
+        .map(line)
+        .collect();
     if ui.json {
         ui.print_json(&extra.into_iter().chain(to_json(app, plan)).collect::<Map>());
     } else if !lines.is_empty() {
@@ -96,8 +129,14 @@ pub fn show(app: &App, plan: &Plan, extra: Map) {
             .filter(|change| change.action != Action::Unchanged)
             .for_each(|change| ui.print_raw(&format!("\n{}", diff(app, change, &plan.secrets))));
     }
-    plan.blocked().for_each(|change| ui.comment("", console::Style::new(), &line(change)));
-    if !plan.changes.is_empty() && plan.changes.iter().all(|change| change.action == Action::Unchanged) {
+    plan.blocked()
+        .for_each(|change| ui.comment("", console::Style::new(), &line(change)));
+    if !plan.changes.is_empty()
+        && plan
+            .changes
+            .iter()
+            .all(|change| change.action == Action::Unchanged)
+    {
         ui.say("Already up to date");
     }
     for note in &plan.notes {

@@ -47,12 +47,22 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let bytes = match self.get_mut() {
             Self::Whole(bytes) => Poll::Ready(bytes.take()),
-            Self::Events { first, inbox, keep_alive, .. } => {
-                match first.take().map_or_else(|| inbox.poll_recv(cx), |line| Poll::Ready(Some(line))) {
+            Self::Events {
+                first,
+                inbox,
+                keep_alive,
+                ..
+            } => {
+                match first
+                    .take()
+                    .map_or_else(|| inbox.poll_recv(cx), |line| Poll::Ready(Some(line)))
+                {
                     Poll::Ready(line) => Poll::Ready(
                         line.map(|line| ["event: message\ndata: ", &line, "\n\n"].concat().into()),
                     ),
-                    Poll::Pending => keep_alive.poll_tick(cx).map(|_| Some(Bytes::from_static(b":\n\n"))),
+                    Poll::Pending => keep_alive
+                        .poll_tick(cx)
+                        .map(|_| Some(Bytes::from_static(b":\n\n"))),
                 }
             }
         };
@@ -74,7 +84,9 @@ impl hyper::body::Body for Body {
 fn response(status: StatusCode, kind: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }
 
@@ -87,17 +99,39 @@ pub fn accepted() -> Response {
 }
 
 pub fn refusal(status: StatusCode, reason: &str) -> Box<Response> {
-    json(status, message::response("null", Err(&message::error_object(ErrorCode::INVALID_REQUEST, reason))))
-        .into()
+    json(
+        status,
+        message::response(
+            "null",
+            Err(&message::error_object(ErrorCode::INVALID_REQUEST, reason)),
+        ),
+    )
+    .into()
 }
 
 /// `call` is cancelled if the client hangs up first.
-pub fn events(first: Option<String>, inbox: mpsc::Receiver<String>, call: Option<AbortOnDrop>) -> Response {
+pub fn events(
+    first: Option<String>,
+    inbox: mpsc::Receiver<String>,
+    call: Option<AbortOnDrop>,
+) -> Response {
     let keep_alive = tokio::time::interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
-    let mut response =
-        response(StatusCode::OK, "text/event-stream", Body::Events { first, inbox, keep_alive, _call: call });
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    let mut response = response(
+        StatusCode::OK,
+        "text/event-stream",
+        Body::Events {
+            first,
+            inbox,
+            keep_alive,
+            _call: call,
+        },
+    );
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     // Or nginx would hold the events back.
-    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+        .headers_mut()
+        .insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }

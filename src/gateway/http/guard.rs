@@ -29,9 +29,15 @@ impl Guard {
         };
         if host != "localhost"
             && !is_address()
-            && !self.hosts.iter().any(|allowed| identity::host(allowed) == host)
+            && !self
+                .hosts
+                .iter()
+                .any(|allowed| identity::host(allowed) == host)
         {
-            return Err(refusal(StatusCode::FORBIDDEN, "this `Host` is not allowed; see `--allow-host`"));
+            return Err(refusal(
+                StatusCode::FORBIDDEN,
+                "this `Host` is not allowed; see `--allow-host`",
+            ));
         }
         let is_allowed = |origin: &str| {
             identity::host(origin) == "localhost"
@@ -41,20 +47,34 @@ impl Guard {
                     .any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
         };
         if !text(header::ORIGIN).is_none_or(is_allowed) {
-            return Err(refusal(StatusCode::FORBIDDEN, "this `Origin` is not allowed; see `--allow-origin`"));
+            return Err(refusal(
+                StatusCode::FORBIDDEN,
+                "this `Origin` is not allowed; see `--allow-origin`",
+            ));
         }
-        let Some(verifier) = &self.verifier else { return Ok(String::new()) };
+        let Some(verifier) = &self.verifier else {
+            return Ok(String::new());
+        };
         let token = text(header::AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        token.and_then(|(_, token)| verifier.subject(token.trim())).ok_or_else(|| {
-            let mut response = refusal(
-                StatusCode::UNAUTHORIZED,
-                "a valid bearer token is required; `mcpsmgr auth token` issues one",
-            );
-            let challenge = if token.is_some() { r#"Bearer error="invalid_token""# } else { "Bearer" };
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
-            response
-        })
+        token
+            .and_then(|(_, token)| verifier.subject(token.trim()))
+            .ok_or_else(|| {
+                let mut response = refusal(
+                    StatusCode::UNAUTHORIZED,
+                    "a valid bearer token is required; `mcpsmgr auth token` issues one",
+                );
+                let challenge = if token.is_some() {
+                    r#"Bearer error="invalid_token""#
+                } else {
+                    "Bearer"
+                };
+                response.headers_mut().insert(
+                    header::WWW_AUTHENTICATE,
+                    HeaderValue::from_static(challenge),
+                );
+                response
+            })
     }
 }

@@ -42,7 +42,12 @@ struct Front {
 
 /// Never returns.
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener, guard: Guard) {
-    let front = Arc::new(Front { gateway, guard, sessions: Sessions::default(), hasher: RandomState::new() });
+    let front = Arc::new(Front {
+        gateway,
+        guard,
+        sessions: Sessions::default(),
+        hasher: RandomState::new(),
+    });
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let permit = connections.clone().acquire_owned().await;
@@ -56,7 +61,12 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener, guard: Guard) {
         let front = front.clone();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| async {
-                Ok::<_, Infallible>(front.answer(request).await.unwrap_or_else(|refusal| *refusal))
+                Ok::<_, Infallible>(
+                    front
+                        .answer(request)
+                        .await
+                        .unwrap_or_else(|refusal| *refusal),
+                )
             });
             let mut builder = hyper::server::conn::http1::Builder::new();
             let _ = builder
@@ -78,7 +88,10 @@ impl Front {
             _ => return Err(refusal(StatusCode::NOT_FOUND, "the endpoint is /mcp")),
         }
         let subject = self.guard.admit(request.headers())?;
-        let id = request.headers().get(SESSION_HEADER).map(|id| id.to_str().unwrap_or_default());
+        let id = request
+            .headers()
+            .get(SESSION_HEADER)
+            .map(|id| id.to_str().unwrap_or_default());
         let session = id
             .map(|id| {
                 self.sessions
@@ -98,9 +111,13 @@ impl Front {
                 Ok(Response::new(Body::Whole(None)))
             }
             _ => {
-                let mut response =
-                    refusal(StatusCode::METHOD_NOT_ALLOWED, "send a POST, or open a session first");
-                response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
+                let mut response = refusal(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "send a POST, or open a session first",
+                );
+                response
+                    .headers_mut()
+                    .insert(header::ALLOW, HeaderValue::from_static("POST"));
                 Err(response)
             }
         }
@@ -115,61 +132,86 @@ impl Front {
         let (head, incoming) = request.into_parts();
         // A page can send other types across origins without asking first.
         if !head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| {
-            kind.as_bytes().get(..16).is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/json"))
+            kind.as_bytes()
+                .get(..16)
+                .is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/json"))
         }) {
-            return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must be application/json"));
+            return Err(refusal(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "the body must be application/json",
+            ));
         }
         let too_large = || {
             refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                &format!("the body is incomplete, or larger than {} MB", MAX_BODY_BYTES >> 20),
+                &format!(
+                    "the body is incomplete, or larger than {} MB",
+                    MAX_BODY_BYTES >> 20
+                ),
             )
         };
         if hyper::body::Body::size_hint(&incoming).lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let bytes = timeout(READ_TIMEOUT, Limited::new(incoming, MAX_BODY_BYTES).collect())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .ok_or_else(too_large)?
-            .to_bytes();
+        let bytes = timeout(
+            READ_TIMEOUT,
+            Limited::new(incoming, MAX_BODY_BYTES).collect(),
+        )
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(too_large)?
+        .to_bytes();
         let text = message::one_line(String::from_utf8(bytes.into()).unwrap_or_default());
         let (outbox, mut inbox) = mpsc::channel(QUEUE_LENGTH);
-        let anonymous =
-            |client: &str| Session::owned_by(&self.gateway, self.hasher.hash_one((subject, client)), None);
+        let anonymous = |client: &str| {
+            Session::owned_by(&self.gateway, self.hasher.hash_one((subject, client)), None)
+        };
 
         let Some(message) = Fields::parse(&text) else {
             // Revision 2025-03-26 allows batches.
-            let (batch, session) = (message::items(&text), session.unwrap_or_else(|| anonymous("")));
+            let (batch, session) = (
+                message::items(&text),
+                session.unwrap_or_else(|| anonymous("")),
+            );
             if batch.is_empty() {
                 let error = message::error_object(ErrorCode::PARSE_ERROR, "Parse error");
-                return Err(json(StatusCode::BAD_REQUEST, message::response("null", Err(&error))).into());
+                return Err(json(
+                    StatusCode::BAD_REQUEST,
+                    message::response("null", Err(&error)),
+                )
+                .into());
             }
             let requests = batch
                 .into_iter()
                 .filter_map(Fields::parse)
                 .filter_map(|message| session.receive(&message, &outbox))
                 .count();
-            return Ok(if requests == 0 { body::accepted() } else { body::events(None, inbox, None) });
+            return Ok(if requests == 0 {
+                body::accepted()
+            } else {
+                body::events(None, inbox, None)
+            });
         };
 
         let params = message.object("params");
         let era = modern::check(&self.gateway, &head.headers, &message, &params)?;
         let (mut opened, has_session) = (None, session.is_some());
-        let session = match session {
-            None if era == Era::Legacy && message.text("method").as_deref() == Some("initialize") => {
-                let session = Session::new(&self.gateway, None);
-                opened = Some(
-                    self.sessions
-                        .open(session.clone(), subject)
-                        .ok_or_else(|| refusal(StatusCode::SERVICE_UNAVAILABLE, "too many sessions"))?,
-                );
-                session
-            }
-            session => session
-                .unwrap_or_else(|| anonymous(params.object("_meta").raw(CLIENT_KEY).unwrap_or_default())),
-        };
+        let session =
+            match session {
+                None if era == Era::Legacy
+                    && message.text("method").as_deref() == Some("initialize") =>
+                {
+                    let session = Session::new(&self.gateway, None);
+                    opened = Some(self.sessions.open(session.clone(), subject).ok_or_else(
+                        || refusal(StatusCode::SERVICE_UNAVAILABLE, "too many sessions"),
+                    )?);
+                    session
+                }
+                session => session.unwrap_or_else(|| {
+                    anonymous(params.object("_meta").raw(CLIENT_KEY).unwrap_or_default())
+                }),
+            };
         // Without a session, hanging up is the only way that a client has to cancel.
         let task = session
             .receive(&message, &outbox)
@@ -180,9 +222,14 @@ impl Front {
         // A plain reply is the cheapest; a stream is for a call that says something first, or takes long.
         let mut response = match timeout(body::KEEP_ALIVE, inbox.recv()).await {
             Ok(None) => body::accepted(),
-            Ok(Some(line)) if message::is_response(&line) => {
-                json(if era == Era::Modern { modern::status(&line) } else { StatusCode::OK }, line)
-            }
+            Ok(Some(line)) if message::is_response(&line) => json(
+                if era == Era::Modern {
+                    modern::status(&line)
+                } else {
+                    StatusCode::OK
+                },
+                line,
+            ),
             first => body::events(first.ok().flatten(), inbox, task),
         };
         response.headers_mut().extend(

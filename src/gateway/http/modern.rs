@@ -28,8 +28,12 @@ pub fn check(
         ))
     };
     let meta = params.object("_meta");
-    let (announced, stated) =
-        (headers.get(VERSION_HEADER).map(|value| value.to_str().unwrap_or_default()), meta.text(VERSION_KEY));
+    let (announced, stated) = (
+        headers
+            .get(VERSION_HEADER)
+            .map(|value| value.to_str().unwrap_or_default()),
+        meta.text(VERSION_KEY),
+    );
     let method = message.text("method").unwrap_or_default();
     let agree = |header: &str, body: Option<&str>| match headers
         .get(header)
@@ -76,8 +80,8 @@ pub fn check(
 }
 
 pub fn status(response: &str) -> StatusCode {
-    let error =
-        message::after_id(response).and_then(|rest| rest.strip_prefix(r#","error":"#)?.strip_suffix('}'));
+    let error = message::after_id(response)
+        .and_then(|rest| rest.strip_prefix(r#","error":"#)?.strip_suffix('}'));
     match error.and_then(message::error_code) {
         Some(ErrorCode::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(

@@ -23,7 +23,12 @@ impl Sessions {
         let mut sessions = lock(&self.0);
         if sessions.len() >= MAX_SESSIONS {
             let is_quiet = |session: &Session| {
-                !session.is_busy() && session.state().outbox.as_ref().is_none_or(|outbox| outbox.is_closed())
+                !session.is_busy()
+                    && session
+                        .state()
+                        .outbox
+                        .as_ref()
+                        .is_none_or(|outbox| outbox.is_closed())
             };
             let oldest = sessions
                 .iter()
@@ -34,19 +39,30 @@ impl Sessions {
             sessions.remove(&oldest)?.session.close();
         }
         let id = random_token();
-        sessions.insert(id.clone(), Open { session, subject: subject.to_owned(), used: Instant::now() });
+        sessions.insert(
+            id.clone(),
+            Open {
+                session,
+                subject: subject.to_owned(),
+                used: Instant::now(),
+            },
+        );
         Some(id)
     }
 
     /// A session is good only for the subject that opened it.
     pub fn find(&self, id: &str, subject: &str) -> Option<Arc<Session>> {
         let mut sessions = lock(&self.0);
-        let open = sessions.get_mut(id).filter(|open| open.subject == subject)?;
+        let open = sessions
+            .get_mut(id)
+            .filter(|open| open.subject == subject)?;
         open.used = Instant::now();
         Some(open.session.clone())
     }
 
     pub fn end(&self, id: &str) {
-        lock(&self.0).remove(id).inspect(|open| open.session.close());
+        lock(&self.0)
+            .remove(id)
+            .inspect(|open| open.session.close());
     }
 }

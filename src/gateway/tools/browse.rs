@@ -21,7 +21,11 @@ pub struct Basics;
 pub struct Search;
 
 fn catalog_tool() -> Value {
-    tool("catalog", "List the servers and what each is for, or one server's tools.", "server?:string")
+    tool(
+        "catalog",
+        "List the servers and what each is for, or one server's tools.",
+        "server?:string",
+    )
 }
 
 #[async_trait]
@@ -30,7 +34,11 @@ impl Toolset for Basics {
         let proxy = "action:list|info|call type:tool|resource|prompt path?:string args?:object limit?:integer offset?:integer filter_server?:string";
         vec![
             catalog_tool(),
-            tool("echo", "Return the message, to test the connection.", "message:string"),
+            tool(
+                "echo",
+                "Return the message, to test the connection.",
+                "message:string",
+            ),
             tool(
                 "proxy",
                 "List, describe or call any tool, resource or prompt, even one newer than your list. `path` is its name or URI.",
@@ -49,7 +57,9 @@ impl Toolset for Basics {
                     .map(String::from)
                     .context("`message` is missing"),
             ),
-            Some("proxy") => proxy(gateway, caller, params).await.unwrap_or_else(|error| reply(Err(error))),
+            Some("proxy") => proxy(gateway, caller, params)
+                .await
+                .unwrap_or_else(|error| reply(Err(error))),
             _ => reply(catalog(gateway, given.text("server").as_deref()).await),
         }
     }
@@ -64,13 +74,20 @@ impl Toolset for Search {
                 "Find tools by keywords: give the server, the action and the object, and retry with other words if none fits. Returns input schemas.",
                 "query:string limit?:integer",
             ),
-            tool("call_tool", "Call a tool that search_tools found.", "name:string arguments?:object"),
+            tool(
+                "call_tool",
+                "Call a tool that search_tools found.",
+                "name:string arguments?:object",
+            ),
             catalog_tool(),
         ]
     }
 
     fn instructions(&self) -> Option<String> {
-        Some("Tools are not listed: find them with search_tools, then run them with call_tool.".into())
+        Some(
+            "Tools are not listed: find them with search_tools, then run them with call_tool."
+                .into(),
+        )
     }
 
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
@@ -98,7 +115,11 @@ impl Toolset for Search {
                     let found = index.search(&query, limit.unwrap_or(5).clamp(1, 50));
                     format!(
                         "[{}]",
-                        found.iter().map(|entry| entry.json.as_str()).collect::<Vec<_>>().join(",")
+                        found
+                            .iter()
+                            .map(|entry| entry.json.as_str())
+                            .collect::<Vec<_>>()
+                            .join(",")
                     )
                 }))
             }
@@ -110,19 +131,43 @@ impl Toolset for Search {
 pub(super) async fn catalog(gateway: &Gateway, server: Option<&str>) -> Result<String> {
     let index = gateway.settled_index().await;
     let tools_of = |name: &str| {
-        index.list(Kind::Tools).iter().filter(|(_, entry)| entry.upstream.name() == name).collect::<Vec<_>>()
+        index
+            .list(Kind::Tools)
+            .iter()
+            .filter(|(_, entry)| entry.upstream.name() == name)
+            .collect::<Vec<_>>()
     };
     let Some(server) = server else {
         let line = |upstream: &Arc<crate::gateway::Upstream>| {
-            format!("{} ({} tools): {}", upstream.name(), tools_of(upstream.name()).len(), upstream.purpose())
+            format!(
+                "{} ({} tools): {}",
+                upstream.name(),
+                tools_of(upstream.name()).len(),
+                upstream.purpose()
+            )
         };
-        return Ok(gateway.upstreams().iter().map(line).collect::<Vec<_>>().join("\n"));
+        return Ok(gateway
+            .upstreams()
+            .iter()
+            .map(line)
+            .collect::<Vec<_>>()
+            .join("\n"));
     };
-    let upstream = gateway.upstream(server).with_context(|| format!("no server `{server}` is mounted"))?;
+    let upstream = gateway
+        .upstream(server)
+        .with_context(|| format!("no server `{server}` is mounted"))?;
     let summary = |json: &str| {
-        first_sentence(&Fields::parse(json).unwrap_or_default().text("description").unwrap_or_default(), 160)
+        first_sentence(
+            &Fields::parse(json)
+                .unwrap_or_default()
+                .text("description")
+                .unwrap_or_default(),
+            160,
+        )
     };
-    let lines = tools_of(server).into_iter().map(|(name, entry)| format!("{name}: {}", summary(&entry.json)));
+    let lines = tools_of(server)
+        .into_iter()
+        .map(|(name, entry)| format!("{name}: {}", summary(&entry.json)));
     Ok(upstream
         .catalog()
         .and_then(|catalog| catalog.greeting.instructions.clone())
@@ -150,9 +195,12 @@ async fn pass(
     params.set(kind.id_key(), quote(path));
     params.set(
         "arguments",
-        unquoted
-            .map(message::one_line)
-            .unwrap_or(given.filter(|given| *given != "null").unwrap_or("{}").to_owned()),
+        unquoted.map(message::one_line).unwrap_or(
+            given
+                .filter(|given| *given != "null")
+                .unwrap_or("{}")
+                .to_owned(),
+        ),
     );
     let method = ["tools/call", "prompts/get", "resources/read"][kind as usize];
     if kind == Kind::Tools
@@ -187,7 +235,14 @@ async fn proxy(gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> 
         #[serde(alias = "server")]
         filter_server: Option<String>,
     }
-    let Request { action, kind, path, limit, offset, filter_server } = arguments(params)?;
+    let Request {
+        action,
+        kind,
+        path,
+        limit,
+        offset,
+        filter_server,
+    } = arguments(params)?;
     let kinds: &[Kind] = match kind.as_str() {
         "tool" => &[Kind::Tools],
         "prompt" => &[Kind::Prompts],
@@ -196,9 +251,15 @@ async fn proxy(gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> 
     };
     let path = || path.as_deref().context("`path` is missing");
     if let Action::Call = action {
-        return Ok(
-            pass(gateway, caller, params, kinds[0], path()?, params.object("arguments").raw("args")).await
-        );
+        return Ok(pass(
+            gateway,
+            caller,
+            params,
+            kinds[0],
+            path()?,
+            params.object("arguments").raw("args"),
+        )
+        .await);
     }
     let index = gateway.settled_index().await;
     let mut all = kinds.iter().flat_map(|kind| index.list(*kind));
@@ -211,16 +272,24 @@ async fn proxy(gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> 
         ));
     }
     let is_wanted = |name: &str, server: &str| {
-        filter_server
-            .as_deref()
-            .is_none_or(|wanted| wanted == server || (wanted.ends_with('_') && name.starts_with(wanted)))
+        filter_server.as_deref().is_none_or(|wanted| {
+            wanted == server || (wanted.ends_with('_') && name.starts_with(wanted))
+        })
     };
     let items: Vec<&str> = all
         .filter(|(name, entry)| is_wanted(name, entry.upstream.name()))
         .map(|(_, entry)| entry.json.as_str())
         .collect();
     let offset = offset.unwrap_or(0);
-    let page: Vec<&str> =
-        items.iter().copied().skip(offset).take(limit.unwrap_or(100).clamp(1, MAX_PAGE)).collect();
-    Ok(reply(Ok(format!(r#"{{"total":{},"offset":{offset},"items":[{}]}}"#, items.len(), page.join(",")))))
+    let page: Vec<&str> = items
+        .iter()
+        .copied()
+        .skip(offset)
+        .take(limit.unwrap_or(100).clamp(1, MAX_PAGE))
+        .collect();
+    Ok(reply(Ok(format!(
+        r#"{{"total":{},"offset":{offset},"items":[{}]}}"#,
+        items.len(),
+        page.join(",")
+    ))))
 }

@@ -18,15 +18,28 @@ pub struct Inspect;
 impl Toolset for Inspect {
     fn tools(&self) -> Vec<Value> {
         vec![
-            tool("mcpsmgr_list_servers", "List the stored servers and their state.", ""),
+            tool(
+                "mcpsmgr_list_servers",
+                "List the stored servers and their state.",
+                "",
+            ),
             tool("mcpsmgr_list_tools", "List tool names by server.", ""),
-            tool("mcpsmgr_status", "Count servers, tools, prompts and resources.", ""),
+            tool(
+                "mcpsmgr_status",
+                "Count servers, tools, prompts and resources.",
+                "",
+            ),
         ]
     }
 
     async fn call(&self, gateway: &Arc<Gateway>, _: &Caller, params: &Fields<'_>) -> Outcome {
         let (index, upstreams) = (gateway.settled_index().await, gateway.upstreams());
-        let in_state = |state: &str| upstreams.iter().filter(|upstream| upstream.status().0 == state).count();
+        let in_state = |state: &str| {
+            upstreams
+                .iter()
+                .filter(|upstream| upstream.status().0 == state)
+                .count()
+        };
         let report = match params.text("name").as_deref() {
             Some("mcpsmgr_list_servers") => servers(gateway, &index),
             Some("mcpsmgr_list_tools") => Ok(upstreams
@@ -57,8 +70,9 @@ pub(super) fn tool_names<'a>(index: &'a Index, server: &str) -> Vec<&'a String> 
 fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
     let known = gateway.store.secrets()?.values();
     let describe = |server: &crate::server::Definition| {
-        let (state, error) =
-            gateway.upstream(&server.name).map_or(("not mounted", None), |upstream| upstream.status());
+        let (state, error) = gateway
+            .upstream(&server.name)
+            .map_or(("not mounted", None), |upstream| upstream.status());
         let mut item = json!({
             "name": server.name,
             "enabled": server.is_enabled(),
@@ -72,5 +86,12 @@ fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
     let is_visible = |server: &&crate::server::Definition| {
         gateway.options.selection.only.is_none() || gateway.upstream(&server.name).is_some()
     };
-    Ok(gateway.store.list()?.servers.iter().filter(is_visible).map(describe).collect())
+    Ok(gateway
+        .store
+        .list()?
+        .servers
+        .iter()
+        .filter(is_visible)
+        .map(describe)
+        .collect())
 }

@@ -79,9 +79,20 @@ impl Toolset for Manage {
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
         let name = params.text("name").unwrap_or_default();
         let run = async {
-            self.run(gateway, caller, params, name.trim_start_matches("mcpsmgr_"), arguments(params)?).await
+            self.run(
+                gateway,
+                caller,
+                params,
+                name.trim_start_matches("mcpsmgr_"),
+                arguments(params)?,
+            )
+            .await
         };
-        let known = gateway.store.secrets().map(|secrets| secrets.values()).unwrap_or_default();
+        let known = gateway
+            .store
+            .secrets()
+            .map(|secrets| secrets.values())
+            .unwrap_or_default();
         match run.await {
             Ok(question) if question.get("inputRequests").is_some() => Ok(question.to_string()),
             outcome => reply(outcome.map(|report| credentials::mask(&report, &known).to_string())),
@@ -100,17 +111,30 @@ impl Manage {
     ) -> Result<Value> {
         let name = || request.name.clone().context("`name` is missing");
         match tool {
-            "add_server" => add(gateway, self.resolve(gateway, request.clone()).await?, &request).await,
+            "add_server" => {
+                add(
+                    gateway,
+                    self.resolve(gateway, request.clone()).await?,
+                    &request,
+                )
+                .await
+            }
             "smart_configure" => self.configure(gateway, caller, params, request).await,
             "remove_server" => {
-                change(gateway, tool, |world, txn| sync::unstock(world.store, txn, &name()?)).await
+                change(gateway, tool, |world, txn| {
+                    sync::unstock(world.store, txn, &name()?)
+                })
+                .await
             }
             "enable_server" | "disable_server" => {
                 let switch = |world: World, txn: &mut Transaction| {
                     sync::set_enabled(world.store, txn, &name()?, tool == "enable_server")
                 };
                 change(gateway, tool, |world, txn| {
-                    Ok(Plan { changes: vec![switch(world, txn)?], ..Plan::default() })
+                    Ok(Plan {
+                        changes: vec![switch(world, txn)?],
+                        ..Plan::default()
+                    })
                 })
                 .await
             }
@@ -120,16 +144,29 @@ impl Manage {
                         net::block_on(async { Ok(resolver.search(&request.query).await) })
                     })
                     .await?;
-                Ok(json!(found.hits.iter().take(request.limit.unwrap_or(10)).collect::<Vec<_>>()))
+                Ok(json!(
+                    found
+                        .hits
+                        .iter()
+                        .take(request.limit.unwrap_or(10))
+                        .collect::<Vec<_>>()
+                ))
             }
             "check" => {
-                check(gateway, request.action.as_deref().unwrap_or("report"), request.timeout.unwrap_or(10.0))
-                    .await
+                check(
+                    gateway,
+                    request.action.as_deref().unwrap_or("report"),
+                    request.timeout.unwrap_or(10.0),
+                )
+                .await
             }
             "analyze_servers" => Ok(analyze(gateway).await),
             "reload_config" => Ok(json!({"changed": gateway.reload()?})),
             "list_kits" => {
-                let (loaded, mut names) = (gateway.store.kits()?.loaded, kit::available(&gateway.context)?);
+                let (loaded, mut names) = (
+                    gateway.store.kits()?.loaded,
+                    kit::available(&gateway.context)?,
+                );
                 names.extend(loaded.keys().map(|name| (name.clone(), Default::default())));
                 Ok(names
                     .keys()
@@ -137,14 +174,26 @@ impl Manage {
                     .collect())
             }
             "unload_kit" => {
-                change(gateway, tool, |world, txn| sync::kit::unload(world.store, txn, &name()?)).await
+                change(gateway, tool, |world, txn| {
+                    sync::kit::unload(world.store, txn, &name()?)
+                })
+                .await
             }
             _ => {
                 let name = name()?;
-                ensure!(kit::available(&gateway.context)?.contains_key(&name), "there is no kit `{name}`");
-                let kit = self.with_resolver(gateway, move |resolver| kit::read(&resolver, &name)).await?;
+                ensure!(
+                    kit::available(&gateway.context)?.contains_key(&name),
+                    "there is no kit `{name}`"
+                );
+                let kit = self
+                    .with_resolver(gateway, move |resolver| kit::read(&resolver, &name))
+                    .await?;
                 if tool == "kit_info" {
-                    return Ok(kit::export(&kit.name, &kit.description, &kit.resolution.servers));
+                    return Ok(kit::export(
+                        &kit.name,
+                        &kit.description,
+                        &kit.resolution.servers,
+                    ));
                 }
                 // The user's own kits may use the user's variables; one that came with a project may not.
                 let is_users = kit.resolution.basis == source::Basis::Own;
@@ -165,7 +214,11 @@ impl Manage {
     ) -> Result<T> {
         let (gateway, offline) = (gateway.clone(), self.offline);
         tokio::task::spawn_blocking(move || {
-            work(Resolver { context: &gateway.context, agents: &Agents::load(&gateway.store)?, offline })
+            work(Resolver {
+                context: &gateway.context,
+                agents: &Agents::load(&gateway.store)?,
+                offline,
+            })
         })
         .await?
     }
@@ -173,9 +226,19 @@ impl Manage {
     async fn resolve(
         &self,
         gateway: &Arc<Gateway>,
-        Request { name, source, command, args, url, env, .. }: Request,
+        Request {
+            name,
+            source,
+            command,
+            args,
+            url,
+            env,
+            ..
+        }: Request,
     ) -> Result<Resolution> {
-        let command = command.or(source.clone().filter(|source| source.contains(' ') && url.is_none()));
+        let command = command.or(source
+            .clone()
+            .filter(|source| source.contains(' ') && url.is_none()));
         if command.is_some() || url.is_some() {
             let entry = json!({"command": command, "args": args, "url": url, "env": env});
             // What a model writes is text: a reference would read the gateway's own variables.
@@ -190,7 +253,9 @@ impl Manage {
             "a file on this machine may hold secrets, so only the user can add from one"
         );
         let mut found = self
-            .with_resolver(gateway, move |resolver| net::block_on(resolver.resolve(&source, &typed)))
+            .with_resolver(gateway, move |resolver| {
+                net::block_on(resolver.resolve(&source, &typed))
+            })
             .await?
             .remove(0);
         if let (Some(name), [server]) = (name, &mut found.servers[..]) {
@@ -216,7 +281,8 @@ impl Manage {
                     r#"How is the MCP server at {source} started? Answer with JSON alone: {{"command": "...", "args": [...]}} or {{"url": "..."}}"#
                 );
                 let question = json!({"messages": [{"role": "user", "content": {"type": "text", "text": prompt}}], "maxTokens": 500});
-                let (method, responses) = ("sampling/createMessage", params.object("inputResponses"));
+                let (method, responses) =
+                    ("sampling/createMessage", params.object("inputResponses"));
                 let answer = match responses.raw(SAMPLING_KEY) {
                     _ if !caller.can_answer(method, "{}") => return Err(error),
                     _ if caller.era == Era::Legacy => caller
@@ -237,16 +303,26 @@ impl Manage {
                 let object = text
                     .find('{')
                     .zip(text.rfind('}'))
-                    .and_then(|(start, end)| serde_json::from_str::<Request>(text.get(start..=end)?).ok());
-                let Request { command, args, url, .. } =
-                    object.context("the model did not answer with a configuration")?;
+                    .and_then(|(start, end)| {
+                        serde_json::from_str::<Request>(text.get(start..=end)?).ok()
+                    });
+                let Request {
+                    command, args, url, ..
+                } = object.context("the model did not answer with a configuration")?;
                 let name = request
                     .name
                     .clone()
                     .or(crate::server::ServerName::nearest(&source).map(|name| name.to_string()));
                 self.resolve(
                     gateway,
-                    Request { name, command, args, url, env: request.env.clone(), ..Request::default() },
+                    Request {
+                        name,
+                        command,
+                        args,
+                        url,
+                        env: request.env.clone(),
+                        ..Request::default()
+                    },
                 )
                 .await?
             }
@@ -265,16 +341,28 @@ fn bind(
     given: &IndexMap<String, String>,
     may_refer: bool,
 ) -> Result<Bound> {
-    let context = Context { variables: Default::default(), ..gateway.context.clone() };
-    let bound =
-        Binder { context: &context, given, earlier: &[], secrets: &Secrets::default(), keep_missing: false }
-            .bind(resolution, None)?;
-    for (server, own) in bound.resolution.servers.iter().zip(&bound.secrets).filter(|_| !may_refer) {
-        if let Some(name) =
-            server.variants.references()?.keys().find(|name| {
-                !own.contains_key(*name) && !BUILTINS.contains(&name.as_str()) && *name != "HOME"
-            })
-        {
+    let context = Context {
+        variables: Default::default(),
+        ..gateway.context.clone()
+    };
+    let bound = Binder {
+        context: &context,
+        given,
+        earlier: &[],
+        secrets: &Secrets::default(),
+        keep_missing: false,
+    }
+    .bind(resolution, None)?;
+    for (server, own) in bound
+        .resolution
+        .servers
+        .iter()
+        .zip(&bound.secrets)
+        .filter(|_| !may_refer)
+    {
+        if let Some(name) = server.variants.references()?.keys().find(|name| {
+            !own.contains_key(*name) && !BUILTINS.contains(&name.as_str()) && *name != "HOME"
+        }) {
             bail!(
                 "`{}` would read `{name}` from the gateway's environment; give its value in `env`",
                 server.name
@@ -298,7 +386,12 @@ async fn add(gateway: &Arc<Gateway>, mut found: Resolution, request: &Request) -
     change(gateway, "add_server", |world, txn| {
         for server in &bound.resolution.servers {
             let is_taken = world.store.find_in(txn, &server.name)?.is_some()
-                || world.store.secrets_in(txn)?.names(&server.name).next().is_some();
+                || world
+                    .store
+                    .secrets_in(txn)?
+                    .names(&server.name)
+                    .next()
+                    .is_some();
             ensure!(
                 !is_taken,
                 "`{}` exists already; enable it, remove it, or choose another name",
@@ -319,16 +412,28 @@ async fn change(
     let plan = {
         let agents = Agents::load(&gateway.store)?;
         gateway.store.change(&format!("mcpsmgr_{summary}"), |txn| {
-            let plan =
-                plan(World { context: &gateway.context, store: &gateway.store, agents: &agents }, txn)?;
-            plan.blocked()
-                .next()
-                .map_or(Ok(()), |change| Err(anyhow!("a different `{}` is stored already", change.server)))?;
+            let plan = plan(
+                World {
+                    context: &gateway.context,
+                    store: &gateway.store,
+                    agents: &agents,
+                },
+                txn,
+            )?;
+            plan.blocked().next().map_or(Ok(()), |change| {
+                Err(anyhow!("a different `{}` is stored already", change.server))
+            })?;
             Ok(plan)
         })?
     };
-    let added = plan.changes.iter().filter(|change| change.action == sync::Action::Add);
-    gateway.state().added.extend(added.map(|change| change.server.clone()));
+    let added = plan
+        .changes
+        .iter()
+        .filter(|change| change.action == sync::Action::Add);
+    gateway
+        .state()
+        .added
+        .extend(added.map(|change| change.server.clone()));
     gateway.reload()?;
     let report = async |change: &sync::Change| {
         let error = match gateway.upstream(&change.server) {
@@ -349,11 +454,19 @@ async fn check(gateway: &Arc<Gateway>, action: &str, seconds: f64) -> Result<Val
         ["report", "remount", "unmount", "disable"].contains(&action),
         "`action` must be report, remount, unmount or disable"
     );
-    let limit = Duration::try_from_secs_f64(seconds).context("`timeout` must be a number of seconds")?;
+    let limit =
+        Duration::try_from_secs_f64(seconds).context("`timeout` must be a number of seconds")?;
     let test = |upstream: Arc<Upstream>| async move {
         // Listing works in both eras, as `ping` does not.
-        let answers =
-            async { upstream.peer().await?.catalog().await.map(drop).map_err(|error| error.to_string()) };
+        let answers = async {
+            upstream
+                .peer()
+                .await?
+                .catalog()
+                .await
+                .map(drop)
+                .map_err(|error| error.to_string())
+        };
         let outcome = tokio::time::timeout(limit, answers)
             .await
             .unwrap_or_else(|_| Err("it did not answer in time".into()));
@@ -369,7 +482,8 @@ async fn check(gateway: &Arc<Gateway>, action: &str, seconds: f64) -> Result<Val
                 "unmount" => gateway.unmount(upstream.name()),
                 _ => drop(
                     change(gateway, "check", |world, txn| {
-                        sync::set_enabled(world.store, txn, upstream.name(), false).map(|_| Plan::default())
+                        sync::set_enabled(world.store, txn, upstream.name(), false)
+                            .map(|_| Plan::default())
                     })
                     .await?,
                 ),
@@ -390,16 +504,24 @@ async fn analyze(gateway: &Gateway) -> Value {
     for upstream in &upstreams {
         let (name, tools) = (
             upstream.name(),
-            index.list(Kind::Tools).values().filter(|entry| entry.upstream.name() == upstream.name()),
+            index
+                .list(Kind::Tools)
+                .values()
+                .filter(|entry| entry.upstream.name() == upstream.name()),
         );
-        let (count, bytes) =
-            tools.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.json.len()));
+        let (count, bytes) = tools.fold((0, 0), |(count, bytes), entry| {
+            (count + 1, bytes + entry.json.len())
+        });
         servers.push(json!({"name": name, "tools": count, "approximateTokens": bytes / 4}));
-        advice.extend(upstream.status().1.map(|error| format!("`{name}` fails: {error}")));
         advice.extend(
-            (count > MANY_TOOLS)
-                .then(|| format!("`{name}` has {count} tools; hide the unused ones with `mcpsmgr curate`")),
+            upstream
+                .status()
+                .1
+                .map(|error| format!("`{name}` fails: {error}")),
         );
+        advice.extend((count > MANY_TOOLS).then(|| {
+            format!("`{name}` has {count} tools; hide the unused ones with `mcpsmgr curate`")
+        }));
         advice.extend(
             upstreams
                 .iter()

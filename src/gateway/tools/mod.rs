@@ -15,11 +15,16 @@ use crate::mcp::message::{Fields, Outcome, quote};
 /// `parameters` is a list such as `name:string limit?:integer action:a|b`, where `?` marks an optional one.
 pub fn tool(name: &str, description: &str, parameters: &str) -> Value {
     let (mut properties, mut required) = (serde_json::Map::new(), Vec::new());
-    for (name, kind) in parameters.split_whitespace().filter_map(|parameter| parameter.split_once(':')) {
+    for (name, kind) in parameters
+        .split_whitespace()
+        .filter_map(|parameter| parameter.split_once(':'))
+    {
         required.extend((!name.ends_with('?')).then_some(name));
         let schema = match kind {
             "strings" => json!({"type": "array", "items": {"type": "string"}}),
-            _ if kind.contains('|') => json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()}),
+            _ if kind.contains('|') => {
+                json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()})
+            }
             _ => json!({"type": kind}),
         };
         properties.insert(name.trim_end_matches('?').to_owned(), schema);
@@ -32,13 +37,20 @@ pub fn tool(name: &str, description: &str, parameters: &str) -> Value {
 }
 
 pub fn arguments<T: DeserializeOwned>(params: &Fields) -> anyhow::Result<T> {
-    let given: Value =
-        serde_json::from_str(params.raw("arguments").filter(|text| *text != "null").unwrap_or("{}"))?;
+    let given: Value = serde_json::from_str(
+        params
+            .raw("arguments")
+            .filter(|text| *text != "null")
+            .unwrap_or("{}"),
+    )?;
     crate::store::from_data(given).map_err(|error| error.context("invalid arguments"))
 }
 
 pub fn text_result(text: &str, is_error: bool) -> String {
-    format!(r#"{{"content":[{{"type":"text","text":{}}}],"isError":{is_error}}}"#, quote(text))
+    format!(
+        r#"{{"content":[{{"type":"text","text":{}}}],"isError":{is_error}}}"#,
+        quote(text)
+    )
 }
 
 /// A failure is a result too, so that the model reads it and can try something else.
@@ -57,7 +69,9 @@ pub fn text_of(result: &str) -> (String, bool) {
             format!(
                 "[{} {}]",
                 item.text("type").unwrap_or_default(),
-                item.text("uri").or(item.text("mimeType")).unwrap_or_default()
+                item.text("uri")
+                    .or(item.text("mimeType"))
+                    .unwrap_or_default()
             )
         };
         item.text("text")
@@ -65,10 +79,17 @@ pub fn text_of(result: &str) -> (String, bool) {
             .or_else(|| item.object("resource").text("text").map(String::from))
             .unwrap_or_else(kind)
     };
-    let parts: Vec<String> =
-        result.items("content").into_iter().filter_map(Fields::parse).map(part).collect();
+    let parts: Vec<String> = result
+        .items("content")
+        .into_iter()
+        .filter_map(Fields::parse)
+        .map(part)
+        .collect();
     let text = if parts.is_empty() {
-        result.raw("structuredContent").unwrap_or_default().to_owned()
+        result
+            .raw("structuredContent")
+            .unwrap_or_default()
+            .to_owned()
     } else {
         parts.join("\n")
     };

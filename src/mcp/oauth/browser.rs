@@ -21,7 +21,9 @@ pub struct Callback {
 }
 
 fn parameter(url: &Url, name: &str) -> Option<String> {
-    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    url.query_pairs()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into_owned())
 }
 
 impl Callback {
@@ -32,12 +34,19 @@ impl Callback {
             identity::host(url.as_str()) == "localhost" && url.scheme() == "http",
             "`oauth.redirect_uri` must be an http:// address on this machine"
         );
-        let host = if url.host_str() == Some("[::1]") { "::1" } else { "127.0.0.1" };
+        let host = if url.host_str() == Some("[::1]") {
+            "::1"
+        } else {
+            "127.0.0.1"
+        };
         let listener = TcpListener::bind((host, url.port().unwrap_or(80)))
             .await
             .with_context(|| format!("cannot listen on {url}"))?;
         let _ = url.set_port(Some(listener.local_addr()?.port()));
-        Ok(Self { uri: url.into(), listener })
+        Ok(Self {
+            uri: url.into(),
+            listener,
+        })
     }
 
     /// The URL that the browser is sent back to. A request without the `state` of `asked` is somebody else's.

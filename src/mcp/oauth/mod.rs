@@ -87,12 +87,17 @@ impl OAuth {
         let mut sign_ins = self.sign_ins.lock().await;
         // A refresh token may be good for one use, and every agent's launcher shares it.
         let guard = self.file.lock().await;
-        if self.file.access_token().is_none_or(|stored| Some(&*stored) == refused) {
+        if self
+            .file
+            .access_token()
+            .is_none_or(|stored| Some(&*stored) == refused)
+        {
             let params = challenge
                 .zip(self.url.parse().ok())
                 .map(|(challenge, url)| WWWAuthenticateParams::parse(challenge, &url));
-            let more_scope =
-                params.filter(WWWAuthenticateParams::is_insufficient_scope).and_then(|params| params.scope);
+            let more_scope = params
+                .filter(WWWAuthenticateParams::is_insufficient_scope)
+                .and_then(|params| params.scope);
             if more_scope.is_some() || refused.is_none() || self.refresh(challenge).await.is_err() {
                 drop(guard);
                 if !self.may_sign_in() {
@@ -102,7 +107,10 @@ impl OAuth {
                     );
                 }
                 *sign_ins += 1;
-                anyhow::ensure!(*sign_ins <= MAX_SIGN_INS, "it refuses every token that it is given");
+                anyhow::ensure!(
+                    *sign_ins <= MAX_SIGN_INS,
+                    "it refuses every token that it is given"
+                );
                 self.sign_in(challenge, more_scope).await?;
             }
         }
@@ -112,11 +120,19 @@ impl OAuth {
 
     /// With the stored client, unless that belongs to an authorization server that is no longer the one.
     async fn manager(&self, challenge: Option<&str>) -> Result<(AuthorizationManager, bool, bool)> {
-        let mut manager = AuthorizationManager::new(&self.url).await.map_err(plainly)?;
+        let mut manager = AuthorizationManager::new(&self.url)
+            .await
+            .map_err(plainly)?;
         manager.set_credential_store(self.file.clone());
-        let metadata = manager.resolve_metadata_from_challenge(challenge).await.map_err(plainly)?.metadata;
-        let takes_documents =
-            metadata.additional_fields.get("client_id_metadata_document_supported") == Some(&true.into());
+        let metadata = manager
+            .resolve_metadata_from_challenge(challenge)
+            .await
+            .map_err(plainly)?
+            .metadata;
+        let takes_documents = metadata
+            .additional_fields
+            .get("client_id_metadata_document_supported")
+            == Some(&true.into());
         manager.set_metadata(metadata);
         let is_known = manager.initialize_from_store().await.map_err(plainly)?;
         Ok((manager, is_known, takes_documents))
@@ -124,7 +140,11 @@ impl OAuth {
 
     async fn refresh(&self, challenge: Option<&str>) -> Result<()> {
         let (mut manager, is_known, _) = self.manager(challenge).await?;
-        let client = self.file.client().filter(|_| is_known).context("no client is stored")?;
+        let client = self
+            .file
+            .client()
+            .filter(|_| is_known)
+            .context("no client is stored")?;
         let config = OAuthClientConfig::new(client.id, client.redirect_uri);
         manager
             .configure_client(
@@ -154,19 +174,34 @@ impl OAuth {
         if scopes.is_empty() {
             scopes = manager.select_initial_scopes(&[]).await;
         }
-        let granted = if is_known && more_scope.is_some() { self.file.scopes() } else { Vec::new() };
+        let granted = if is_known && more_scope.is_some() {
+            self.file.scopes()
+        } else {
+            Vec::new()
+        };
         let wanted: indexmap::IndexSet<String> = scopes
             .into_iter()
             .chain(granted)
-            .chain(more_scope.iter().flat_map(|more| more.split_whitespace()).map(str::to_owned))
+            .chain(
+                more_scope
+                    .iter()
+                    .flat_map(|more| more.split_whitespace())
+                    .map(str::to_owned),
+            )
             .collect();
 
-        let mut request =
-            AuthorizationRequest::new(&callback.uri).with_client_name("mcpsmgr").with_scopes(wanted.clone());
+        let mut request = AuthorizationRequest::new(&callback.uri)
+            .with_client_name("mcpsmgr")
+            .with_scopes(wanted.clone());
         let mut registered_secret = None;
-        match (self.setting("client_id"), self.setting("client_metadata_url").filter(|_| takes_documents)) {
+        match (
+            self.setting("client_id"),
+            self.setting("client_metadata_url")
+                .filter(|_| takes_documents),
+        ) {
             (Some(id), _) => {
-                (request.client_id, request.client_secret) = (Some(id), self.setting("client_secret"))
+                (request.client_id, request.client_secret) =
+                    (Some(id), self.setting("client_secret"))
             }
             (None, Some(url)) => request.client_metadata_url = Some(url),
             // Registered here and not by the session, which would not tell us the secret that a refresh needs.
@@ -179,14 +214,18 @@ impl OAuth {
                     )
                     .await;
                 let client = client.map_err(|error| {
-                    anyhow!("{error}; if the provider needs a registered client, set `oauth.client_id`")
+                    anyhow!(
+                        "{error}; if the provider needs a registered client, set `oauth.client_id`"
+                    )
                 })?;
                 registered_secret.clone_from(&client.client_secret);
-                (request.client_id, request.client_secret) = (Some(client.client_id), client.client_secret);
+                (request.client_id, request.client_secret) =
+                    (Some(client.client_id), client.client_secret);
             }
         }
-        let session =
-            AuthorizationSession::new(manager, request).await.map_err(|(_, error)| plainly(error))?;
+        let session = AuthorizationSession::new(manager, request)
+            .await
+            .map_err(|(_, error)| plainly(error))?;
         let timeout = self
             .setting("callback_timeout")
             .and_then(|text| browser::duration(&text))
@@ -195,12 +234,18 @@ impl OAuth {
             &self.context,
             &self.server,
             session.get_authorization_url(),
-            !matches!(self.setting("open_browser").as_deref(), Some("false" | "0" | "no")),
+            !matches!(
+                self.setting("open_browser").as_deref(),
+                Some("false" | "0" | "no")
+            ),
         )?;
         let answer = tokio::time::timeout(timeout, callback.wait(session.get_authorization_url()))
             .await
             .context("the sign-in was not finished in time")??;
-        session.handle_callback_url(&answer).await.map_err(plainly)?;
+        session
+            .handle_callback_url(&answer)
+            .await
+            .map_err(plainly)?;
         let (id, _) = session.get_credentials().await.map_err(plainly)?;
         self.file.set_client(tokens::Client {
             id,

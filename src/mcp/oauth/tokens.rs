@@ -35,20 +35,30 @@ pub struct TokenFile {
 impl TokenFile {
     pub fn new(context: &Context, server: &str, url: &str) -> Self {
         let store = Store::at(&context.store);
-        Self { path: store.tokens_path(server), store, resource: files::digest(url) }
+        Self {
+            path: store.tokens_path(server),
+            store,
+            resource: files::digest(url),
+        }
     }
 
     fn read(&self) -> Content {
-        let content =
-            std::fs::read(&self.path).ok().and_then(|bytes| serde_json::from_slice::<Content>(&bytes).ok());
-        content.filter(|content| content.resource == self.resource).unwrap_or_default()
+        let content = std::fs::read(&self.path)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Content>(&bytes).ok());
+        content
+            .filter(|content| content.resource == self.resource)
+            .unwrap_or_default()
     }
 
     fn write(&self, content: Content) -> Result<()> {
         self.store.prepare_private()?;
         files::replace_private(
             &self.path,
-            &serde_json::to_string(&Content { resource: self.resource.clone(), ..content })?,
+            &serde_json::to_string(&Content {
+                resource: self.resource.clone(),
+                ..content
+            })?,
         )
     }
 
@@ -59,7 +69,10 @@ impl TokenFile {
     }
 
     pub fn scopes(&self) -> Vec<String> {
-        self.read().credentials.map(|credentials| credentials.granted_scopes).unwrap_or_default()
+        self.read()
+            .credentials
+            .map(|credentials| credentials.granted_scopes)
+            .unwrap_or_default()
     }
 
     pub fn client(&self) -> Option<Client> {
@@ -67,13 +80,21 @@ impl TokenFile {
     }
 
     pub fn set_client(&self, client: Client) -> Result<()> {
-        self.write(Content { client: Some(client), ..self.read() })
+        self.write(Content {
+            client: Some(client),
+            ..self.read()
+        })
     }
 
     /// `None` when there are no tokens yet, and so nothing to contend for.
     pub async fn lock(&self) -> Option<File> {
-        let file = files::private_options().create(true).open(self.path.with_extension("lock")).ok()?;
-        tokio::task::spawn_blocking(move || file.lock().ok().map(|()| file)).await.ok()?
+        let file = files::private_options()
+            .create(true)
+            .open(self.path.with_extension("lock"))
+            .ok()?;
+        tokio::task::spawn_blocking(move || file.lock().ok().map(|()| file))
+            .await
+            .ok()?
     }
 }
 
@@ -84,11 +105,15 @@ impl CredentialStore for TokenFile {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.write(Content { credentials: Some(credentials), ..self.read() })
-            .map_err(|error| AuthError::InternalError(format!("{error:#}")))
+        self.write(Content {
+            credentials: Some(credentials),
+            ..self.read()
+        })
+        .map_err(|error| AuthError::InternalError(format!("{error:#}")))
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
-        self.write(Content::default()).map_err(|error| AuthError::InternalError(format!("{error:#}")))
+        self.write(Content::default())
+            .map_err(|error| AuthError::InternalError(format!("{error:#}")))
     }
 }

@@ -9,7 +9,10 @@ use crate::server::template::variable_name;
 use crate::server::{Input, template};
 
 pub fn read(block: &str) -> Vec<Candidate> {
-    if !["command", "url", "Url", "cmd", "uri"].iter().any(|key| block.contains(key)) {
+    if !["command", "url", "Url", "cmd", "uri"]
+        .iter()
+        .any(|key| block.contains(key))
+    {
         return Vec::new();
     }
     let first = block
@@ -17,17 +20,24 @@ pub fn read(block: &str) -> Vec<Candidate> {
         .map(str::trim)
         .find(|line| !line.is_empty() && !line.starts_with(['#', '/', '`', '~']))
         .unwrap_or_default();
-    let parse =
-        |format| Document::parse(block, format).ok().map(|document| Value::Object(document.into_data()));
+    let parse = |format| {
+        Document::parse(block, format)
+            .ok()
+            .map(|document| Value::Object(document.into_data()))
+    };
     let data = if first.starts_with(['{', '"', '“']) || first == "[" {
         Some(loose_json(block))
     } else if first.starts_with('[') || first.contains(" = ") {
         parse(Format::Toml)
-    } else if first.split_once(':').is_some_and(|(key, _)| !key.trim_start_matches("- ").contains([' ', '/']))
+    } else if first
+        .split_once(':')
+        .is_some_and(|(key, _)| !key.trim_start_matches("- ").contains([' ', '/']))
     {
         parse(Format::Yaml).or_else(|| block.contains('{').then(|| loose_json(block)))
     } else {
-        block.contains("\"mcpServers\"").then(|| loose_json(&block[block.find('{').unwrap_or_default()..]))
+        block
+            .contains("\"mcpServers\"")
+            .then(|| loose_json(&block[block.find('{').unwrap_or_default()..]))
     };
     data.map_or_else(Vec::new, |data| in_data(&data, Form::Config))
 }
@@ -36,7 +46,14 @@ pub fn read(block: &str) -> Vec<Candidate> {
 pub fn in_data(data: &Value, form: Form) -> Vec<Candidate> {
     let (mut found, mut inputs) = (Vec::new(), Vec::new());
     walk(data, None, false, &mut found, &mut inputs);
-    found.into_iter().map(|candidate| Candidate { inputs: inputs.clone(), form, ..candidate }).collect()
+    found
+        .into_iter()
+        .map(|candidate| Candidate {
+            inputs: inputs.clone(),
+            form,
+            ..candidate
+        })
+        .collect()
 }
 
 fn walk(
@@ -46,20 +63,32 @@ fn walk(
     found: &mut Vec<Candidate>,
     inputs: &mut Vec<Input>,
 ) {
-    let holds_servers =
-        key.is_some_and(|key| key == "mcp" || key == "extensions" || key.to_lowercase().ends_with("servers"));
+    let holds_servers = key.is_some_and(|key| {
+        key == "mcp" || key == "extensions" || key.to_lowercase().ends_with("servers")
+    });
     match value {
         Value::Array(items) if key == Some("inputs") => {
             inputs.extend(items.iter().filter_map(editor_input).take(MAX_INPUTS))
         }
-        Value::Array(items) => items.iter().for_each(|item| walk(item, None, holds_servers, found, inputs)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| walk(item, None, holds_servers, found, inputs)),
         Value::Object(map) => match agent::decode(map, None) {
             Ok(config) => {
                 // Examples of tool calls have a `url` or a `command` too.
-                let typed =
-                    ["type", "transport"].iter().any(|key| map.get(*key).is_some_and(Value::is_string));
+                let typed = ["type", "transport"]
+                    .iter()
+                    .any(|key| map.get(*key).is_some_and(Value::is_string));
                 let is_call = key.is_some_and(|key| {
-                    ["arguments", "params", "parameters", "input", "hooks", "healthcheck"].contains(&key)
+                    [
+                        "arguments",
+                        "params",
+                        "parameters",
+                        "input",
+                        "hooks",
+                        "healthcheck",
+                    ]
+                    .contains(&key)
                 });
                 let is_launch = if config.is_remote() {
                     config.url.contains("mcp")
@@ -67,19 +96,26 @@ fn walk(
                     map.contains_key("args") || !config.args.is_empty()
                 };
                 if among_servers
-                    || (!is_call && !map.contains_key("image") && (is_launch || typed && !config.is_remote()))
+                    || (!is_call
+                        && !map.contains_key("image")
+                        && (is_launch || typed && !config.is_remote()))
                 {
-                    let name = key.filter(|_| !holds_servers).or(map.get("name").and_then(Value::as_str));
+                    let name = key
+                        .filter(|_| !holds_servers)
+                        .or(map.get("name").and_then(Value::as_str));
                     found.push(Candidate::new(
                         name,
-                        crate::server::Config { enabled: None, ..config },
+                        crate::server::Config {
+                            enabled: None,
+                            ..config
+                        },
                         Form::Config,
                     ));
                 }
             }
-            Err(_) => {
-                map.iter().for_each(|(key, value)| walk(value, Some(key), holds_servers, found, inputs))
-            }
+            Err(_) => map
+                .iter()
+                .for_each(|(key, value)| walk(value, Some(key), holds_servers, found, inputs)),
         },
         _ => {}
     }
@@ -89,7 +125,12 @@ const MAX_INPUTS: usize = 32;
 
 /// One of VS Code's `inputs`.
 fn editor_input(item: &Value) -> Option<Input> {
-    let text = |key: &str| item.get(key)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+    let text = |key: &str| {
+        item.get(key)?
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned)
+    };
     Some(Input {
         name: variable_name(&text("id")?),
         required: !text("description").is_some_and(|text| text.to_lowercase().contains("optional")),
@@ -128,9 +169,18 @@ impl Reader<'_> {
     /// The next character that matters.
     fn peek(&mut self) -> Option<char> {
         loop {
-            self.rest = self.rest.trim_start_matches(|c: char| c.is_whitespace() || ",，…".contains(c));
-            let after = |end: &str| self.rest.find(end).map_or(self.rest.len(), |at| at + end.len());
-            if ["//", "#", "```"].iter().any(|lead| self.rest.starts_with(lead)) {
+            self.rest = self
+                .rest
+                .trim_start_matches(|c: char| c.is_whitespace() || ",，…".contains(c));
+            let after = |end: &str| {
+                self.rest
+                    .find(end)
+                    .map_or(self.rest.len(), |at| at + end.len())
+            };
+            if ["//", "#", "```"]
+                .iter()
+                .any(|lead| self.rest.starts_with(lead))
+            {
                 self.skip(after("\n"));
             } else if self.rest.starts_with("/*") {
                 self.skip(after("*/"));
@@ -143,7 +193,9 @@ impl Reader<'_> {
     }
 
     fn member(&mut self, map: &mut Map, depth: usize) {
-        let key = self.string().unwrap_or_else(|| self.bare(&[':', ',', '\n', '{', '}', '[', ']', '"']));
+        let key = self
+            .string()
+            .unwrap_or_else(|| self.bare(&[':', ',', '\n', '{', '}', '[', ']', '"']));
         if self.peek() == Some(':') {
             self.skip(1);
             let value = self.value(depth + 1);
@@ -160,9 +212,12 @@ impl Reader<'_> {
     fn value(&mut self, depth: usize) -> Value {
         let is_placeholder = |rest: &str| {
             rest.starts_with("{{")
-                || rest[1..].split(['}', ':', '"', '\n']).next().is_some_and(|word| {
-                    template::is_identifier(word) && rest[1 + word.len()..].starts_with('}')
-                })
+                || rest[1..]
+                    .split(['}', ':', '"', '\n'])
+                    .next()
+                    .is_some_and(|word| {
+                        template::is_identifier(word) && rest[1 + word.len()..].starts_with('}')
+                    })
         };
         match self.peek() {
             _ if depth > MAX_DEPTH => {
@@ -193,8 +248,11 @@ impl Reader<'_> {
                 items.into()
             }
             Some(first) => self.string().map(Value::from).unwrap_or_else(|| {
-                let word =
-                    self.bare(if "${".contains(first) { &[',', '\n', ']'] } else { &[',', '\n', '}', ']'] });
+                let word = self.bare(if "${".contains(first) {
+                    &[',', '\n', ']']
+                } else {
+                    &[',', '\n', '}', ']']
+                });
                 let word = word.split(" //").next().unwrap_or(&word).trim();
                 serde_json::from_str(word)
                     .ok()
@@ -207,7 +265,9 @@ impl Reader<'_> {
     /// Always takes at least one character, so that reading ends.
     fn bare(&mut self, ends: &[char]) -> String {
         let first = self.rest.chars().next().map_or(0, char::len_utf8);
-        let length = self.rest[first..].find(ends).map_or(self.rest.len(), |at| first + at);
+        let length = self.rest[first..]
+            .find(ends)
+            .map_or(self.rest.len(), |at| first + at);
         let word = self.rest[..length].trim().to_owned();
         self.skip(length);
         word
@@ -228,7 +288,9 @@ impl Reader<'_> {
                 break;
             }
             text.push(if c == '\\' {
-                chars.next_if(|(_, next)| "\"\\/'".contains(*next)).map_or(c, |(_, next)| next)
+                chars
+                    .next_if(|(_, next)| "\"\\/'".contains(*next))
+                    .map_or(c, |(_, next)| next)
             } else {
                 c
             });

@@ -88,7 +88,13 @@ fn tail(text: &str) -> &str {
 
 impl Scanner<'_> {
     fn emit(&mut self, kind: Kind, text: &str, offset: usize) {
-        (self.visit)(&Snippet { kind, text, offset, headings: &self.headings, lead: &self.lead });
+        (self.visit)(&Snippet {
+            kind,
+            text,
+            offset,
+            headings: &self.headings,
+            lead: &self.lead,
+        });
     }
 
     fn prose(&mut self, text: &str, offset: usize) {
@@ -105,7 +111,12 @@ impl Scanner<'_> {
         if std::mem::replace(&mut self.has_title, true) || level > 1 {
             self.outline.push((level, tail(text).to_lowercase()));
         }
-        self.headings = self.outline.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join(" > ");
+        self.headings = self
+            .outline
+            .iter()
+            .map(|(_, text)| text.as_str())
+            .collect::<Vec<_>>()
+            .join(" > ");
         self.lead.clear();
     }
 
@@ -121,7 +132,9 @@ impl Scanner<'_> {
                 ("```", "```"),
                 ("<!--", "-->"),
             ];
-            let Some((open, close)) = markers.into_iter().find(|(open, _)| rest[at..].starts_with(open))
+            let Some((open, close)) = markers
+                .into_iter()
+                .find(|(open, _)| rest[at..].starts_with(open))
             else {
                 if rest[at..].starts_with("</details") {
                     self.heading(SUMMARY_LEVEL, "");
@@ -135,9 +148,11 @@ impl Scanner<'_> {
             match open {
                 "<summary" => self.heading(SUMMARY_LEVEL, &inner()),
                 "<pre" | "<code" => self.emit(Kind::Block, &inner(), here + at),
-                "```" => {
-                    self.emit(Kind::Block, body.split_once('\n').map_or(body, |(_, code)| code), here + at)
-                }
+                "```" => self.emit(
+                    Kind::Block,
+                    body.split_once('\n').map_or(body, |(_, code)| code),
+                    here + at,
+                ),
                 _ => {}
             }
             rest = after;
@@ -146,12 +161,33 @@ impl Scanner<'_> {
 }
 
 fn plain_text(html: &str) -> String {
-    let tags = ["<code>", "</code>", "<b>", "</b>", "<strong>", "</strong>", "<br>"];
+    let tags = [
+        "<code>",
+        "</code>",
+        "<b>",
+        "</b>",
+        "<strong>",
+        "</strong>",
+        "<br>",
+    ];
     let html = html.trim_start();
-    let html =
-        html.strip_prefix("<code ").and_then(|rest| rest.split_once('>')).map_or(html, |(_, code)| code);
-    let text = tags.iter().fold(html.to_owned(), |text, tag| text.replace(tag, ""));
-    [("&quot;", "\""), ("&lt;", "<"), ("&gt;", ">"), ("&#39;", "'"), ("&nbsp;", " "), ("&amp;", "&")]
+    let html = html
+        .strip_prefix("<code ")
+        .and_then(|rest| rest.split_once('>'))
+        .map_or(html, |(_, code)| code);
+    let text = tags
         .iter()
-        .fold(text, |text, (entity, character)| text.replace(entity, character))
+        .fold(html.to_owned(), |text, tag| text.replace(tag, ""));
+    [
+        ("&quot;", "\""),
+        ("&lt;", "<"),
+        ("&gt;", ">"),
+        ("&#39;", "'"),
+        ("&nbsp;", " "),
+        ("&amp;", "&"),
+    ]
+    .iter()
+    .fold(text, |text, (entity, character)| {
+        text.replace(entity, character)
+    })
 }

@@ -75,12 +75,17 @@ impl Candidate {
 const MAX_CHOICES: usize = 5;
 
 pub fn resolve(metadata: &Metadata, files: &Files, context: &Context) -> Result<Vec<Resolution>> {
-    let (file, text) =
-        files.readme.as_ref().map_or(("", ""), |(file, text)| (file, text.trim_start_matches('\u{feff}')));
+    let (file, text) = files.readme.as_ref().map_or(("", ""), |(file, text)| {
+        (file, text.trim_start_matches('\u{feff}'))
+    });
     let mut candidates = collect(text);
-    let declared = files.server_json.as_deref().and_then(|text| Document::parse(text, Format::Json).ok());
-    for launch in
-        declared.iter().flat_map(|document| server_json::launches(document.data(), Versions::Ignored))
+    let declared = files
+        .server_json
+        .as_deref()
+        .and_then(|text| Document::parse(text, Format::Json).ok());
+    for launch in declared
+        .iter()
+        .flat_map(|document| server_json::launches(document.data(), Versions::Ignored))
     {
         candidates.push(Candidate {
             inputs: launch.inputs,
@@ -108,9 +113,14 @@ pub fn resolve(metadata: &Metadata, files: &Files, context: &Context) -> Result<
                     + 1
             ),
         };
-        let description =
-            metadata.packages().map(|package| package.description.clone()).find(|text| !text.is_empty());
-        let server = Definition { description, ..Definition::new(name, "", config) };
+        let description = metadata
+            .packages()
+            .map(|package| package.description.clone())
+            .find(|text| !text.is_empty());
+        let server = Definition {
+            description,
+            ..Definition::new(name, "", config)
+        };
         let resolution = Resolution {
             servers: vec![server],
             inputs,
@@ -126,11 +136,19 @@ pub fn resolve(metadata: &Metadata, files: &Files, context: &Context) -> Result<
             ("package.json", &files.package_json),
             ("pyproject.toml", &files.pyproject),
         ];
-        let read = others.into_iter().filter_map(|(name, text)| text.as_ref().map(|_| name));
-        let looked_at: Vec<&str> =
-            Some(file).filter(|file| !file.is_empty()).into_iter().chain(read).collect();
+        let read = others
+            .into_iter()
+            .filter_map(|(name, text)| text.as_ref().map(|_| name));
+        let looked_at: Vec<&str> = Some(file)
+            .filter(|file| !file.is_empty())
+            .into_iter()
+            .chain(read)
+            .collect();
         return Err(advise(
-            format!("found no way to run an MCP server of its own in {}", looked_at.join(", ")),
+            format!(
+                "found no way to run an MCP server of its own in {}",
+                looked_at.join(", ")
+            ),
             "If the server is in a subdirectory, give that `/tree/...` URL; or define it by hand with `--name NAME -- COMMAND ARGS`",
         ));
     }
@@ -169,23 +187,37 @@ fn collect(text: &str) -> Vec<Candidate> {
 /// The README's own name for it, unless that says nothing; then the repository's, less the words they all share.
 fn server_name(candidate: &Candidate, metadata: &Metadata) -> ServerName {
     let telling = |name: &&str| {
-        !distinctive_words(name).is_empty() && !stand_ins::is_placeholder(name) && !name.starts_with("my-")
+        !distinctive_words(name).is_empty()
+            && !stand_ins::is_placeholder(name)
+            && !name.starts_with("my-")
     };
     let given = candidate.name.as_deref().filter(telling).map(str::to_owned);
-    let host =
-        if candidate.config.is_remote() { identity::host(&candidate.config.url) } else { Default::default() };
+    let host = if candidate.config.is_remote() {
+        identity::host(&candidate.config.url)
+    } else {
+        Default::default()
+    };
     let domain = host.rsplit('.').nth(1).filter(|domain| {
         domain.eq_ignore_ascii_case(&metadata.repo.owner) && !metadata.repo.name.contains("mcp")
     });
     let short = || {
-        [domain.unwrap_or_default(), metadata.repo.basename(), &metadata.repo.owner]
-            .into_iter()
-            .find_map(short_name)
+        [
+            domain.unwrap_or_default(),
+            metadata.repo.basename(),
+            &metadata.repo.owner,
+        ]
+        .into_iter()
+        .find_map(short_name)
     };
     given
         .and_then(|name| {
             ServerName::nearest(
-                &if name.contains(' ') { name.replace('/', " ") } else { name }.to_lowercase(),
+                &if name.contains(' ') {
+                    name.replace('/', " ")
+                } else {
+                    name
+                }
+                .to_lowercase(),
             )
         })
         .or_else(short)

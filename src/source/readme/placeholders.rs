@@ -9,10 +9,25 @@ use crate::source::metadata::{Metadata, same_name};
 
 /// `$NAME` and `%NAME%` as `${NAME}`, and the shell's ways to say "here" as the project's directory.
 fn with_references(text: &str) -> String {
-    let here = ["$(pwd)", "`pwd`", "${PWD}", "$PWD", "%cd%", "${workspaceRoot}"];
-    let text = here.iter().fold(text.to_owned(), |text, mark| text.replace(mark, "${workspaceFolder}"));
-    let text = text.strip_prefix("~/").map_or(text.clone(), |rest| format!("${{HOME}}/{rest}"));
-    match text.strip_prefix('%').and_then(|rest| rest.strip_suffix('%')).filter(|name| is_identifier(name)) {
+    let here = [
+        "$(pwd)",
+        "`pwd`",
+        "${PWD}",
+        "$PWD",
+        "%cd%",
+        "${workspaceRoot}",
+    ];
+    let text = here.iter().fold(text.to_owned(), |text, mark| {
+        text.replace(mark, "${workspaceFolder}")
+    });
+    let text = text
+        .strip_prefix("~/")
+        .map_or(text.clone(), |rest| format!("${{HOME}}/{rest}"));
+    match text
+        .strip_prefix('%')
+        .and_then(|rest| rest.strip_suffix('%'))
+        .filter(|name| is_identifier(name))
+    {
         Some(name) => template::reference(name),
         None => crate::agent::brace_bare_references(&text),
     }
@@ -32,18 +47,27 @@ pub fn resolve(
     metadata: &Metadata,
     readme: &str,
 ) -> (Config, Vec<Input>) {
-    let mut namer = Namer { candidate, server, metadata, inputs: Vec::new() };
+    let mut namer = Namer {
+        candidate,
+        server,
+        metadata,
+        inputs: Vec::new(),
+    };
     let mut config = candidate.config.clone();
     // A list of example directories stands for one input.
     config.args.dedup_by(|next, kept| {
-        [&*next, &*kept].iter().all(|arg| is_stand_in_path(arg) && !arg.contains(['=', '.']))
+        [&*next, &*kept]
+            .iter()
+            .all(|arg| is_stand_in_path(arg) && !arg.contains(['=', '.']))
     });
     config.cwd.take_if(|cwd| cwd.is_empty());
     let package = identity::package(&config).map(str::to_owned);
     let target = identity::target_index(&config).map(|at| config.args[at].clone());
     let config = config.map_strings(|slot, text| {
         let is_package = matches!(slot, Slot::Arg(_))
-            && [&package, &target].iter().any(|name| name.as_deref() == Some(text));
+            && [&package, &target]
+                .iter()
+                .any(|name| name.as_deref() == Some(text));
         if is_package && !is_stand_in_path(text) && bracketed(text).is_empty() {
             text.to_owned()
         } else {
@@ -52,9 +76,17 @@ pub fn resolve(
     });
 
     let mut inputs = namer.inputs;
-    for name in config.references().keys().filter(|name| !BUILTINS.contains(name)) {
+    for name in config
+        .references()
+        .keys()
+        .filter(|name| !BUILTINS.contains(name))
+    {
         if inputs.iter().all(|input| input.name != *name) {
-            let declared = candidate.inputs.iter().find(|input| input.name == *name).cloned();
+            let declared = candidate
+                .inputs
+                .iter()
+                .find(|input| input.name == *name)
+                .cloned();
             inputs.push(declared.unwrap_or(Input {
                 name: name.to_string(),
                 required: config.references()[name],
@@ -71,8 +103,12 @@ pub fn resolve(
         };
         let labels: Vec<&str> = holders().filter_map(|(slot, _)| slot.label()).collect();
         input.secret |= credentials::is_secret_name(&input.name)
-            || labels.iter().any(|label| credentials::is_secret_name(label));
-        input.required &= !labels.iter().any(|label| label.len() > 3 && is_called_optional(readme, label));
+            || labels
+                .iter()
+                .any(|label| credentials::is_secret_name(label));
+        input.required &= !labels
+            .iter()
+            .any(|label| label.len() > 3 && is_called_optional(readme, label));
     }
     (config, inputs)
 }
@@ -80,15 +116,24 @@ pub fn resolve(
 fn is_called_optional(readme: &str, setting: &str) -> bool {
     let mentions = memchr::memmem::find_iter(readme.as_bytes(), setting).take(50);
     let line_at = |at: usize| {
-        let window =
-            &readme[readme.ceil_char_boundary(at.saturating_sub(200))..readme.floor_char_boundary(at + 300)];
-        window.lines().find(|line| line.contains(setting)).unwrap_or_default().to_lowercase()
+        let window = &readme[readme.ceil_char_boundary(at.saturating_sub(200))
+            ..readme.floor_char_boundary(at + 300)];
+        window
+            .lines()
+            .find(|line| line.contains(setting))
+            .unwrap_or_default()
+            .to_lowercase()
     };
     let lines: Vec<String> = mentions.map(line_at).collect();
-    let says = |marks: &[&str]| lines.iter().any(|line| marks.iter().any(|mark| line.contains(mark)));
+    let says = |marks: &[&str]| {
+        lines
+            .iter()
+            .any(|line| marks.iter().any(|mark| line.contains(mark)))
+    };
     // Lists of settings often say it once, in the heading above.
-    let under_optional =
-        memchr::memmem::find_iter(readme.as_bytes(), &format!("`{setting}`")).next().is_some_and(|at| {
+    let under_optional = memchr::memmem::find_iter(readme.as_bytes(), &format!("`{setting}`"))
+        .next()
+        .is_some_and(|at| {
             readme[..at]
                 .lines()
                 .rev()
@@ -96,7 +141,15 @@ fn is_called_optional(readme: &str, setting: &str) -> bool {
                 .find(|line| line.starts_with('#'))
                 .is_some_and(|heading| heading.to_lowercase().contains("optional"))
         });
-    (under_optional || says(&["optional", "可选", "defaults to", "default:", "if not set", "if omitted"]))
+    (under_optional
+        || says(&[
+            "optional",
+            "可选",
+            "defaults to",
+            "default:",
+            "if not set",
+            "if omitted",
+        ]))
         && !says(&["required", "必填", "必需"])
 }
 
@@ -108,13 +161,17 @@ impl Namer<'_> {
             Slot::Url => self.url(text),
             Slot::Oauth(_) => text.to_owned(),
             Slot::Command
-                if is_stand_in_path(text) && identity::is_runner(text) && !text.contains("venv") =>
+                if is_stand_in_path(text)
+                    && identity::is_runner(text)
+                    && !text.contains("venv") =>
             {
                 identity::program(text)
             }
             Slot::Command
                 if is_placeholder(text)
-                    && words(text).last().is_some_and(|word| identity::is_runner(word))
+                    && words(text)
+                        .last()
+                        .is_some_and(|word| identity::is_runner(word))
                     && !text.contains("venv") =>
             {
                 words(text).pop().unwrap_or_default()
@@ -128,9 +185,11 @@ impl Namer<'_> {
                     format!("{name}={}", self.value(Some(name), value))
                 }
                 (None, Some("-e" | "--env")) if is_identifier(text) => text.to_owned(),
-                (_, Some("--mount")) => {
-                    text.split(',').map(|field| self.mount_field(field)).collect::<Vec<_>>().join(",")
-                }
+                (_, Some("--mount")) => text
+                    .split(',')
+                    .map(|field| self.mount_field(field))
+                    .collect::<Vec<_>>()
+                    .join(","),
                 (_, Some("-v" | "--volume")) if text.contains(":/") => {
                     let (source, rest) = text.split_at(text.rfind(":/").unwrap_or_default());
                     format!("{}{rest}", self.value(Some("directory"), source))
@@ -191,14 +250,20 @@ impl Namer<'_> {
         let required = !text.to_lowercase().contains("optional")
             && !text.contains("可选")
             && (!text.is_empty() || credentials::is_secret_name(name));
-        let name = if is_identifier(name) { name.to_owned() } else { variable_name(name) };
+        let name = if is_identifier(name) {
+            name.to_owned()
+        } else {
+            variable_name(name)
+        };
         self.input(name, text, required)
     }
 
     fn header(&mut self, name: &str, text: &str) -> String {
         let (scheme, value) = text
             .split_once(' ')
-            .filter(|(scheme, _)| ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str()))
+            .filter(|(scheme, _)| {
+                ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str())
+            })
             .map_or((None, text), |(scheme, value)| (Some(scheme), value));
         if !value.is_empty() && !Self::stands_in(Some(name), value) {
             return text.to_owned();
@@ -212,7 +277,9 @@ impl Namer<'_> {
     }
 
     fn url(&mut self, url: &str) -> String {
-        let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
+        let (base, query) = url
+            .split_once('?')
+            .map_or((url, None), |(base, query)| (base, Some(query)));
         let mut parts: Vec<String> = Vec::new();
         for part in self.spans(base).split('/') {
             let stands_in = parts.len() >= 2 && !part.contains("${") && is_placeholder(part);
@@ -225,10 +292,20 @@ impl Namer<'_> {
         }
         let mut pair = |pair: &str| {
             pair.split_once('=')
-                .map_or(pair.to_owned(), |(key, value)| format!("{key}={}", self.value(Some(key), value)))
+                .map_or(pair.to_owned(), |(key, value)| {
+                    format!("{key}={}", self.value(Some(key), value))
+                })
         };
-        let query =
-            query.map(|query| format!("?{}", query.split('&').map(&mut pair).collect::<Vec<_>>().join("&")));
+        let query = query.map(|query| {
+            format!(
+                "?{}",
+                query
+                    .split('&')
+                    .map(&mut pair)
+                    .collect::<Vec<_>>()
+                    .join("&")
+            )
+        });
         parts.join("/") + &query.unwrap_or_default()
     }
 
@@ -249,10 +326,17 @@ impl Namer<'_> {
         {
             return format!(
                 "{}{tail}",
-                self.input(self.qualified("dir"), "the directory of your built checkout", true)
+                self.input(
+                    self.qualified("dir"),
+                    "the directory of your built checkout",
+                    true
+                )
             );
         }
-        let own_label = spans.first().map(|(_, inside)| *inside).filter(|_| is_one_span);
+        let own_label = spans
+            .first()
+            .map(|(_, inside)| *inside)
+            .filter(|_| is_one_span);
         let kind = if is_stand_in_path(text) {
             "path"
         } else if text.contains("://") {
@@ -260,7 +344,10 @@ impl Namer<'_> {
         } else {
             text
         };
-        let label = label.filter(|label| label.len() > 2).or(own_label).unwrap_or(kind);
+        let label = label
+            .filter(|label| label.len() > 2)
+            .or(own_label)
+            .unwrap_or(kind);
         let is_secret = !credentials::literals_in(None, text).is_empty();
         let reference = self.input(self.qualified(label), text, true);
         self.inputs
@@ -274,19 +361,30 @@ impl Namer<'_> {
     fn within_checkout(&self, label: Option<&str>, path: &str) -> Option<String> {
         let path = path.replace('\\', "/");
         let parts: Vec<&str> = path.split('/').collect();
-        let is_script = [".js", ".mjs", ".cjs", ".ts", ".py", ".jar", ".csproj", ".dll"]
-            .iter()
-            .any(|end| path.ends_with(end))
+        let is_script = [
+            ".js", ".mjs", ".cjs", ".ts", ".py", ".jar", ".csproj", ".dll",
+        ]
+        .iter()
+        .any(|end| path.ends_with(end))
             || path.contains("venv/");
-        let root = parts.iter().position(|part| same_name(part, &self.metadata.repo.name)).map(|at| at + 1);
-        let build = parts.iter().rposition(|part| is_placeholder(part)).map_or(0, |at| at + 1);
+        let root = parts
+            .iter()
+            .position(|part| same_name(part, &self.metadata.repo.name))
+            .map(|at| at + 1);
+        let build = parts
+            .iter()
+            .rposition(|part| is_placeholder(part))
+            .map_or(0, |at| at + 1);
         let build = (build..parts.len()).find(|at| BUILD_DIRS.contains(&parts[*at]));
         let start = match label {
             Some("--directory" | "--project" | "--prefix") => root.unwrap_or(parts.len()),
             _ if is_script => root.or(build).unwrap_or(parts.len() - 1),
             _ => return None,
         };
-        let tail: String = parts[start..].iter().map(|part| format!("/{part}")).collect();
+        let tail: String = parts[start..]
+            .iter()
+            .map(|part| format!("/{part}"))
+            .collect();
         (!is_placeholder(&tail)).then_some(tail)
     }
 
@@ -305,28 +403,40 @@ impl Namer<'_> {
     fn qualified(&self, label: &str) -> String {
         let server = words(self.server);
         let kept = words(label).into_iter().filter(|word| {
-            !STAND_IN_WORDS.contains(&word.as_str()) && !server.contains(word) && !word.contains("xx")
+            !STAND_IN_WORDS.contains(&word.as_str())
+                && !server.contains(word)
+                && !word.contains("xx")
         });
         let kept: Vec<String> = kept.take(4).collect();
         variable_name(&format!(
             "{} {}",
             self.server,
-            if kept.is_empty() { "value".to_owned() } else { kept.join(" ") }
+            if kept.is_empty() {
+                "value".to_owned()
+            } else {
+                kept.join(" ")
+            }
         ))
     }
 
     fn input(&mut self, name: String, stand_in: &str, required: bool) -> String {
-        let editor_id =
-            stand_in.split_once("${input:").and_then(|(_, rest)| rest.split('}').next()).map(variable_name);
+        let editor_id = stand_in
+            .split_once("${input:")
+            .and_then(|(_, rest)| rest.split('}').next())
+            .map(variable_name);
         let declared = self
             .candidate
             .inputs
             .iter()
             .find(|input| Some(&input.name) == editor_id.as_ref() || input.name == name);
         let example = (!stand_in.is_empty() && editor_id.is_none()).then(|| stand_in.to_owned());
-        let is_secret = stand_in.contains("://") && !credentials::literals_in(None, stand_in).is_empty();
+        let is_secret =
+            stand_in.contains("://") && !credentials::literals_in(None, stand_in).is_empty();
         let input = match declared {
-            Some(declared) => Input { name, ..declared.clone() },
+            Some(declared) => Input {
+                name,
+                ..declared.clone()
+            },
             None => Input {
                 name,
                 required,
@@ -336,14 +446,18 @@ impl Namer<'_> {
             },
         };
         // Two different stand-ins are two inputs, even where their labels agree.
-        let differs = |other: &&Input| other.name == input.name && other.description != input.description;
+        let differs =
+            |other: &&Input| other.name == input.name && other.description != input.description;
         let name = if self.inputs.iter().any(|other| differs(&other)) {
             format!("{}_{}", input.name, self.inputs.len() + 1)
         } else {
             input.name.clone()
         };
         if self.inputs.iter().all(|other| other.name != name) {
-            self.inputs.push(Input { name: name.clone(), ..input });
+            self.inputs.push(Input {
+                name: name.clone(),
+                ..input
+            });
         }
         template::reference(&name)
     }

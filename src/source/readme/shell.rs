@@ -27,7 +27,9 @@ pub fn read(block: &str) -> Vec<Candidate> {
     let (mut found, mut exported) = (Vec::new(), IndexMap::new());
     for (offset, line) in logical_lines(block) {
         let words = split(&line);
-        for command in words.split(|word| ["&&", "||", "|", ";", ">", ">>", "&"].contains(&word.as_str())) {
+        for command in
+            words.split(|word| ["&&", "||", "|", ";", ">", ">>", "&"].contains(&word.as_str()))
+        {
             let assignment = |word: &String| {
                 word.split_once('=')
                     .filter(|(name, _)| is_identifier(name))
@@ -35,12 +37,18 @@ pub fn read(block: &str) -> Vec<Candidate> {
             };
             let skipped = command
                 .iter()
-                .take_while(|word| ["$", "%", "❯", "sudo", "env", "export"].contains(&word.as_str()))
+                .take_while(|word| {
+                    ["$", "%", "❯", "sudo", "env", "export"].contains(&word.as_str())
+                })
                 .count();
-            let env: IndexMap<String, String> = command[skipped..].iter().map_while(assignment).collect();
+            let env: IndexMap<String, String> =
+                command[skipped..].iter().map_while(assignment).collect();
             let start = skipped + command[skipped..].iter().map_while(assignment).count();
             let Some((program, args)) = command[start..].split_first() else {
-                exported.extend(env.into_iter().take(MAX_EXPORTS.saturating_sub(exported.len())));
+                exported.extend(
+                    env.into_iter()
+                        .take(MAX_EXPORTS.saturating_sub(exported.len())),
+                );
                 continue;
             };
             let candidates = match added(&command[start..]) {
@@ -54,7 +62,10 @@ pub fn read(block: &str) -> Vec<Candidate> {
                 }
                 None => Vec::new(),
             };
-            found.extend(candidates.into_iter().map(|candidate| Candidate { offset, ..candidate }));
+            found.extend(candidates.into_iter().map(|candidate| Candidate {
+                offset,
+                ..candidate
+            }));
         }
     }
     found
@@ -72,21 +83,29 @@ fn logical_lines(block: &str) -> Vec<(usize, String)> {
             .or(text.strip_suffix(" `"))
             .or(text.strip_suffix(" ^"))
             .or(text.split_once("\\ #").map(|(text, _)| text));
-        match lines.last_mut().filter(|(_, open)| continues && open.len() < MAX_LINE_BYTES) {
+        match lines
+            .last_mut()
+            .filter(|(_, open)| continues && open.len() < MAX_LINE_BYTES)
+        {
             Some(_) if text.starts_with('#') => {}
             Some((_, open)) => *open += &format!(" {}", joined.unwrap_or(text)),
             None => lines.push((offset, joined.unwrap_or(text).to_owned())),
         }
-        let in_quotes =
-            |(_, open): &(usize, String)| open.contains(" '{") && open.matches('\'').count() % 2 == 1;
-        continues =
-            joined.is_some() || (continues && text.starts_with('#')) || lines.last().is_some_and(in_quotes);
+        let in_quotes = |(_, open): &(usize, String)| {
+            open.contains(" '{") && open.matches('\'').count() % 2 == 1
+        };
+        continues = joined.is_some()
+            || (continues && text.starts_with('#'))
+            || lines.last().is_some_and(in_quotes);
         offset += line.len();
     }
     let may_launch = |line: &str| {
-        ["mcp", "npx", "uvx", "docker", "podman", "bunx", "pipx", "dlx", "uv ", "=", "node ", "python"]
-            .iter()
-            .any(|word| line.contains(word))
+        [
+            "mcp", "npx", "uvx", "docker", "podman", "bunx", "pipx", "dlx", "uv ", "=", "node ",
+            "python",
+        ]
+        .iter()
+        .any(|word| line.contains(word))
     };
     lines.retain(|(_, line)| {
         line.len() < MAX_LINE_BYTES && !line.starts_with(['#', '"', '{']) && may_launch(line)
@@ -107,7 +126,11 @@ fn split(line: &str) -> Vec<String> {
     if guarded.contains(":\\") && !guarded.contains("\\\"") {
         guarded = guarded.replace('\\', "\\\\");
     }
-    shlex::split(&guarded).unwrap_or_default().into_iter().map(|word| word.replace(KEPT_SPACE, " ")).collect()
+    shlex::split(&guarded)
+        .unwrap_or_default()
+        .into_iter()
+        .map(|word| word.replace(KEPT_SPACE, " "))
+        .collect()
 }
 
 fn is_launch(program: &str, args: &[String]) -> bool {
@@ -117,20 +140,23 @@ fn is_launch(program: &str, args: &[String]) -> bool {
         "docker" | "podman" | "pipx" => first == "run",
         "pnpm" | "yarn" => first == "dlx",
         "uv" => args.iter().any(|arg| arg == "run"),
-        "node" | "python" | "python3" => {
-            args.iter().any(|arg| arg == "-m" || arg.ends_with(".js") || arg.ends_with(".py"))
-        }
+        "node" | "python" | "python3" => args
+            .iter()
+            .any(|arg| arg == "-m" || arg.ends_with(".js") || arg.ends_with(".py")),
         _ => false,
     }
 }
 
 /// `claude mcp add`, `codex mcp add`, `code --add-mcp` and the others, which differ little.
 fn added(words: &[String]) -> Option<Vec<Candidate>> {
-    if let Some(at) = words.iter().position(|word| word == "--add-mcp" || word == "add-json") {
+    if let Some(at) = words
+        .iter()
+        .position(|word| word == "--add-mcp" || word == "add-json")
+    {
         let json = words[at..].iter().position(|word| word.starts_with('{'))? + at;
-        let name = words[at + 1..json]
-            .iter()
-            .rfind(|word| !word.starts_with('-') && !["user", "project", "local"].contains(&word.as_str()));
+        let name = words[at + 1..json].iter().rfind(|word| {
+            !word.starts_with('-') && !["user", "project", "local"].contains(&word.as_str())
+        });
         let found = configs::in_data(
             &serde_json::json!({"servers": configs::loose_json(&words[json])}),
             Form::AddCommand,
@@ -138,19 +164,29 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
         return Some(
             found
                 .into_iter()
-                .map(|found| Candidate { name: name.cloned().or(found.name.clone()), ..found })
+                .map(|found| Candidate {
+                    name: name.cloned().or(found.name.clone()),
+                    ..found
+                })
                 .collect(),
         );
     }
-    let at = words.windows(2).take(3).position(|pair| pair[0] == "mcp" && pair[1] == "add")?;
+    let at = words
+        .windows(2)
+        .take(3)
+        .position(|pair| pair[0] == "mcp" && pair[1] == "add")?;
     let (mut config, mut stated, mut positional) = (Config::default(), None, Vec::<String>::new());
     let mut rest = words[at + 2..].iter().peekable();
     while let Some(word) = rest.next() {
         let (option, attached) = word
             .split_once('=')
             .filter(|_| word.starts_with("--"))
-            .map_or((word.as_str(), None), |(option, value)| (option, Some(value)));
-        let in_command = positional.get(1).is_some_and(|target| !target.contains("://"));
+            .map_or((word.as_str(), None), |(option, value)| {
+                (option, Some(value))
+            });
+        let in_command = positional
+            .get(1)
+            .is_some_and(|target| !target.contains("://"));
         // Past the command's name only the unmistakable options are the agent's.
         let is_agents = !in_command
             || (["-e", "--env", "-s", "--scope"].contains(&option)
@@ -162,19 +198,25 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
             "-t" | "--transport" | "--type" => stated = Transport::parse(&value()?),
             "--url" => config.url = value()?,
             "--command" => positional.push(value()?),
-            "--bearer-token-env-var" => {
-                drop(config.headers.insert("Authorization".into(), format!("Bearer ${{{}}}", value()?)))
-            }
+            "--bearer-token-env-var" => drop(
+                config
+                    .headers
+                    .insert("Authorization".into(), format!("Bearer ${{{}}}", value()?)),
+            ),
             "-H" | "--header" => {
                 let header = value()?;
                 let (name, text) = header.split_once([':', '='])?;
-                config.headers.insert(name.trim().to_owned(), text.trim().to_owned());
+                config
+                    .headers
+                    .insert(name.trim().to_owned(), text.trim().to_owned());
             }
             "-e" | "--env" => {
-                let is_pair =
-                    |word: &&String| word.split_once('=').is_some_and(|(name, _)| is_identifier(name));
-                for pair in
-                    std::iter::once(value()?).chain(std::iter::from_fn(|| rest.next_if(is_pair).cloned()))
+                let is_pair = |word: &&String| {
+                    word.split_once('=')
+                        .is_some_and(|(name, _)| is_identifier(name))
+                };
+                for pair in std::iter::once(value()?)
+                    .chain(std::iter::from_fn(|| rest.next_if(is_pair).cloned()))
                 {
                     let (name, text) = pair.split_once('=').unwrap_or((&pair, ""));
                     config.env.insert(name.to_owned(), text.to_owned());
@@ -186,7 +228,9 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
         }
     }
 
-    let unnamed = positional.first().is_none_or(|first| first.contains("://") || identity::is_runner(first));
+    let unnamed = positional
+        .first()
+        .is_none_or(|first| first.contains("://") || identity::is_runner(first));
     let name = (!unnamed).then(|| positional.remove(0));
     let url = positional
         .first()
@@ -194,19 +238,28 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
         .unwrap_or(&config.url)
         .clone();
     let config = if url.is_empty() {
-        let entry =
-            serde_json::json!({"command": positional.first()?, "args": positional[1..], "env": config.env});
+        let entry = serde_json::json!({"command": positional.first()?, "args": positional[1..], "env": config.env});
         agent::decode(entry.as_object()?, None).ok()?
     } else {
-        let transport = stated.filter(|stated| *stated != Transport::Stdio).unwrap_or(transport_by_url(&url));
-        Config { headers: config.headers, ..Config::remote(transport, url) }
+        let transport = stated
+            .filter(|stated| *stated != Transport::Stdio)
+            .unwrap_or(transport_by_url(&url));
+        Config {
+            headers: config.headers,
+            ..Config::remote(transport, url)
+        }
     };
-    Some(vec![Candidate::new(name.as_deref(), config, Form::AddCommand)])
+    Some(vec![Candidate::new(
+        name.as_deref(),
+        config,
+        Form::AddCommand,
+    )])
 }
 
 /// URLs that have the look of an MCP endpoint and not of a page about one.
 pub fn hosted_urls(text: &str) -> Vec<Candidate> {
-    let words = text.split(|c: char| c.is_whitespace() || "\"'`()[]|*".contains(c) || !c.is_ascii());
+    let words =
+        text.split(|c: char| c.is_whitespace() || "\"'`()[]|*".contains(c) || !c.is_ascii());
     let urls = words
         .filter_map(|word| Some(word[word.find("http")?..].trim_end_matches(['.', ',', ';', ':'])))
         .filter(|url| url.contains("://"));
@@ -221,12 +274,23 @@ pub fn hosted_urls(text: &str) -> Vec<Candidate> {
             .nth(3)
             .unwrap_or_default();
         let last = path.rsplit('/').next().unwrap_or(path);
-        let is_page = ["docs", "www.", "developer", "support.", "help.", "blog.", "learn."]
-            .iter()
-            .any(|lead| host.starts_with(lead))
+        let is_page = [
+            "docs",
+            "www.",
+            "developer",
+            "support.",
+            "help.",
+            "blog.",
+            "learn.",
+        ]
+        .iter()
+        .any(|lead| host.starts_with(lead))
             || ["github.com", "gitlab.com", "hub.docker.com"].contains(&host.as_str())
             || path.split('/').any(|part| {
-                ["docs", "doc", "guide", "guides", "blog", "package", "project", "settings"].contains(&part)
+                [
+                    "docs", "doc", "guide", "guides", "blog", "package", "project", "settings",
+                ]
+                .contains(&part)
             });
         !is_page
             && !url.contains('#')
@@ -236,6 +300,12 @@ pub fn hosted_urls(text: &str) -> Vec<Candidate> {
                     && (path.is_empty() || last.starts_with('v'))))
     };
     urls.filter(is_endpoint)
-        .map(|url| Candidate::new(None, Config::remote(transport_by_url(url), url), Form::Prose))
+        .map(|url| {
+            Candidate::new(
+                None,
+                Config::remote(transport_by_url(url), url),
+                Form::Prose,
+            )
+        })
         .collect()
 }

@@ -6,13 +6,21 @@ use crate::source::Repo;
 
 fn scan_with(repo: &str, readme: &str, mut files: Files) -> Result<Vec<Resolution>> {
     files.readme = Some(("README.md".into(), readme.into()));
-    resolve(&Metadata::new(&Repo::parse(repo).unwrap(), &files), &files, &Context::fake(&[]))
+    resolve(
+        &Metadata::new(&Repo::parse(repo).unwrap(), &files),
+        &files,
+        &Context::fake(&[]),
+    )
 }
 
 /// The best launch on one line: the command or URL, then its variables or headers.
 fn best(found: Result<Vec<Resolution>>) -> String {
     let config = found.unwrap().remove(0).servers.remove(0).variants.default;
-    let settings = config.env.iter().chain(&config.headers).map(|(name, value)| format!(" | {name}={value}"));
+    let settings = config
+        .env
+        .iter()
+        .chain(&config.headers)
+        .map(|(name, value)| format!(" | {name}={value}"));
     std::iter::once(config.summary()).chain(settings).collect()
 }
 
@@ -59,7 +67,11 @@ fn one_launch_is_read_from_every_way_of_writing_it() {
         ),
         format!("\u{feff}<details>\n```json\n{json}\n```\n</details>").replace('\n', "\r\n"),
     ] {
-        assert_eq!(scan(&readme), "npx -y tides-mcp | TIDES_KEY=${TIDES_KEY}", "{readme}");
+        assert_eq!(
+            scan(&readme),
+            "npx -y tides-mcp | TIDES_KEY=${TIDES_KEY}",
+            "{readme}"
+        );
     }
 }
 
@@ -73,7 +85,9 @@ fn a_hosted_url_is_read_from_commands_bridges_and_prose() {
         with_token
     );
     assert_eq!(
-        scan(&fenced("npx mcp-remote https://mcp.tides.dev/mcp --header 'Authorization: Bearer YOUR_TOKEN'")),
+        scan(&fenced(
+            "npx mcp-remote https://mcp.tides.dev/mcp --header 'Authorization: Bearer YOUR_TOKEN'"
+        )),
         with_token
     );
     assert_eq!(
@@ -94,7 +108,9 @@ fn stand_ins_become_inputs_and_real_values_stay() {
         "docker run -i --rm -v ${TIDES_DIRECTORY}:/data -e UNITS -e DB acme/tides-mcp --station ${TIDES_STATION} --days 3 | UNITS=si | DB=${DB}"
     );
     assert_eq!(
-        scan(&fenced(r#"{"tides": {"command": "node", "args": ["C:\Users\me\tides-mcp\dist\index.js"]}}"#)),
+        scan(&fenced(
+            r#"{"tides": {"command": "node", "args": ["C:\Users\me\tides-mcp\dist\index.js"]}}"#
+        )),
         "node ${TIDES_DIR}/dist/index.js"
     );
 }
@@ -117,10 +133,20 @@ fn the_projects_own_package_beats_all_that_comes_before_it() {
 #[test]
 fn server_json_is_checked_against_the_readme() {
     let declared = r#"{"name": "io.github.acme/tides", "packages": [{"registryType": "npm", "identifier": "tides-old", "version": "0.0.1"}]}"#;
-    let files = || Files { server_json: Some(declared.into()), ..Files::default() };
-    assert_eq!(best(scan_with("acme/tides", "# Tides", files())), "npx -y tides-old");
+    let files = || Files {
+        server_json: Some(declared.into()),
+        ..Files::default()
+    };
     assert_eq!(
-        best(scan_with("acme/tides", &fenced("claude mcp add tides npx @acme/tides"), files())),
+        best(scan_with("acme/tides", "# Tides", files())),
+        "npx -y tides-old"
+    );
+    assert_eq!(
+        best(scan_with(
+            "acme/tides",
+            &fenced("claude mcp add tides npx @acme/tides"),
+            files()
+        )),
         "npx -y @acme/tides"
     );
 }
@@ -135,13 +161,24 @@ fn clients_libraries_and_bare_package_names_are_refused() {
     for (repo, readme) in [
         (
             "acme/mcp-client",
-            format!("# Client\nTalk to any MCP server.\n```\nnpx mcp-client\n```\n```\n{others}\n```"),
+            format!(
+                "# Client\nTalk to any MCP server.\n```\nnpx mcp-client\n```\n```\n{others}\n```"
+            ),
         ),
-        ("acme/leftpad", "# Leftpad\n```\nnpx leftpad 5\n```".to_owned()),
-        ("acme/tides-mcp", "# Tides MCP server\nComing soon.".to_owned()),
+        (
+            "acme/leftpad",
+            "# Leftpad\n```\nnpx leftpad 5\n```".to_owned(),
+        ),
+        (
+            "acme/tides-mcp",
+            "# Tides MCP server\nComing soon.".to_owned(),
+        ),
     ] {
         let error = scan_with(repo, &readme, package(&repo[5..])).unwrap_err();
-        assert!(error.to_string().contains("README.md, package.json"), "{repo}");
+        assert!(
+            error.to_string().contains("README.md, package.json"),
+            "{repo}"
+        );
     }
 }
 
@@ -151,11 +188,15 @@ fn the_launch_whose_runtime_is_installed_comes_first() {
     let bin = tempfile::tempdir().unwrap();
     std::fs::hard_link(
         std::env::current_exe().unwrap(),
-        bin.path().join(format!("npx{}", std::env::consts::EXE_SUFFIX)),
+        bin.path()
+            .join(format!("npx{}", std::env::consts::EXE_SUFFIX)),
     )
     .or_else(|_| std::fs::copy(std::env::current_exe()?, bin.path().join("npx")).map(drop))
     .unwrap();
-    let files = Files { readme: Some(("README.md".into(), readme)), ..Files::default() };
+    let files = Files {
+        readme: Some(("README.md".into(), readme)),
+        ..Files::default()
+    };
     let found = resolve(
         &Metadata::new(&Repo::parse("a/tides-mcp").unwrap(), &files),
         &files,

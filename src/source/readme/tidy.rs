@@ -10,9 +10,18 @@ pub(super) fn from_packages(metadata: &Metadata) -> impl Iterator<Item = Candida
     let usable = |package: &&crate::source::metadata::Package| {
         package.uses_mcp && !package.is_private && !package.commands.is_empty()
     };
-    let npm = metadata.npm.iter().filter(usable).map(|package| Config::stdio("npx", ["-y", &package.name]));
-    let pypi = metadata.pypi.iter().filter(usable).map(|package| uvx(&package.name, package.command()));
-    npm.chain(pypi).map(|config| Candidate::new(None, config, Form::Package))
+    let npm = metadata
+        .npm
+        .iter()
+        .filter(usable)
+        .map(|package| Config::stdio("npx", ["-y", &package.name]));
+    let pypi = metadata
+        .pypi
+        .iter()
+        .filter(usable)
+        .map(|package| uvx(&package.name, package.command()));
+    npm.chain(pypi)
+        .map(|config| Candidate::new(None, config, Form::Package))
 }
 
 fn uvx(package: &str, command: &str) -> Config {
@@ -38,8 +47,15 @@ pub(super) fn tidy(candidate: &mut Candidate, metadata: &Metadata, readme: &str)
     let installs = |package: &&crate::source::metadata::Package| {
         package.commands.contains(&config.command) && !package.is_private
     };
-    let mentions = |installers: &[&str]| installers.iter().any(|installer| readme.contains(installer));
-    let runner = match (metadata.npm.as_ref().filter(installs), metadata.pypi.as_ref().filter(installs)) {
+    let mentions = |installers: &[&str]| {
+        installers
+            .iter()
+            .any(|installer| readme.contains(installer))
+    };
+    let runner = match (
+        metadata.npm.as_ref().filter(installs),
+        metadata.pypi.as_ref().filter(installs),
+    ) {
         (Some(package), _) if package.commands.len() == 1 && mentions(&[" -g ", "--global"]) => {
             Some(Config::stdio("npx", ["-y", &package.name]))
         }
@@ -66,13 +82,20 @@ fn forward_variables(config: &mut Config) {
     for index in 1..image {
         let (name, value) = config.args[index]
             .split_once('=')
-            .map_or((config.args[index].as_str(), None), |(name, value)| (name, Some(value)));
-        if ["-e", "--env"].contains(&config.args[index - 1].as_str()) && template::is_identifier(name) {
-            let refers_to_own =
-                value.and_then(template::sole_reference).is_some_and(|other| config.env.contains_key(other));
+            .map_or((config.args[index].as_str(), None), |(name, value)| {
+                (name, Some(value))
+            });
+        if ["-e", "--env"].contains(&config.args[index - 1].as_str())
+            && template::is_identifier(name)
+        {
+            let refers_to_own = value
+                .and_then(template::sole_reference)
+                .is_some_and(|other| config.env.contains_key(other));
             let (name, value) = (name.to_owned(), value.map(str::to_owned));
             if !refers_to_own {
-                let value = value.or(config.env.get(&name).cloned()).unwrap_or(template::reference(&name));
+                let value = value
+                    .or(config.env.get(&name).cloned())
+                    .unwrap_or(template::reference(&name));
                 config.env.insert(name.clone(), value);
                 config.args[index] = name;
             }

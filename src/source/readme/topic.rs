@@ -25,7 +25,11 @@ const OTHER_KINDS: [&str; 16] = [
 /// The words that set the project's names and its README's title apart.
 pub(super) fn topic(metadata: &Metadata, readme: &str) -> Vec<String> {
     const MAX_TITLE_WORDS: usize = 4;
-    let title = readme.lines().take(40).find_map(|line| line.strip_prefix("# ")).unwrap_or_default();
+    let title = readme
+        .lines()
+        .take(40)
+        .find_map(|line| line.strip_prefix("# "))
+        .unwrap_or_default();
     let title = distinctive_words(title.split(['(', '[', '<', ':']).next().unwrap_or(title));
     let names = std::iter::once(metadata.repo.basename())
         .chain(metadata.packages().map(|package| package.name.as_str()));
@@ -38,12 +42,19 @@ pub(super) fn topic(metadata: &Metadata, readme: &str) -> Vec<String> {
 
 pub(super) fn claims_to_be_a_server(metadata: &Metadata, readme: &str) -> bool {
     let intro = readme[..readme.floor_char_boundary(6000)].to_lowercase();
-    let described = metadata.packages().map(|package| package.description.to_lowercase());
-    let text: String =
-        described.chain([intro]).collect::<Vec<_>>().join("\n").replace(['*', '[', ']', '_'], "");
+    let described = metadata
+        .packages()
+        .map(|package| package.description.to_lowercase());
+    let text: String = described
+        .chain([intro])
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace(['*', '[', ']', '_'], "");
     let name = words(metadata.repo.basename());
     let has = |word: &str| name.iter().any(|part| part.contains(word));
-    let other_kind = name.iter().any(|word| OTHER_KINDS.contains(&word.as_str()) || word.ends_with("host"));
+    let other_kind = name
+        .iter()
+        .any(|word| OTHER_KINDS.contains(&word.as_str()) || word.ends_with("host"));
     let first = |phrases: &[&str]| {
         let singular = |phrase: &str| {
             text.match_indices(phrase)
@@ -84,9 +95,12 @@ pub(super) fn claims_to_be_a_server(metadata: &Metadata, readme: &str) -> bool {
         (_, true) => {
             other.is_none()
                 || server.is_some_and(|server| Some(server) < other)
-                || metadata.packages().any(|package| !package.commands.is_empty())
+                || metadata
+                    .packages()
+                    .any(|package| !package.commands.is_empty())
         }
-        _ => server
-            .is_some_and(|server| other.is_none_or(|other| server < other) && (!other_kind || server < 1500)),
+        _ => server.is_some_and(|server| {
+            other.is_none_or(|other| server < other) && (!other_kind || server < 1500)
+        }),
     }
 }

@@ -38,7 +38,11 @@ impl Planner<'_> {
                 if file.agent.id == "codex" {
                     set_rmcp_switch(&mut file, context, &mut self.plan)?;
                 }
-                for what in file.intolerable().into_iter().filter(|_| !file.record.entries.is_empty()) {
+                for what in file
+                    .intolerable()
+                    .into_iter()
+                    .filter(|_| !file.record.entries.is_empty())
+                {
                     let (shown, agent) = (file.shown(), &file.agent.name);
                     self.plan.note(Note::Warning(format!("`{shown}` has {what}, which {agent} does not accept; it will load nothing until that is removed")));
                 }
@@ -48,24 +52,42 @@ impl Planner<'_> {
         if let Some(project) = &self.project
             && project.save(self.txn)?
         {
-            self.plan.note(Note::Info(format!("{} follows this change", crate::sync::project::FILE)));
+            self.plan.note(Note::Info(format!(
+                "{} follows this change",
+                crate::sync::project::FILE
+            )));
         }
         Ok(self.plan)
     }
 
     /// Codex merges namesakes across its files, and refuses to start when one is local and the other remote.
     fn check_layers(&self) -> Result<()> {
-        let is_local =
-            |entry: &Map| agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio);
-        let (mut layers, mut recorded) = (IndexMap::<(&str, Scope), Vec<(PathBuf, Map)>>::new(), None);
-        for change in self.plan.changes.iter().filter(|change| change.action.writes()) {
+        let is_local = |entry: &Map| {
+            agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
+        };
+        let (mut layers, mut recorded) =
+            (IndexMap::<(&str, Scope), Vec<(PathBuf, Map)>>::new(), None);
+        for change in self
+            .plan
+            .changes
+            .iter()
+            .filter(|change| change.action.writes())
+        {
             let agent = self.world.agents.get(&change.agent)?;
-            let Some(ours) = change.after.as_ref().and_then(is_local).filter(|_| agent.merges_layers) else {
+            let Some(ours) = change
+                .after
+                .as_ref()
+                .and_then(is_local)
+                .filter(|_| agent.merges_layers)
+            else {
                 continue;
             };
             if !layers.contains_key(&(agent.id.as_str(), change.scope)) {
-                let mut paths =
-                    Vec::from_iter(agent.target(change.scope == Scope::Project).file(self.world.context));
+                let mut paths = Vec::from_iter(
+                    agent
+                        .target(change.scope == Scope::Project)
+                        .file(self.world.context),
+                );
                 if change.scope == Scope::Global {
                     let recorded = recorded.get_or_insert(deployments(self.world.store)?);
                     paths.extend(
@@ -77,10 +99,18 @@ impl Planner<'_> {
                     paths.dedup();
                 }
                 let read = |path: PathBuf| Some((path.clone(), self.servers_in(agent, &path)?));
-                layers.insert((&agent.id, change.scope), paths.into_iter().filter_map(read).collect());
+                layers.insert(
+                    (&agent.id, change.scope),
+                    paths.into_iter().filter_map(read).collect(),
+                );
             }
             for (path, servers) in &layers[&(agent.id.as_str(), change.scope)] {
-                if servers.get(&change.server).and_then(Value::as_object).and_then(is_local) == Some(!ours) {
+                if servers
+                    .get(&change.server)
+                    .and_then(Value::as_object)
+                    .and_then(is_local)
+                    == Some(!ours)
+                {
                     let (name, other) = (&change.server, if ours { "remote" } else { "local" });
                     return Err(advise(
                         format!(
@@ -102,7 +132,9 @@ impl Planner<'_> {
             return file.section(&agent.servers).cloned();
         }
         let document = Document::parse(files::read_text(path).ok()??, agent.format).ok()?;
-        edit::get(document.data(), &agent.servers)?.as_object().cloned()
+        edit::get(document.data(), &agent.servers)?
+            .as_object()
+            .cloned()
     }
 
     /// Kimi also loads `.mcp.json`, so taking a server out of its own file may not be the end of it.
@@ -114,12 +146,19 @@ impl Planner<'_> {
             .iter()
             .filter(|change| change.action == Action::Remove && change.scope == Scope::Project);
         for Change { agent, server, .. } in removals {
-            let Some(agent) = self.world.agents.find(agent) else { continue };
+            let Some(agent) = self.world.agents.find(agent) else {
+                continue;
+            };
             let holds = |file: &&String| {
                 self.servers_in(agent, &self.world.context.project.join(file))
                     .is_some_and(|servers| servers.contains_key(server))
             };
-            let still = |file| Note::Warning(format!("{} still loads `{server}` from `{file}`", agent.name));
+            let still = |file| {
+                Note::Warning(format!(
+                    "{} still loads `{server}` from `{file}`",
+                    agent.name
+                ))
+            };
             notes.extend(agent.files.also_reads.iter().filter(holds).map(still));
         }
         notes.into_iter().for_each(|note| self.plan.note(note));
@@ -130,9 +169,13 @@ impl Planner<'_> {
 fn evacuate(file: &mut ConfigFile, plan: &mut Plan) -> Result<()> {
     let agent = file.agent;
     for section in &agent.obsolete_servers {
-        let Some(entries) = file.section(section).cloned() else { continue };
+        let Some(entries) = file.section(section).cloned() else {
+            continue;
+        };
         for (name, entry) in entries {
-            let taken = file.section(&agent.servers).and_then(|servers| servers.get(&name));
+            let taken = file
+                .section(&agent.servers)
+                .and_then(|servers| servers.get(&name));
             if taken.is_some_and(|taken| *taken != entry) {
                 return Err(advise(
                     format!(
@@ -141,7 +184,10 @@ fn evacuate(file: &mut ConfigFile, plan: &mut Plan) -> Result<()> {
                         section.join("."),
                         agent.servers.join(".")
                     ),
-                    format!("{} rejects the first place; delete the entry that you do not want", agent.name),
+                    format!(
+                        "{} rejects the first place; delete the entry that you do not want",
+                        agent.name
+                    ),
                 ));
             }
             file.set_entry(&agent.servers, &name, Some(entry))?;
@@ -151,20 +197,35 @@ fn evacuate(file: &mut ConfigFile, plan: &mut Plan) -> Result<()> {
             openclaw::forced_plugin(&file.data).map_or(Ok(()), |path| file.set(path, None))?;
         }
         let (from, to) = (section.join("."), agent.servers.join("."));
-        plan.note(Note::Info(format!("{} rejects `{from}`, so its servers move to `{to}`", agent.name)));
+        plan.note(Note::Info(format!(
+            "{} rejects `{from}`, so its servers move to `{to}`",
+            agent.name
+        )));
     }
     Ok(())
 }
 
-fn set_rmcp_switch(file: &mut ConfigFile, context: &crate::context::Context, plan: &mut Plan) -> Result<()> {
+fn set_rmcp_switch(
+    file: &mut ConfigFile,
+    context: &crate::context::Context,
+    plan: &mut Plan,
+) -> Result<()> {
     let is_set = file.data.contains_key(codex::RMCP_SWITCH);
-    let has_remote = file
+    let has_remote = file.record.entries.values().any(|written| {
+        written
+            .entry
+            .as_ref()
+            .is_some_and(|entry| entry.contains_key("url"))
+    });
+    let is_ours = file
         .record
-        .entries
-        .values()
-        .any(|written| written.entry.as_ref().is_some_and(|entry| entry.contains_key("url")));
-    let is_ours = file.record.switches.iter().any(|key| key == codex::RMCP_SWITCH);
-    match (has_remote || is_set).then(|| codex::needs_rmcp_switch(context)).flatten() {
+        .switches
+        .iter()
+        .any(|key| key == codex::RMCP_SWITCH);
+    match (has_remote || is_set)
+        .then(|| codex::needs_rmcp_switch(context))
+        .flatten()
+    {
         Some(true) if !is_set => {
             file.set(vec![codex::RMCP_SWITCH.into()], Some(true.into()))?;
             file.record.switches.push(codex::RMCP_SWITCH.into());

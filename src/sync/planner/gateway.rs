@@ -15,14 +15,25 @@ impl<'a> Planner<'a> {
     pub fn switch_to_gateway(&mut self, target: Target<'a>, only: &[String]) -> Result<()> {
         let servers = self.served(only)?;
         self.put_gateway(target, only, &servers)?;
-        if let Some(project) = self.project.as_mut().filter(|_| target.scope == Scope::Project) {
+        if let Some(project) = self
+            .project
+            .as_mut()
+            .filter(|_| target.scope == Scope::Project)
+        {
             let named = servers.iter().filter(|_| !only.is_empty());
-            named.clone().try_for_each(|server| project.include(server, &target.agent.id, &self.secrets))?;
-            project
-                .gateways
-                .insert(target.agent.id.clone(), named.map(|server| server.name.to_string()).collect());
+            named
+                .clone()
+                .try_for_each(|server| project.include(server, &target.agent.id, &self.secrets))?;
+            project.gateways.insert(
+                target.agent.id.clone(),
+                named.map(|server| server.name.to_string()).collect(),
+            );
         }
-        for held in self.held(target)?.into_iter().filter(|held| held.name != ENTRY) {
+        for held in self
+            .held(target)?
+            .into_iter()
+            .filter(|held| held.name != ENTRY)
+        {
             if servers.iter().any(|server| {
                 *server.name == held.name
                     && server.is_for(&target.agent.id)
@@ -43,13 +54,16 @@ impl<'a> Planner<'a> {
     /// What the target's gateway entry is limited to, if it has one.
     pub fn gateway_limits(&mut self, target: Target<'a>) -> Result<Option<Vec<String>>> {
         let places = self.places(target)?;
-        Ok(self.written(&places, ENTRY).and_then(|written| written.gateway.clone()))
+        Ok(self
+            .written(&places, ENTRY)
+            .and_then(|written| written.gateway.clone()))
     }
 
     /// The variables that the entry must forward change with the servers behind it.
     pub(super) fn refresh_gateway(&mut self, target: Target<'a>) -> Result<()> {
         self.gateway_limits(target)?.map_or(Ok(()), |only| {
-            self.served(&only).and_then(|servers| self.put_gateway(target, &only, &servers))
+            self.served(&only)
+                .and_then(|servers| self.put_gateway(target, &only, &servers))
         })
     }
 
@@ -64,8 +78,17 @@ impl<'a> Planner<'a> {
         Ok(found.into_iter().flat_map(|found| found.servers).collect())
     }
 
-    pub fn put_gateway(&mut self, target: Target<'a>, only: &[String], servers: &[Definition]) -> Result<()> {
-        let definition = Definition::new(ENTRY.parse()?, "", self.launcher.command(target.scope, &["serve"]));
+    pub fn put_gateway(
+        &mut self,
+        target: Target<'a>,
+        only: &[String],
+        servers: &[Definition],
+    ) -> Result<()> {
+        let definition = Definition::new(
+            ENTRY.parse()?,
+            "",
+            self.launcher.command(target.scope, &["serve"]),
+        );
         self.write(&definition, target, Some(only), |rendering| {
             rendering.render_gateway(only, servers, target)
         })

@@ -31,12 +31,18 @@ impl<'a> Planner<'a> {
             names.extend((recorded.contains(name) || is_adoptable).then(|| name.to_owned()));
         }
         names.extend(recorded.into_iter().filter(|name| {
-            !in_passing || self.written(&places, name).is_some_and(|written| written.entry.is_none())
+            !in_passing
+                || self
+                    .written(&places, name)
+                    .is_some_and(|written| written.entry.is_none())
         }));
 
         for name in names {
             let definition = stored.get(name.as_str()).copied();
-            let project = self.project.as_ref().filter(|_| target.scope == Scope::Project);
+            let project = self
+                .project
+                .as_ref()
+                .filter(|_| target.scope == Scope::Project);
             match (project.and_then(|project| project.standing(&name)), definition) {
                 _ if name == gateway::ENTRY => self.refresh_gateway(target)?,
                 (Some(Standing::Unaccepted), _) => self.note(Note::Warning(format!(

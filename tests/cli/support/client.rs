@@ -49,17 +49,28 @@ fn answer(method: &Value) -> Value {
 
 impl Client {
     pub fn legacy(command: Command) -> Self {
-        Self::start(command, false, json!({"elicitation": {}, "sampling": {}, "roots": {}}))
+        Self::start(
+            command,
+            false,
+            json!({"elicitation": {}, "sampling": {}, "roots": {}}),
+        )
     }
 
     pub fn modern(command: Command) -> Self {
-        Self::start(command, true, json!({"elicitation": {}, "sampling": {}, "roots": {}}))
+        Self::start(
+            command,
+            true,
+            json!({"elicitation": {}, "sampling": {}, "roots": {}}),
+        )
     }
 
     pub fn start(mut command: Command, modern: bool, capabilities: Value) -> Self {
         let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-        let (input, output, (sender, messages)) =
-            (child.stdin.take().unwrap(), child.stdout.take().unwrap(), mpsc::channel());
+        let (input, output, (sender, messages)) = (
+            child.stdin.take().unwrap(),
+            child.stdout.take().unwrap(),
+            mpsc::channel(),
+        );
         std::thread::spawn(move || {
             BufReader::new(output)
                 .lines()
@@ -89,19 +100,30 @@ impl Client {
     }
 
     pub fn notify(&mut self, method: &str, params: Value) {
-        let _ = writeln!(self.input, "{}", json!({"jsonrpc": "2.0", "method": method, "params": params}));
+        let _ = writeln!(
+            self.input,
+            "{}",
+            json!({"jsonrpc": "2.0", "method": method, "params": params})
+        );
     }
 
     pub fn send(&mut self, method: &str, mut params: Value) -> Value {
-        for (key, value) in
-            modern_meta(&self.capabilities).as_object().unwrap().iter().filter(|_| self.modern)
+        for (key, value) in modern_meta(&self.capabilities)
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|_| self.modern)
         {
             params["_meta"][key] = value.clone();
         }
         self.last_id += 1;
         let id = json!(format!("r{}", self.last_id));
-        writeln!(self.input, "{}", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
-            .unwrap();
+        writeln!(
+            self.input,
+            "{}",
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        )
+        .unwrap();
         id
     }
 
@@ -112,12 +134,19 @@ impl Client {
             if let Some(at) = self.heard.iter().position(&fits) {
                 return self.heard.remove(at);
             }
-            let message = self.messages.recv_timeout(PATIENCE).expect("the server says no more");
+            let message = self
+                .messages
+                .recv_timeout(PATIENCE)
+                .expect("the server says no more");
             match (message.get("id"), message.get("method")) {
                 (Some(id), Some(method)) => {
                     assert!(!self.modern, "a modern client got a request: {message}");
-                    writeln!(self.input, "{}", json!({"jsonrpc": "2.0", "id": id, "result": answer(method)}))
-                        .unwrap();
+                    writeln!(
+                        self.input,
+                        "{}",
+                        json!({"jsonrpc": "2.0", "id": id, "result": answer(method)})
+                    )
+                    .unwrap();
                 }
                 _ => self.heard.push(message),
             }
@@ -128,13 +157,17 @@ impl Client {
     #[track_caller]
     pub fn reply(&mut self, id: &Value) -> Value {
         let mut reply = self.read_until(|message| message["id"] == *id);
-        reply.get_mut("result").map(Value::take).unwrap_or_else(|| json!({"error": reply["error"]}))
+        reply
+            .get_mut("result")
+            .map(Value::take)
+            .unwrap_or_else(|| json!({"error": reply["error"]}))
     }
 
     /// The parameters of the next such notification.
     #[track_caller]
     pub fn hear(&mut self, what: &str) -> Value {
-        self.read_until(|message| message["method"] == format!("notifications/{what}"))["params"].take()
+        self.read_until(|message| message["method"] == format!("notifications/{what}"))["params"]
+            .take()
     }
 
     #[track_caller]
@@ -142,10 +175,14 @@ impl Client {
         loop {
             let id = self.send(method, params.clone());
             let result = self.reply(&id);
-            let Some(questions) = result["inputRequests"].as_object() else { return result };
+            let Some(questions) = result["inputRequests"].as_object() else {
+                return result;
+            };
             assert!(self.modern, "a legacy client got {result}");
-            params["inputResponses"] =
-                questions.iter().map(|(key, question)| (key, answer(&question["method"]))).collect();
+            params["inputResponses"] = questions
+                .iter()
+                .map(|(key, question)| (key, answer(&question["method"])))
+                .collect();
             params["requestState"] = result["requestState"].clone();
         }
     }

@@ -15,7 +15,11 @@ pub use web::Web;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_mcpsmgr");
 
 pub fn fixture() -> String {
-    Path::new(BINARY).with_file_name("examples").join("fixture").display().to_string()
+    Path::new(BINARY)
+        .with_file_name("examples")
+        .join("fixture")
+        .display()
+        .to_string()
 }
 
 /// A home and a project. Paths that start with `~/` are in the home, and all others in the project.
@@ -35,13 +39,26 @@ impl World {
     pub fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().canonicalize().unwrap();
-        ["home", "project", "bin"].iter().for_each(|name| fs::create_dir(root.join(name)).unwrap());
+        ["home", "project", "bin"]
+            .iter()
+            .for_each(|name| fs::create_dir(root.join(name)).unwrap());
         let path = |name| root.join(name).display().to_string();
         // Nothing listens on port 1, so a test that forgets its stand-in still reaches loopback only.
-        let closed = ["GITHUB_API_URL", "MCPSMGR_GITHUB_RAW_URL", "MCPSMGR_REGISTRY_URL", "HTTPS_PROXY"]
-            .map(|name| (name, "http://127.0.0.1:1".into()));
-        let env = [("HOME", path("home")), ("PATH", path("bin"))].into_iter().chain(closed);
-        Self { env: env.map(|(name, value)| (name.to_owned(), value)).collect(), root, _dir: dir }
+        let closed = [
+            "GITHUB_API_URL",
+            "MCPSMGR_GITHUB_RAW_URL",
+            "MCPSMGR_REGISTRY_URL",
+            "HTTPS_PROXY",
+        ]
+        .map(|name| (name, "http://127.0.0.1:1".into()));
+        let env = [("HOME", path("home")), ("PATH", path("bin"))]
+            .into_iter()
+            .chain(closed);
+        Self {
+            env: env.map(|(name, value)| (name.to_owned(), value)).collect(),
+            root,
+            _dir: dir,
+        }
     }
 
     pub fn with_server(name: &str) -> Self {
@@ -52,7 +69,10 @@ impl World {
 
     /// Stores the fixture server under `name`. Each start adds its process id to the file `<name>.starts`.
     pub fn with_fixture(self, name: &str, flags: &str) -> Self {
-        self.ok(&format!("install -f --name {name} -- {} --starts {name}.starts {flags}", fixture()));
+        self.ok(&format!(
+            "install -f --name {name} -- {} --starts {name}.starts {flags}",
+            fixture()
+        ));
         self
     }
 
@@ -66,8 +86,15 @@ impl World {
 
     /// A running `serve --http`, and its URL.
     pub fn serve_http(&self, flags: &str) -> (Running, String) {
-        let mut child = self.command(&format!("serve --http --port 0 {flags}")).spawn().unwrap();
-        let line = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        let mut child = self
+            .command(&format!("serve --http --port 0 {flags}"))
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
         (Running(child), line.split(' ').nth(1).unwrap().to_owned())
     }
 
@@ -83,8 +110,10 @@ impl World {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("~/")
-            .map_or_else(|| self.root.join("project").join(name), |rest| self.root.join("home").join(rest))
+        name.strip_prefix("~/").map_or_else(
+            || self.root.join("project").join(name),
+            |rest| self.root.join("home").join(rest),
+        )
     }
 
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> &Self {
@@ -124,7 +153,10 @@ impl World {
             Some("yaml") => Format::Yaml,
             _ => Format::Json5,
         };
-        Document::parse(self.read(name), format).unwrap().into_data().into()
+        Document::parse(self.read(name), format)
+            .unwrap()
+            .into_data()
+            .into()
     }
 
     pub fn stored(&self, name: &str) -> Value {
@@ -133,8 +165,10 @@ impl World {
 
     /// Every file and directory outside the store's private directory, with its text.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, String> {
-        let (mut files, mut pending) =
-            (BTreeMap::new(), vec![self.root.join("home"), self.root.join("project")]);
+        let (mut files, mut pending) = (
+            BTreeMap::new(),
+            vec![self.root.join("home"), self.root.join("project")],
+        );
         while let Some(dir) = pending.pop() {
             for path in fs::read_dir(dir)
                 .unwrap()
@@ -150,15 +184,21 @@ impl World {
 
     #[track_caller]
     pub fn assert_nowhere(&self, secret: &str) {
-        self.snapshot()
-            .iter()
-            .for_each(|(path, text)| assert!(!text.contains(secret), "{} holds {secret}", path.display()));
+        self.snapshot().iter().for_each(|(path, text)| {
+            assert!(!text.contains(secret), "{} holds {secret}", path.display())
+        });
     }
 
     pub fn command_for(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(&self.env).current_dir(self.root.join("project"));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(self.root.join("project"));
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -196,7 +236,11 @@ impl Output {
     pub fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -207,13 +251,21 @@ impl Output {
 
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "no {text:?} in:\n{}", self.stdout);
+        assert!(
+            self.stdout.contains(text),
+            "no {text:?} in:\n{}",
+            self.stdout
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -235,9 +287,21 @@ impl Output {
 
 /// False for a zombie too, which only waits for a parent that may never come.
 pub fn is_alive(pid: &str) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().map(|output| output.stdout);
-    let stat = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
-    state.map_or_else(|_| stat(), |state| state.trim_ascii().first().is_some_and(|letter| *letter != b'Z'))
+    let state = Command::new("ps")
+        .args(["-o", "stat=", "-p", pid])
+        .output()
+        .map(|output| output.stdout);
+    let stat =
+        || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
+    state.map_or_else(
+        |_| stat(),
+        |state| {
+            state
+                .trim_ascii()
+                .first()
+                .is_some_and(|letter| *letter != b'Z')
+        },
+    )
 }
 
 /// A process that ends with the test.
@@ -252,7 +316,16 @@ impl Drop for Running {
 
 /// The fixture server over HTTP, and its address.
 pub fn remote_fixture(args: &[&str]) -> (Running, String) {
-    let mut child = Command::new(fixture()).arg("--http").args(args).stdout(Stdio::piped()).spawn().unwrap();
-    let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut child = Command::new(fixture())
+        .arg("--http")
+        .args(args)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let url = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     (Running(child), url)
 }

@@ -21,30 +21,46 @@ pub struct Web {
 impl Web {
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, state) =
-            (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<State>>::default());
+        let (url, state) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::<Mutex<State>>::default(),
+        );
         let shared = state.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
-                let head: Vec<String> =
-                    (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
-                let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let head: Vec<String> = (&mut reader)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .collect();
+                let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                    continue;
+                };
+                let length = head
+                    .iter()
+                    .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
                 let mut sent = vec![0; length.unwrap_or(0)];
                 let _ = reader.read_exact(&mut sent);
                 let mut state = shared.lock().unwrap();
-                state.posted.extend(serde_json::from_slice(&sent).ok().map(|body| (head.join("\n"), body)));
+                state.posted.extend(
+                    serde_json::from_slice(&sent)
+                        .ok()
+                        .map(|body| (head.join("\n"), body)),
+                );
                 state.requests.push(head.join("\n"));
                 let key = if state.replies.contains_key(target) {
                     target
                 } else {
                     target.split('?').next().unwrap()
                 };
-                let reply = state
-                    .replies
-                    .get_mut(key)
-                    .map(|queue| if queue.len() > 1 { queue.remove(0) } else { queue[0].clone() });
+                let reply = state.replies.get_mut(key).map(|queue| {
+                    if queue.len() > 1 {
+                        queue.remove(0)
+                    } else {
+                        queue[0].clone()
+                    }
+                });
                 let (status, headers, body) = reply.unwrap_or((404, String::new(), "{}".into()));
                 let _ = write!(
                     stream,
@@ -63,11 +79,13 @@ impl Web {
 
     /// Queues a reply after those that `path` already has.
     pub fn then(&self, path: &str, status: u16, headers: &str, body: impl ToString) -> &Self {
-        self.state.lock().unwrap().replies.entry(path.into()).or_default().push((
-            status,
-            headers.into(),
-            body.to_string(),
-        ));
+        self.state
+            .lock()
+            .unwrap()
+            .replies
+            .entry(path.into())
+            .or_default()
+            .push((status, headers.into(), body.to_string()));
         self
     }
 
