@@ -34,8 +34,13 @@ impl Platform {
 pub struct Context {
     /// The user's home directory.
     pub home: PathBuf,
-    /// The project: the working directory or `-C`, with no upward search.
+    /// The working directory, or the one given with `-C`. Paths that the user types start here.
+    pub directory: PathBuf,
+    /// The project's root. It is the same as `directory` until `project::enter` has been called.
     pub project: PathBuf,
+    /// The root of the repository's main worktree, under which agents keep their own notes on a
+    /// project. Outside git it is the project's root.
+    pub main_checkout: PathBuf,
     /// The store's directory.
     pub store: PathBuf,
     pub platform: Platform,
@@ -43,31 +48,32 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn from_process(project: Option<&Path>, store: Option<&Path>) -> Result<Self> {
+    /// `directory` and `store` are what the user gave with `-C` and `--home`.
+    pub fn from_process(directory: Option<&Path>, store: Option<&Path>) -> Result<Self> {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
-        let home = directories::BaseDirs::new()
-            .context("cannot find the home directory")?
-            .home_dir()
-            .into();
-        let (project_dir, store_dir) = (PathBuf::new(), PathBuf::new());
+        let base = directories::BaseDirs::new().context("cannot find the home directory")?;
         let mut context = Self {
-            home,
-            project: project_dir,
-            store: store_dir,
+            home: base.home_dir().to_owned(),
+            directory: PathBuf::new(),
+            project: PathBuf::new(),
+            main_checkout: PathBuf::new(),
+            store: PathBuf::new(),
             platform: Platform::CURRENT,
             variables,
         };
 
-        let project = context.expand_home(project.unwrap_or(Path::new(".")));
-        context.project = dunce::canonicalize(&project)
-            .with_context(|| format!("cannot enter `{}`", project.display()))?;
+        let typed = context.expand_home(directory.unwrap_or(Path::new(".")));
+        context.directory = dunce::canonicalize(&typed)
+            .with_context(|| format!("cannot enter `{}`", typed.display()))?;
         ensure!(
-            context.project.is_dir(),
+            context.directory.is_dir(),
             "`{}` is not a directory",
-            project.display()
+            typed.display()
         );
+        context.project = context.directory.clone();
+        context.main_checkout = context.directory.clone();
         context.store = match store.or(context.var("MCPSMGR_HOME").map(Path::new)) {
             Some(path) => std::path::absolute(context.expand_home(path))?,
             None => context.default_store(),
@@ -79,14 +85,21 @@ impl Context {
         self.home.join(".mcps-manager")
     }
 
+    /// The home directory and the store hold machine-wide files, so neither is ever a project.
+    pub fn non_projects(&self) -> [PathBuf; 2] {
+        [&self.home, &self.store].map(|dir| dunce::canonicalize(dir).unwrap_or(dir.clone()))
+    }
+
+    pub fn is_in_project(&self) -> bool {
+        !self.non_projects().contains(&self.project)
+    }
+
     /// An environment variable. An empty one counts as unset.
     pub fn var(&self, name: &str) -> Option<&str> {
         let value = match self.platform {
             Platform::Windows => {
-                self.variables
-                    .iter()
-                    .find(|(key, _)| key.eq_ignore_ascii_case(name))?
-                    .1
+                let mut variables = self.variables.iter();
+                variables.find(|(key, _)| key.eq_ignore_ascii_case(name))?.1
             }
             _ => self.variables.get(name)?,
         };
@@ -94,27 +107,38 @@ impl Context {
     }
 
     pub fn which(&self, program: &str) -> Option<PathBuf> {
-        which::which_in(program, self.var("PATH"), &self.project).ok()
+        which::which_in(program, self.var("PATH"), &self.directory).ok()
     }
 
     /// Expands a leading `~` that quoting kept from the shell.
     pub fn expand_home(&self, path: &Path) -> PathBuf {
-        path.strip_prefix("~")
-            .map_or_else(|_| path.to_owned(), |rest| self.home.join(rest))
+        match path.strip_prefix("~") {
+            Ok(rest) => self.home.join(rest),
+            Err(_) => path.to_owned(),
+        }
     }
 
-    /// A path as the user would type it.
+    /// The absolute form of a path that the user typed.
+    pub fn resolve(&self, typed: &Path) -> PathBuf {
+        self.directory.join(self.expand_home(typed))
+    }
+
+    /// A path for people to read: from the project's root, else from the home directory.
     pub fn show(&self, path: &Path) -> String {
-        let in_project = path
-            .strip_prefix(&self.project)
-            .ok()
-            .filter(|_| !self.home.starts_with(&self.project));
-        match (in_project, path.strip_prefix(&self.home)) {
-            (Some(relative), _) if !relative.as_os_str().is_empty() => {
-                relative.display().to_string()
-            }
-            (_, Ok(relative)) => Path::new("~").join(relative).display().to_string(),
-            _ => path.display().to_string(),
+        if let Ok(relative) = path.strip_prefix(&self.project)
+            && !relative.as_os_str().is_empty()
+            && !self.home.starts_with(&self.project)
+        {
+            return relative.display().to_string();
+        }
+        self.show_from_home(path)
+    }
+
+    /// A path for people to read, which means the same in every project.
+    pub fn show_from_home(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.home) {
+            Ok(relative) => Path::new("~").join(relative).display().to_string(),
+            Err(_) => path.display().to_string(),
         }
     }
 }
@@ -124,7 +148,9 @@ impl Context {
     pub fn fake(variables: &[(&str, &str)]) -> Self {
         Self {
             home: "/nowhere/home".into(),
+            directory: "/nowhere/project".into(),
             project: "/nowhere/project".into(),
+            main_checkout: "/nowhere/project".into(),
             store: "/nowhere/home/.mcps-manager".into(),
             platform: Platform::Linux,
             variables: variables

@@ -9,7 +9,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, StatusCode};
 
 use crate::error::advise;
-use crate::server::identity;
+use crate::model::identity;
 
 pub const MAX_DOWNLOAD_BYTES: usize = 5 << 20;
 const MAX_REDIRECTS: usize = 5;

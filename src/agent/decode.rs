@@ -1,14 +1,17 @@
 //! Reading an entry in any agent's spelling, and seeing through the wrappers that people put around a launch.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::Agent;
 use super::descriptor::Timeout;
 use crate::edit::{self, Map};
-use crate::server::template::{self, is_identifier};
-use crate::server::{Config, Transport, identity, scalar_text};
+use crate::model::template::is_identifier;
+use crate::model::{
+    Config, Launch, LocalLaunch, Options, Protocol, RemoteLaunch, Template, Transport, identity,
+    scalar_text,
+};
 
 const TYPE_KEYS: [&str; 3] = ["type", "transport", "transportType"];
 const COMMAND_KEYS: [&str; 2] = ["command", "cmd"];
@@ -52,137 +55,160 @@ pub fn transport_of(entry: &Map, agent: Option<&Agent>) -> Option<Transport> {
         (Some(("httpUrl", _)), ..) => Some(Transport::Http),
         (Some((_, url)), ..) => agent
             .and_then(|agent| agent.bare_url)
-            .or(Some(transport_by_url(url.as_str()?))),
+            .or(Some(Protocol::of_url(url.as_str()?).transport())),
     }
 }
 
-pub fn transport_by_url(url: &str) -> Transport {
-    let path = url.split(['?', '#']).next().unwrap_or(url);
-    if path.trim_end_matches('/').ends_with("/sse") {
-        Transport::Sse
-    } else {
-        Transport::Http
-    }
-}
-
-/// `agent`, when known, settles what is ambiguous: a bare URL, `$NAME`, the unit of a timeout.
+/// Reads an entry. `agent`, when it is known, settles what is ambiguous: a bare URL, `$NAME`, and
+/// the unit of a timeout.
 pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
-    // Zed used to nest the launch: `"command": {"path": ..., "args": ...}`; others nest it under `transport`.
-    if let Some(nested) = ["command", "transport"].iter().find_map(|key| {
-        entry
-            .get(*key)?
-            .as_object()
-            .filter(|nested| nested.contains_key("path") || transport_of(nested, None).is_some())
-    }) {
-        let flat = nested.iter().map(|(key, value)| {
-            (
-                if key == "path" {
-                    "command".into()
-                } else {
-                    key.clone()
-                },
-                value.clone(),
-            )
-        });
-        return decode(&flat.collect(), agent);
+    if let Some(flat) = nested_launch(entry) {
+        return decode(&flat, agent);
     }
     let Some(transport) = transport_of(entry, agent) else {
         bail!("it has neither a command nor a URL")
     };
-    let text = |value: &Value| scalar_text(value).map(|text| to_template(&text, agent));
-    let list = |key: &str| match entry.get(key) {
-        Some(Value::Array(items)) => match items.iter().map(text).collect::<Option<Vec<_>>>() {
-            Some(items) => Ok(items),
-            None => bail!("`{key}` must be a list of strings"),
-        },
-        None | Some(Value::Null) => Ok(Vec::new()),
-        Some(other) => Ok(text(other)
-            .and_then(|line| shlex::split(&line))
-            .unwrap_or_default()),
+    let reader = EntryReader { entry, agent };
+    let launch = match transport.protocol() {
+        None => Launch::Local(reader.local()?),
+        Some(protocol) => Launch::Remote(reader.remote(protocol)),
     };
-    let table = |keys: &[&str]| -> IndexMap<String, String> {
-        let pairs = keys
-            .iter()
-            .filter_map(|key| entry.get(*key)?.as_object())
-            .flatten();
-        pairs
-            .filter_map(|(name, value)| Some((name.clone(), text(value)?)))
-            .collect()
-    };
+    Ok(Config {
+        launch: unwrap(launch),
+        options: reader.options(),
+    })
+}
 
-    let mut config = Config {
-        transport,
-        ..Config::default()
-    };
-    if transport == Transport::Stdio {
-        let mut words = match first(entry, &COMMAND_KEYS) {
-            Some((key, Value::Array(_))) => list(key)?,
-            Some((_, line)) => split_command(&text(line).unwrap_or_default()),
-            None => Vec::new(),
-        };
-        words.extend(list("args")?);
-        let mut words = words.into_iter();
-        (config.command, config.args) = (words.next().unwrap_or_default(), words.collect());
-        config.env = table(&ENV_KEYS);
-        config.env.extend(
-            list("env_vars")
-                .unwrap_or_default()
-                .into_iter()
-                .map(|name| (name.clone(), template::reference(&name))),
-        );
-        config.cwd = entry.get("cwd").and_then(text);
-    } else {
-        config.url = first(entry, &URL_KEYS)
-            .and_then(|(_, url)| text(url))
-            .unwrap_or_default();
-        config.headers = table(&HEADER_KEYS);
-        // Magg keeps them among its transport's options.
-        config.headers.extend(
-            edit::get(entry, &["transport", "headers"])
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten()
-                .filter_map(|(name, value)| Some((name.clone(), text(value)?))),
-        );
-        config.headers.extend(
-            table(&["env_http_headers"])
-                .into_iter()
-                .map(|(header, name)| (header, template::reference(&name))),
-        );
-        if let Some((_, Value::String(name))) = first(entry, &BEARER_KEYS) {
-            config
-                .headers
-                .retain(|header, _| !header.eq_ignore_ascii_case("authorization"));
-            config.headers.insert(
-                "Authorization".into(),
-                format!("Bearer {}", template::reference(name)),
-            );
+/// Like [`decode`], for an entry that is to become a definition.
+pub fn decode_valid(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
+    let config = decode(entry, agent)?;
+    config.launch.validate()?;
+    Ok(config)
+}
+
+/// Older versions of Zed nest the launch as `"command": {"path": ...}`, and others under `transport`.
+fn nested_launch(entry: &Map) -> Option<Map> {
+    let nested = ["command", "transport"]
+        .iter()
+        .filter_map(|key| entry.get(*key)?.as_object())
+        .find(|nested| nested.contains_key("path") || transport_of(nested, None).is_some())?;
+    let mut flat = nested.clone();
+    if let Some(path) = flat.shift_remove("path") {
+        flat.insert("command".into(), path);
+    }
+    Some(flat)
+}
+
+struct EntryReader<'a> {
+    entry: &'a Map,
+    agent: Option<&'a Agent>,
+}
+
+impl EntryReader<'_> {
+    fn text(&self, value: &Value) -> Option<String> {
+        scalar_text(value).map(|text| to_template(&text, self.agent))
+    }
+
+    /// A list of strings. One string is split as a shell would split it.
+    fn list(&self, key: &str) -> Result<Vec<String>> {
+        match self.entry.get(key) {
+            Some(Value::Array(items)) => {
+                let texts: Option<Vec<String>> = items.iter().map(|item| self.text(item)).collect();
+                texts.with_context(|| format!("`{key}` must be a list of strings"))
+            }
+            None | Some(Value::Null) => Ok(Vec::new()),
+            Some(line) => Ok(self
+                .text(line)
+                .and_then(|line| shlex::split(&line))
+                .unwrap_or_default()),
         }
     }
-    if entry.get("enabled") == Some(&false.into()) || entry.get("disabled") == Some(&true.into()) {
-        config.enabled = Some(false);
-    }
-    if let Some(Agent { options, .. }) = agent {
-        let timeout = |timeout: &Option<Timeout>| {
-            let Timeout { key, unit } = timeout.as_ref()?;
-            Some((edit::get(entry, key)?.as_f64()? * unit.milliseconds() as f64) as u64)
+
+    /// Adds the strings of the map at `path` to `table`.
+    fn read_table(&self, path: &[&str], table: &mut IndexMap<String, Template>) {
+        let Some(Value::Object(map)) = edit::get(self.entry, path) else {
+            return;
         };
-        let names = |key: &Option<Vec<String>>| {
-            edit::get(entry, key.as_ref()?)?
-                .as_array()?
-                .iter()
-                .map(scalar_text)
-                .collect::<Option<Vec<_>>>()
-        };
-        (config.startup_timeout_ms, config.tool_timeout_ms) = (
-            timeout(&options.startup_timeout),
-            timeout(&options.tool_timeout),
-        );
-        config.include_tools =
-            names(&options.include_tools).filter(|tools: &Vec<String>| *tools != ["*"]);
-        config.exclude_tools = names(&options.exclude_tools);
+        for (name, value) in map {
+            if let Some(text) = self.text(value) {
+                table.insert(name.clone(), text.into());
+            }
+        }
     }
-    Ok(unwrap(config))
+
+    fn local(&self) -> Result<LocalLaunch> {
+        let mut words = match first(self.entry, &COMMAND_KEYS) {
+            Some((key, Value::Array(_))) => self.list(key)?,
+            Some((_, line)) => split_command(&self.text(line).unwrap_or_default()),
+            None => Vec::new(),
+        };
+        words.extend(self.list("args")?);
+        let mut words = words.into_iter();
+        let mut local = LocalLaunch::new(words.next().unwrap_or_default(), words);
+        for key in ENV_KEYS {
+            self.read_table(&[key], &mut local.env);
+        }
+        for name in self.list("env_vars").unwrap_or_default() {
+            local.env.insert(name.clone(), Template::reference(&name));
+        }
+        local.cwd = self
+            .entry
+            .get("cwd")
+            .and_then(|cwd| self.text(cwd))
+            .map(Template::from);
+        Ok(local)
+    }
+
+    fn remote(&self, protocol: Protocol) -> RemoteLaunch {
+        let url = first(self.entry, &URL_KEYS).and_then(|(_, url)| self.text(url));
+        let mut remote = RemoteLaunch::new(protocol, url.unwrap_or_default());
+        for key in HEADER_KEYS {
+            self.read_table(&[key], &mut remote.headers);
+        }
+        // Magg keeps them among its transport's options.
+        self.read_table(&["transport", "headers"], &mut remote.headers);
+        let mut from_variables = IndexMap::new();
+        self.read_table(&["env_http_headers"], &mut from_variables);
+        for (header, variable) in from_variables {
+            remote
+                .headers
+                .insert(header, Template::reference(&variable));
+        }
+        if let Some((_, Value::String(variable))) = first(self.entry, &BEARER_KEYS) {
+            remote.send_as_bearer(variable);
+        }
+        remote
+    }
+
+    fn options(&self) -> Options {
+        let mut options = Options::default();
+        if self.entry.get("enabled") == Some(&false.into())
+            || self.entry.get("disabled") == Some(&true.into())
+        {
+            options.enabled = Some(false);
+        }
+        if let Some(agent) = self.agent {
+            let keys = &agent.options;
+            options.startup_timeout_ms = self.milliseconds(keys.startup_timeout.as_ref());
+            options.tool_timeout_ms = self.milliseconds(keys.tool_timeout.as_ref());
+            options.include_tools = self
+                .names(keys.include_tools.as_deref())
+                .filter(|tools| *tools != ["*"]);
+            options.exclude_tools = self.names(keys.exclude_tools.as_deref());
+        }
+        options
+    }
+
+    fn milliseconds(&self, timeout: Option<&Timeout>) -> Option<u64> {
+        let Timeout { key, unit } = timeout?;
+        let amount = edit::get(self.entry, key)?.as_f64()?;
+        Some((amount * unit.milliseconds() as f64) as u64)
+    }
+
+    fn names(&self, path: Option<&[String]>) -> Option<Vec<String>> {
+        let items = edit::get(self.entry, path?)?.as_array()?;
+        items.iter().map(scalar_text).collect()
+    }
 }
 
 /// `"command": "npx -y x"` is a whole line, but `C:\Program Files\x` is one path.
@@ -231,79 +257,83 @@ pub fn brace_bare_references(text: &str) -> String {
 }
 
 /// The launch inside `env K=V ...`, `cmd /c ...` and `npx mcp-remote URL`.
-pub fn unwrap(mut config: Config) -> Config {
-    loop {
-        let skip = match identity::program(&config.command).as_str() {
-            "cmd" => config
-                .args
-                .iter()
-                .take_while(|arg| arg.len() == 2 && arg.starts_with('/'))
-                .count(),
-            "env" => config
-                .args
-                .iter()
-                .take_while(|arg| {
-                    arg.split_once('=')
-                        .is_some_and(|(name, _)| is_identifier(name))
-                })
-                .count(),
-            _ => break,
-        };
-        if config
-            .args
-            .get(skip)
-            .is_none_or(|command| command.starts_with('-'))
-        {
-            break;
+pub fn unwrap(launch: Launch) -> Launch {
+    let Launch::Local(mut local) = launch else {
+        return launch;
+    };
+    while let Some(skipped) = wrapper_length(&local) {
+        let mut args = std::mem::take(&mut local.args).into_iter();
+        for arg in args.by_ref().take(skipped) {
+            if let Some((name, value)) = arg.split_once('=') {
+                local.env.insert(name.to_owned(), value.into());
+            }
         }
-        let mut args = std::mem::take(&mut config.args).into_iter();
-        let assignment = |arg: String| {
-            arg.split_once('=')
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        };
-        config
-            .env
-            .extend(args.by_ref().take(skip).filter_map(assignment));
-        let mut words = split_command(&args.next().unwrap_or_default())
-            .into_iter()
-            .chain(args);
-        (config.command, config.args) = (words.next().unwrap_or_default(), words.collect());
+        let line = split_command(args.next().as_deref().unwrap_or_default());
+        let mut words = line.into_iter().map(Template::from).chain(args);
+        local.command = words.next().unwrap_or_else(|| "".into());
+        local.args = words.collect();
     }
-    unwrap_bridge(&config).map_or(config.clone(), |remote| config.with_launch(remote))
+    match unwrap_bridge(&local) {
+        Some(remote) => Launch::Remote(remote),
+        None => Launch::Local(local),
+    }
 }
 
-/// `None` also when the bridge has options that a direct connection would lose.
-fn unwrap_bridge(config: &Config) -> Option<Config> {
-    let start = identity::target_index(config)
-        .filter(|at| identity::without_version(&config.args[*at]) == "mcp-remote");
-    let start = start
-        .map(|at| at + 1)
-        .or((identity::program(&config.command) == "mcp-remote").then_some(0))?;
-    let config = config.effective();
-    let (mut remote, mut stated) = (Config::default(), None);
-    let mut args = config.args[start..].iter();
+/// How many arguments belong to a wrapper, if the command is one and a command follows them.
+fn wrapper_length(local: &LocalLaunch) -> Option<usize> {
+    let args = local.args.iter();
+    let length = match identity::program(&local.command).as_str() {
+        "cmd" => args
+            .take_while(|arg| arg.len() == 2 && arg.starts_with('/'))
+            .count(),
+        "env" => args
+            .take_while(|arg| {
+                arg.split_once('=')
+                    .is_some_and(|(name, _)| is_identifier(name))
+            })
+            .count(),
+        _ => return None,
+    };
+    let command = local.args.get(length)?;
+    (!command.starts_with('-')).then_some(length)
+}
+
+/// Also returns `None` when the bridge has options that a direct connection would lose.
+fn unwrap_bridge(local: &LocalLaunch) -> Option<RemoteLaunch> {
+    let start = match identity::target_index(local) {
+        Some(at) if identity::without_version(&local.args[at]) == "mcp-remote" => at + 1,
+        _ if identity::program(&local.command) == "mcp-remote" => 0,
+        _ => return None,
+    };
+    let effective = Launch::Local(local.clone()).effective();
+    let mut args = effective.args()[start..].iter();
+    let mut url = None;
+    let mut protocol = None;
+    let mut headers = IndexMap::new();
     while let Some(arg) = args.next() {
         match arg.as_str() {
             "--header" => {
                 let (name, value) = args.next()?.split_once(':')?;
-                remote
-                    .headers
-                    .insert(name.trim().to_owned(), value.trim().to_owned());
+                headers.insert(name.trim().to_owned(), value.trim().into());
             }
             "--transport" => {
-                stated = Some(if args.next()?.starts_with("sse") {
-                    Transport::Sse
+                let is_sse = args.next()?.starts_with("sse");
+                protocol = Some(if is_sse {
+                    Protocol::Sse
                 } else {
-                    Transport::Http
-                })
+                    Protocol::Http
+                });
             }
             "--allow-http" | "--debug" | "--silent" => {}
-            url if url.starts_with("http") && remote.url.is_empty() => remote.url = url.to_owned(),
+            address if address.starts_with("http") && url.is_none() => url = Some(address),
             _ => return None,
         }
     }
-    remote.transport = stated.unwrap_or(transport_by_url(&remote.url));
-    (!remote.url.is_empty()).then_some(remote)
+    let url = url?;
+    Some(RemoteLaunch {
+        headers,
+        ..RemoteLaunch::new(protocol.unwrap_or(Protocol::of_url(url)), url)
+    })
 }
 
 #[cfg(test)]

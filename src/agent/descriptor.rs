@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use crate::edit::{Format, Leniency, Map};
-use crate::server::Transport;
+use crate::model::Transport;
 use crate::store::from_data;
 
 #[derive(Debug, Default, Deserialize)]
@@ -81,13 +81,25 @@ pub struct Files {
     pub also_reads: Vec<String>,
     /// Those of `project` that are first of all another agent's, and so no sign of this one.
     pub borrowed: Vec<String>,
-    /// Where the machine-wide file keeps servers for the one project at `{dir}`. We only read these.
+    /// Where the machine-wide file keeps the user's own servers for the one project at `{dir}`.
     pub local_servers: Vec<String>,
+    /// Where the machine-wide file lists the servers that are off in the project at `{dir}`.
+    pub local_off: Vec<String>,
+    /// The user's own settings file in a project, and its list of the project's servers that are off.
+    pub project_off: Option<OffList>,
     /// The first usable one is `{home}`.
     pub home: Vec<String>,
     pub global: Vec<String>,
     /// Machine-wide files that it no longer reads; a refreshed entry moves out of them.
     pub obsolete: Vec<String>,
+}
+
+/// A list of names in one of a project's files.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OffList {
+    pub file: String,
+    pub key: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -241,11 +253,12 @@ impl Agent {
             .any(|mark| value.contains(mark))
     }
 
-    /// The top-level keys under which its servers may stand.
-    pub fn top_keys(&self) -> Vec<String> {
-        let sections = std::iter::once(&self.servers)
-            .chain(&self.also_servers)
-            .chain(&self.obsolete_servers);
-        sections.filter_map(|path| path.first().cloned()).collect()
+    /// Whether `name` is the key of another of its maps of servers, as `servers` is for OpenCode.
+    pub fn reserves(&self, name: &str) -> bool {
+        self.also_servers.iter().any(|section| {
+            section
+                .split_last()
+                .is_some_and(|(last, above)| last == name && above == self.servers)
+        })
     }
 }

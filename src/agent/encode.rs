@@ -1,43 +1,38 @@
 //! Spelling one launch in an agent's own keys and variable syntax.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::descriptor::{Inherits, Remote, Timeout};
 use super::{Agent, Scope, Target};
 use crate::context::Platform;
 use crate::edit::{self, Map};
-use crate::server::template::{self, Piece};
-use crate::server::{Config, identity};
+use crate::model::template::{self, BUILTINS, Piece};
+use crate::model::{Launch, LocalLaunch, Options, RemoteLaunch, identity};
 
 /// Node installs these as batch files on Windows.
 const BATCH_FILES: [&str; 5] = ["npx", "npm", "pnpm", "pnpx", "yarn"];
-/// Names that editors define themselves, and that the launcher defines for every other agent.
-pub const BUILTINS: [&str; 4] = [
-    "userHome",
-    "workspaceFolder",
-    "workspaceFolderBasename",
-    "pathSeparator",
-];
 
 /// The keys that say how to reach the server, or `None` when the agent cannot express it.
-pub fn launch(target: Target, config: &Config, platform: Platform) -> Option<Map> {
-    match target.agent.remote(config.transport) {
-        Some(shape) => remote(target, shape, config),
-        None if config.is_remote() => None,
-        None => local(target.agent, config, platform),
+pub fn launch(target: Target, launch: &Launch, platform: Platform) -> Option<Map> {
+    match launch {
+        Launch::Local(launch) => local(target.agent, launch, platform),
+        Launch::Remote(launch) => {
+            let shape = target.agent.remote(launch.protocol.transport())?;
+            remote(target, shape, launch)
+        }
     }
 }
 
-fn local(agent: &Agent, config: &Config, platform: Platform) -> Option<Map> {
-    let (shape, variables) = (&agent.stdio, &agent.variables);
-    let line = std::iter::once(&config.command).chain(&config.args);
+fn local(agent: &Agent, launch: &LocalLaunch, platform: Platform) -> Option<Map> {
+    let shape = &agent.stdio;
+    let variables = &agent.variables;
+    let line = std::iter::once(&launch.command).chain(&launch.args);
     let mut words: Vec<String> = line
         .map(|word| spell_in_line(agent, word))
         .collect::<Option<_>>()?;
     if platform == Platform::Windows
         && agent.windows_shell
-        && BATCH_FILES.contains(&identity::program(&config.command).as_str())
+        && BATCH_FILES.contains(&identity::program(&launch.command).as_str())
     {
         // `cmd` would read these characters, or a variable's value, as its own syntax.
         let is_text = |word: &String| !word.contains(['&', '|', '<', '>', '^', '%', '"', '$']);
@@ -52,8 +47,9 @@ fn local(agent: &Agent, config: &Config, platform: Platform) -> Option<Map> {
     // Written even when empty, or an agent that merges layers would take the other layer's.
     entry.insert(shape.args.clone(), words.into());
 
-    let (mut env, mut forwarded) = (Map::new(), Vec::new());
-    for (name, value) in &config.env {
+    let mut env = Map::new();
+    let mut forwarded = Vec::new();
+    for (name, value) in &launch.env {
         let passes_through =
             variables.syntax.is_none() && template::sole_reference(value) == Some(name);
         if variables
@@ -74,22 +70,24 @@ fn local(agent: &Agent, config: &Config, platform: Platform) -> Option<Map> {
     if !forwarded.is_empty() {
         entry.insert(variables.forward.clone()?, forwarded.into());
     }
-    if let Some(cwd) = &config.cwd {
+    if let Some(cwd) = &launch.cwd {
         entry.insert(shape.cwd.clone()?, spell_in_line(agent, cwd)?.into());
     }
     Some(entry)
 }
 
-fn remote(Target { agent, scope }: Target, shape: &Remote, config: &Config) -> Option<Map> {
-    let url = spell_in_line(agent, &config.url)?;
+fn remote(Target { agent, scope }: Target, shape: &Remote, launch: &RemoteLaunch) -> Option<Map> {
+    let url = spell_in_line(agent, &launch.url)?;
     if agent.shared_project_file && scope == Scope::Project {
         url::Url::parse(&url).ok()?;
     }
     let mut entry = shape.fixed.clone();
     entry.insert(shape.url.clone(), url.into());
 
-    let (mut headers, mut from_variables, mut bearer) = (Map::new(), Map::new(), None);
-    for (name, value) in &config.headers {
+    let mut headers = Map::new();
+    let mut from_variables = Map::new();
+    let mut bearer = None;
+    for (name, value) in &launch.headers {
         let token = value
             .strip_prefix("Bearer ")
             .filter(|_| name.eq_ignore_ascii_case("authorization"));
@@ -175,60 +173,57 @@ pub fn spell(agent: &Agent, text: &str) -> Option<String> {
 pub fn options(
     agent: &Agent,
     name: &str,
-    config: &Config,
+    options: &Options,
     entry: &mut Map,
 ) -> Result<Vec<&'static str>> {
     let keys = &agent.options;
     let mut unsupported = Vec::new();
-    let timeout = |key: &Option<Timeout>, ms: Option<u64>| {
-        let in_unit = |ms: u64| {
-            Value::from(ms.div_ceil(key.as_ref().map_or(1, |key| key.unit.milliseconds())))
-        };
-        (key.as_ref().map(|key| key.key.clone()), ms.map(in_unit))
-    };
-    for (setting, (key, value)) in [
+    for (setting, timeout, milliseconds) in [
         (
             "startupTimeoutMs",
-            timeout(&keys.startup_timeout, config.startup_timeout_ms),
+            &keys.startup_timeout,
+            options.startup_timeout_ms,
         ),
-        (
-            "toolTimeoutMs",
-            timeout(&keys.tool_timeout, config.tool_timeout_ms),
-        ),
-        (
-            "includeTools",
-            (
-                keys.include_tools.clone(),
-                config.include_tools.clone().map(Value::from),
-            ),
-        ),
-        (
-            "excludeTools",
-            (
-                keys.exclude_tools.clone(),
-                config.exclude_tools.clone().map(Value::from),
-            ),
-        ),
+        ("toolTimeoutMs", &keys.tool_timeout, options.tool_timeout_ms),
     ] {
-        match (key, value) {
-            (Some(key), value @ Some(_)) => edit::put(entry, &key, value)?,
+        match (timeout, milliseconds) {
+            (Some(Timeout { key, unit }), Some(milliseconds)) => {
+                let amount = milliseconds.div_ceil(unit.milliseconds());
+                edit::put(entry, key, Some(amount.into()))?;
+            }
             (None, Some(_)) => unsupported.push(setting),
             (_, None) => {}
         }
     }
-    match (&keys.off, config.enabled) {
-        (Some(off), Some(false)) => entry.extend(off.clone()),
-        (None, Some(false)) => unsupported.push("enabled: false"),
-        _ => {}
+    for (key, tools) in [
+        (&keys.include_tools, &options.include_tools),
+        (&keys.exclude_tools, &options.exclude_tools),
+    ] {
+        if let (Some(key), Some(tools)) = (key, tools) {
+            edit::put(entry, key, Some(tools.clone().into()))?;
+        }
     }
-    entry.extend(agent.name_key.iter().map(|key| (key.clone(), name.into())));
-    entry.extend(config.native.clone());
+    if let Some(off) = &keys.off
+        && options.enabled == Some(false)
+    {
+        entry.extend(off.clone());
+    }
+    if let Some(key) = &agent.name_key {
+        entry.insert(key.clone(), name.into());
+    }
+    entry.extend(options.native.clone());
     Ok(unsupported)
+}
+
+/// Whether the agent has a key for each of the tool lists in `options`.
+pub fn can_filter_tools(agent: &Agent, options: &Options) -> bool {
+    (options.include_tools.is_none() || agent.options.include_tools.is_some())
+        && (options.exclude_tools.is_none() || agent.options.exclude_tools.is_some())
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::agent::Agents;
@@ -238,8 +233,8 @@ mod tests {
         let agents = Agents::built_in();
         let entry = |id, arg, platform| {
             launch(
-                agents.get(id).unwrap().target(false),
-                &Config::stdio("npx", [arg]),
+                agents.get(id).unwrap().target(Scope::Project),
+                &Launch::local("npx", [arg]),
                 platform,
             )
             .map(Value::Object)

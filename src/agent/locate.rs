@@ -1,20 +1,25 @@
 //! Finding an agent's files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::Agent;
 use crate::context::{Context, Platform};
-use crate::edit::{self, Document, Map};
-use crate::server::template::is_identifier;
-use crate::store::files;
+use crate::edit::{self, Document};
+use crate::model::template::is_identifier;
+use crate::txn::files;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Which of an agent's files is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
-    #[default]
+    /// The file in the project, which a team may commit.
     Project,
+    /// The agent's personal layer: for this project alone, and kept outside it.
+    Local,
+    /// The machine-wide file.
     Global,
 }
 
@@ -22,6 +27,7 @@ impl Scope {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Project => "project",
+            Self::Local => "personal",
             Self::Global => "machine-wide",
         }
     }
@@ -45,114 +51,93 @@ pub struct Place {
 
 impl PartialEq for Target<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.agent.id == other.agent.id && self.scope == other.scope
+        self.scope == other.scope && self.agent.id == other.agent.id
     }
 }
 
 impl Agent {
     pub fn has(&self, scope: Scope) -> bool {
-        !if scope == Scope::Project {
-            &self.files.project
-        } else {
-            &self.files.global
-        }
-        .is_empty()
-    }
-
-    /// The project's file where the agent has one, unless `global`.
-    pub fn target(&self, global: bool) -> Target<'_> {
-        Target {
-            agent: self,
-            scope: if global || !self.has(Scope::Project) {
-                Scope::Global
-            } else {
-                Scope::Project
-            },
-        }
-    }
-
-    pub fn used_in_project(&self, context: &Context) -> bool {
-        let target = Target {
-            agent: self,
-            scope: Scope::Project,
+        let paths = match scope {
+            Scope::Project => &self.files.project,
+            Scope::Local => &self.files.local_servers,
+            Scope::Global => &self.files.global,
         };
-        // In the home directory, `.codex/` is the machine-wide folder and not a sign of a project.
-        self.files
+        !paths.is_empty()
+    }
+
+    pub fn target(&self, scope: Scope) -> Target<'_> {
+        Target { agent: self, scope }
+    }
+
+    /// The project's file where the agent has one, and else its machine-wide file.
+    pub fn usual_target(&self) -> Target<'_> {
+        if self.has(Scope::Project) {
+            self.target(Scope::Project)
+        } else {
+            self.target(Scope::Global)
+        }
+    }
+
+    /// Whether the project has one of the agent's files or folders.
+    pub fn used_in_project(&self, context: &Context) -> bool {
+        let own_files = self
+            .files
             .project
             .iter()
-            .filter(|path| !self.files.borrowed.contains(path))
-            .chain(&self.files.markers)
-            .any(|path| context.project.join(path).exists())
-            && target.file(context) != self.target(true).file(context)
+            .filter(|path| !self.files.borrowed.contains(path));
+        context.is_in_project()
+            && own_files
+                .chain(&self.files.markers)
+                .any(|path| context.project.join(path).exists())
     }
 
+    /// Whether the agent has left its folder or its machine-wide file on this machine.
     pub fn installed(&self, context: &Context) -> bool {
+        let places = self.target(Scope::Global).places(context);
         self.home(context).is_some_and(|dir| dir.exists())
-            || self
-                .target(true)
-                .places(context)
-                .iter()
-                .any(|place| place.path.exists())
+            || places.iter().any(|place| place.path.exists())
     }
 
-    /// The value at a key path with `{dir}` in it, in the machine-wide file or in `beside` next to that.
-    fn noted(
-        &self,
-        context: &Context,
-        beside: Option<&str>,
-        key: &[String],
-        dirs: &[&std::path::Path],
-    ) -> Vec<serde_json::Value> {
-        let read = || {
-            let file = self
-                .target(true)
-                .file(context)
-                .filter(|_| !key.is_empty())?;
-            let text =
-                files::read_text(&beside.map_or(file.clone(), |name| file.with_file_name(name)))
-                    .ok()??;
-            Document::parse(text, self.format).ok()
-        };
-        let Some(document) = read() else {
-            return Vec::new();
-        };
-        let at = |dir: &&std::path::Path| {
-            edit::get(
-                document.data(),
-                &key.iter()
-                    .map(|part| part.replace("{dir}", &dir.to_string_lossy()))
-                    .collect::<Vec<_>>(),
-            )
-            .cloned()
-        };
-        dirs.iter().filter_map(at).collect()
-    }
-
-    /// The entries that the machine-wide file keeps for this project alone.
-    pub fn local_servers(&self, context: &Context) -> Vec<(String, Map)> {
-        let maps = self.noted(
-            context,
-            None,
-            &self.files.local_servers,
-            &[&context.project],
-        );
-        maps.iter()
-            .filter_map(|map| map.as_object())
-            .flatten()
-            .filter_map(|(name, entry)| Some((name.clone(), entry.as_object()?.clone())))
-            .collect()
-    }
-
-    /// `None` when we do not know where the agent notes that.
+    /// Returns `None` when we do not know where the agent notes that it trusts a project.
     pub fn trusts_project(&self, context: &Context) -> Option<bool> {
         let trusted = self.checks.trusted.as_ref()?;
-        let noted = self.noted(
-            context,
-            trusted.file.as_deref(),
-            &trusted.key,
-            &context.project.ancestors().collect::<Vec<_>>(),
-        );
-        Some(noted.iter().any(|value| trusted.values.contains(value)))
+        let Some(notes) = self.read_beside_global(context, trusted.file.as_deref()) else {
+            return Some(false);
+        };
+        let mut dirs = context.project.ancestors().chain([&*context.main_checkout]);
+        Some(dirs.any(|dir| {
+            let noted: Option<&Value> = edit::get(notes.data(), &key_for_dir(&trusted.key, dir));
+            noted.is_some_and(|value| trusted.values.contains(value))
+        }))
+    }
+
+    /// Reads the machine-wide file, or the file called `name` beside it.
+    fn read_beside_global(&self, context: &Context, name: Option<&str>) -> Option<Document> {
+        let mut path = self.target(Scope::Global).file(context)?;
+        if let Some(name) = name {
+            path.set_file_name(name);
+        }
+        Document::parse(files::read_text(&path).ok()??, self.format).ok()
+    }
+
+    /// The list through which the user switches off, for this project alone, a server of `scope`.
+    pub fn off_list(&self, scope: Scope, context: &Context) -> Option<Place> {
+        let (path, section) = match scope {
+            Scope::Project => {
+                let list = self.files.project_off.as_ref()?;
+                (context.project.join(&list.file), list.key.clone())
+            }
+            Scope::Global if !self.files.local_off.is_empty() => (
+                self.target(Scope::Global).file(context)?,
+                key_for_dir(&self.files.local_off, &context.main_checkout),
+            ),
+            Scope::Global | Scope::Local => return None,
+        };
+        Some(Place {
+            path,
+            section,
+            obsolete: false,
+        })
     }
 
     fn home(&self, context: &Context) -> Option<PathBuf> {
@@ -163,10 +148,21 @@ impl Agent {
     }
 }
 
+/// A key path from a descriptor, with `dir` in place of `{dir}`.
+fn key_for_dir(key: &[String], dir: &Path) -> Vec<String> {
+    let dir = dir.to_string_lossy();
+    key.iter().map(|part| part.replace("{dir}", &dir)).collect()
+}
+
 impl Target<'_> {
+    /// What the output calls the target.
     pub fn label(&self) -> String {
-        let both = self.scope == Scope::Global && self.agent.has(Scope::Project);
-        format!("{}{}", self.agent.name, if both { " (global)" } else { "" })
+        let name = &self.agent.name;
+        match self.scope {
+            Scope::Local => format!("{name} (local)"),
+            Scope::Global if self.agent.has(Scope::Project) => format!("{name} (global)"),
+            Scope::Global | Scope::Project => name.clone(),
+        }
     }
 
     /// The files that exist or, when none does, the one to create. New entries go to the first.
@@ -180,7 +176,7 @@ impl Target<'_> {
                     .iter()
                     .map(|path| context.project.join(path)),
             ),
-            Scope::Global => {
+            Scope::Local | Scope::Global => {
                 let home = self.agent.home(context);
                 for pattern in &self.agent.files.global {
                     let Some(path) = expand(pattern, context, home.as_ref()) else {
@@ -206,7 +202,8 @@ impl Target<'_> {
         self.files(context).into_iter().next()
     }
 
-    pub fn borrows(&self, path: &std::path::Path) -> bool {
+    /// Whether the file at `path` is first of all another agent's.
+    pub fn borrows(&self, path: &Path) -> bool {
         self.scope == Scope::Project
             && self
                 .agent
@@ -219,41 +216,41 @@ impl Target<'_> {
     /// Everywhere an entry may stand. New entries go to the first.
     pub fn places(&self, context: &Context) -> Vec<Place> {
         let agent = self.agent;
-        let place = |path: &PathBuf, section: &Vec<String>, obsolete| Place {
-            path: path.clone(),
-            section: section.clone(),
-            obsolete,
-        };
         let mut places = Vec::new();
         for path in self.files(context) {
-            places.extend(
-                std::iter::once(&agent.servers)
-                    .chain(&agent.also_servers)
-                    .map(|section| place(&path, section, false)),
-            );
-            places.extend(
-                agent
-                    .obsolete_servers
-                    .iter()
-                    .map(|section| place(&path, section, true)),
-            );
+            if self.scope == Scope::Local {
+                let section = key_for_dir(&agent.files.local_servers, &context.main_checkout);
+                return vec![Place {
+                    path,
+                    section,
+                    obsolete: false,
+                }];
+            }
+            let loaded = std::iter::once(&agent.servers).chain(&agent.also_servers);
+            for section in loaded.chain(&agent.obsolete_servers) {
+                places.push(Place {
+                    path: path.clone(),
+                    section: section.clone(),
+                    obsolete: agent.obsolete_servers.contains(section),
+                });
+            }
         }
         if self.scope == Scope::Global {
-            let former = agent
-                .files
-                .obsolete
-                .iter()
-                .filter_map(|pattern| expand(pattern, context, None));
-            let current = places
-                .first()
-                .and_then(|place| place.path.canonicalize().ok());
-            let is_separate =
-                |path: &PathBuf| path.canonicalize().is_ok_and(|real| Some(real) != current);
-            places.extend(
-                former
-                    .filter(is_separate)
-                    .map(|path| place(&path, &agent.servers, true)),
-            );
+            for pattern in &agent.files.obsolete {
+                let Some(path) = expand(pattern, context, None) else {
+                    continue;
+                };
+                let current = places
+                    .first()
+                    .and_then(|place| place.path.canonicalize().ok());
+                if path.canonicalize().is_ok_and(|real| Some(real) != current) {
+                    places.push(Place {
+                        path,
+                        section: agent.servers.clone(),
+                        obsolete: true,
+                    });
+                }
+            }
         }
         places
     }
@@ -289,7 +286,7 @@ fn expand(pattern: &str, context: &Context, home: Option<&PathBuf>) -> Option<Pa
             },
         );
     }
-    Some(context.project.join(path))
+    Some(context.directory.join(path))
 }
 
 fn application_data(context: &Context) -> PathBuf {
@@ -353,7 +350,7 @@ mod tests {
             let file = agents
                 .get(id)
                 .unwrap()
-                .target(true)
+                .target(Scope::Global)
                 .file(&Context::fake(&[(variable, value)]));
             assert_eq!(file.unwrap(), PathBuf::from(expected));
         }

@@ -1,20 +1,24 @@
 //! Coding agents: where each keeps its servers, and how it spells them.
 
-pub mod codex;
 mod decode;
 mod descriptor;
 mod encode;
+mod launcher;
 mod locate;
-pub mod openclaw;
+pub mod quirks;
 mod registry;
 mod render;
 
 pub use decode::{
-    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, decode, is_launch_key, transport_by_url,
+    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, decode, decode_valid, is_launch_key,
     transport_of, unwrap,
 };
 pub use descriptor::{Agent, Inherits};
-pub use encode::{BUILTINS, launch as encode_launch};
+pub use encode::launch as encode_launch;
+pub use launcher::{
+    GATEWAY_ENTRY, Launcher, Readers, is_gateway, launched_server, named_store, served_by,
+    without_machine_paths,
+};
 pub use locate::{Place, Scope, Target};
 pub use registry::Agents;
-pub use render::{Launcher, Rendered, Rendering, is_gateway, launched_server};
+pub use render::{Recipe, Rendered, Renderer, Style};

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::Agent;
 use crate::edit::{Document, Format, Map};
 use crate::error::unknown;
-use crate::store::{Store, files};
+use crate::store::Store;
+use crate::txn::files;
 
 macro_rules! embed {
     ($($id:literal),* $(,)?) => { &[$(($id, include_str!(concat!("../../agents/", $id, ".toml")))),*] };
@@ -42,6 +43,50 @@ const BUILT_IN: &[(&str, &str)] = embed![
     "pi",
     "mastracode",
     "mcporter",
+];
+
+/// The names that people use for some agents, each with its id.
+const SHORT_NAMES: [(&str, &str); 8] = [
+    ("claude", "claude-code"),
+    ("copilot", "copilot-cli"),
+    ("gemini", "gemini-cli"),
+    ("grok", "grok-build"),
+    ("hermes", "hermes-agent"),
+    ("kilo", "kilo-code"),
+    ("kimi", "kimi-code"),
+    ("qwen", "qwen-code"),
+];
+
+/// The project files of the built-in agents. Every command looks for these to find its project, and
+/// most need no descriptor otherwise, so the list is spelled out here and a test keeps it true.
+const BUILT_IN_PROJECT_FILES: &[&str] = &[
+    ".mcp.json",
+    ".codex/config.toml",
+    ".cursor/mcp.json",
+    ".gemini/settings.json",
+    "opencode.json",
+    "opencode.jsonc",
+    ".opencode/opencode.json",
+    ".opencode/opencode.jsonc",
+    ".agents/mcp_config.json",
+    ".kimi-code/mcp.json",
+    ".github/mcp.json",
+    ".qwen/settings.json",
+    ".vscode/mcp.json",
+    ".zed/settings.json",
+    ".kiro/settings/mcp.json",
+    ".amp/settings.json",
+    ".amp/settings.jsonc",
+    "kilo.json",
+    "kilo.jsonc",
+    ".kilo/kilo.json",
+    ".kilo/kilo.jsonc",
+    ".kilocode/kilo.json",
+    ".kilocode/kilo.jsonc",
+    ".grok/config.toml",
+    ".pi/mcp.json",
+    ".mastracode/mcp.json",
+    "config/mcporter.json",
 ];
 
 /// A descriptor is parsed when it is first wanted; most commands want one.
@@ -134,11 +179,44 @@ impl Agents {
         self.0.iter().map(Known::agent)
     }
 
-    pub fn find(&self, id: &str) -> Option<&Agent> {
+    /// The id that a short name, or a built-in id in another letter case, stands for.
+    pub fn canonical_id(typed: &str) -> &str {
+        let ids = BUILT_IN.iter().map(|(id, _)| (*id, *id));
+        ids.chain(SHORT_NAMES)
+            .find(|(name, _)| name.eq_ignore_ascii_case(typed))
+            .map_or(typed, |(_, id)| id)
+    }
+
+    /// Finds an agent by its id or its short name, in any letter case.
+    pub fn find(&self, typed: &str) -> Option<&Agent> {
+        self.with_id(typed)
+            .or_else(|| self.with_id(Self::canonical_id(typed)))
+    }
+
+    fn with_id(&self, id: &str) -> Option<&Agent> {
         self.0
             .iter()
             .find(|known| known.id.eq_ignore_ascii_case(id))
             .map(Known::agent)
+    }
+
+    /// The place of the agent in the order of display.
+    pub fn position(&self, agent: &Agent) -> Option<usize> {
+        self.0.iter().position(|known| known.id == agent.id)
+    }
+
+    /// Every path, relative to a project's root, that is some agent's project file.
+    pub fn project_files(&self) -> Vec<&str> {
+        let mut files = BUILT_IN_PROJECT_FILES.to_vec();
+        // The user's own descriptors are parsed when they are loaded, so they are all among these.
+        for agent in self.0.iter().filter_map(|known| known.agent.get()) {
+            for file in &agent.files.project {
+                if !files.contains(&file.as_str()) {
+                    files.push(file);
+                }
+            }
+        }
+        files
     }
 
     pub fn get(&self, id: &str) -> Result<&Agent> {
@@ -156,6 +234,17 @@ impl Agents {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_list_of_project_files_is_that_of_the_descriptors() {
+        let agents = Agents::built_in();
+        let files: indexmap::IndexSet<&str> = agents
+            .iter()
+            .flat_map(|agent| &agent.files.project)
+            .map(String::as_str)
+            .collect();
+        assert_eq!(Vec::from_iter(files), BUILT_IN_PROJECT_FILES);
+    }
 
     #[test]
     fn every_descriptor_file_is_embedded_and_parses() {

@@ -1,310 +1,313 @@
-//! From a definition to an agent's entry: the launch itself where that is safe and works, else the launcher.
+//! From a definition to an agent's entry: the launch itself where that is safe and works, and
+//! otherwise the launcher.
 
-use std::cell::OnceCell;
-
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use indexmap::IndexMap;
 
-use super::encode::{self, BUILTINS};
-use super::{Inherits, Scope, Target};
+use super::{GATEWAY_ENTRY, Inherits, Target, encode};
 use crate::context::Context;
 use crate::edit::Map;
-use crate::server::{Config, Definition, credentials, identity, template};
-use crate::store::Secrets;
+use crate::model::template::BUILTINS;
+use crate::model::{Config, Definition, Launch, LocalLaunch, Options, Template, credentials};
+use crate::store::Secret;
 
-const PROGRAM: &str = "mcpsmgr";
-
-/// How an agent starts this program.
-pub struct Launcher<'a> {
-    context: &'a Context,
-    /// An absolute path, and whether a bare name finds the same program.
-    program: OnceCell<(String, bool)>,
+/// How an entry gets its server's secrets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Style {
+    /// From the launcher, when any is stored.
+    #[default]
+    Hidden,
+    /// They are written into the entry.
+    Inline,
+    /// From the environment, so that the entry needs no mcpsmgr.
+    Portable,
 }
 
-impl<'a> Launcher<'a> {
-    pub fn new(context: &'a Context) -> Self {
-        Self {
-            context,
-            program: OnceCell::new(),
-        }
-    }
-
-    /// A project's file is shared with teammates, so it gets the bare name when that works here.
-    pub fn command(&self, scope: Scope, args: &[&str]) -> Config {
-        let (absolute, on_path) = self.program.get_or_init(|| {
-            let current = std::env::current_exe().unwrap_or_else(|_| PROGRAM.into());
-            // The `mcpsmgr` on PATH may be the original, which has no launcher. If it is a link to us, it
-            // is also the path that outlives an upgrade.
-            let found = self
-                .context
-                .which(PROGRAM)
-                .filter(|path| path.canonicalize().ok() == current.canonicalize().ok());
-            // `npm install -g` puts a script on PATH that starts us.
-            let is_npm_script = |path: std::path::PathBuf| {
-                cfg!(unix)
-                    && !path.ends_with(".bin/mcpsmgr")
-                    && path
-                        .canonicalize()
-                        .is_ok_and(|script| script.ends_with("node_modules/mcpsmgr/launcher.js"))
-            };
-            let on_path = found.is_some() || self.context.which(PROGRAM).is_some_and(is_npm_script);
-            (found.unwrap_or(current).display().to_string(), on_path)
-        });
-        let command = if *on_path && scope == Scope::Project {
-            PROGRAM
-        } else {
-            absolute
-        };
-        let mut args: Vec<String> = args.iter().map(|arg| template::escape(arg)).collect();
-        if self.context.store != self.context.default_store() {
-            args.extend([
-                "--home".into(),
-                template::escape(&self.context.store.display().to_string()),
-            ]);
-        }
-        Config::stdio(template::escape(command), args)
-    }
+/// All that decides a server's entry, apart from the agent.
+#[derive(Clone)]
+pub struct Recipe<'a> {
+    pub definition: &'a Definition,
+    /// The keys of its stored secrets, each with its value where that is known.
+    pub secrets: IndexMap<&'a str, Option<&'a str>>,
+    pub style: Style,
+    pub is_on: bool,
+    /// Only the launcher can do right by it, as when the project has a sign-in of its own.
+    pub wants_launcher: bool,
 }
 
-/// The stored server that an entry starts through the launcher.
-pub fn launched_server(config: &Config) -> Option<&str> {
-    let mut args = config.args.iter().skip_while(|arg| *arg != "run").skip(1);
-    args.next()
-        .filter(|_| identity::program(&config.command) == PROGRAM)
-        .map(String::as_str)
-}
-
-/// Whether an entry starts `mcpsmgr serve`, directly or through a package runner.
-pub fn is_gateway(config: &Config) -> bool {
-    let package = identity::package(config).map(identity::without_version);
-    (identity::program(&config.command) == PROGRAM || package == Some(PROGRAM))
-        && config.args.iter().any(|arg| arg == "serve")
-        && launched_server(config).is_none()
-}
-
-pub struct Rendering<'a> {
-    pub context: &'a Context,
-    pub launcher: &'a Launcher<'a>,
-    pub secrets: &'a Secrets,
-    pub inline_secrets: bool,
-    /// An earlier deploy saw a value that the agent would mangle.
-    pub guarded: bool,
-}
-
+/// An entry, and what the user should know of it.
+#[derive(Clone, Debug, Default)]
 pub struct Rendered {
-    pub is_launcher: bool,
     pub entry: Map,
+    /// Why the entry starts mcpsmgr, if it does. It completes "it needs mcpsmgr because".
+    pub launcher_reason: Option<&'static str>,
     /// The variables that the agent has to find in its environment.
     pub needs: Vec<String>,
     /// Settings that the agent has no key for.
     pub unsupported: Vec<&'static str>,
     /// Variables that cannot reach the server from the agent's environment.
     pub unreachable: Vec<String>,
-    /// Exported values that the agent would corrupt on their way to the launcher, which needs its own copy.
+    /// Exported values that the agent would corrupt on their way to the launcher, by the key under
+    /// which the launcher looks for a copy.
     pub copies: Vec<(String, String)>,
+    /// The entry tells mcpsmgr which agent is asking.
+    pub names_agent: bool,
+    /// The agent would corrupt an exported value in a direct entry.
     pub guarded: bool,
 }
 
-impl Rendering<'_> {
-    pub fn render(&self, definition: &Definition, target: Target) -> Result<Rendered> {
-        let (agent, context) = (target.agent, self.context);
-        let stored = |name: &str| self.secrets.get(&definition.name, name);
-        let mut config = definition.variants.for_agent(&agent.id)?.effective();
-        if definition.disabled {
-            config.enabled = Some(false);
-        }
-
-        // The original documents that such a token stays in the environment for agents with a key for it.
-        let has_bearer_key = agent
-            .remote(config.transport)
-            .is_some_and(|shape| shape.bearer_variable.is_some());
-        let bearer = config
-            .bearer_token_env_var
-            .as_deref()
-            .filter(|_| has_bearer_key);
-        let mut direct = config.clone();
-        if let Some(variable) = bearer {
-            direct
-                .headers
-                .retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
-            direct.headers.insert(
-                "Authorization".into(),
-                format!("Bearer {}", template::reference(variable)),
-            );
-        }
-        if self.inline_secrets {
-            direct = direct.fill(|name, _| {
-                stored(name)
-                    .or(context.var(name))
-                    .filter(|value| !value.is_empty() && Some(name) != bearer)
-                    .map(str::to_owned)
-            });
-        }
-
-        let references = direct.references();
-        let is_private = references
-            .keys()
-            .any(|name| stored(name).is_some() && Some(*name) != bearer)
-            || (!self.inline_secrets && credentials::has_literal(&direct));
-        let mangles = |value: &str| agent.mangles(value);
-        let guarded = references
-            .keys()
-            .any(|name| context.var(name).map_or(self.guarded, mangles));
-        let is_variable = |name: &&str| !BUILTINS.contains(name);
-        let required = |(name, required): (&str, bool)| {
-            (required && is_variable(&name)).then(|| name.to_owned())
-        };
-
-        let (mut unreachable, mut copies) = (Vec::new(), Vec::new());
-        // The launcher curates where the agent cannot. It renames too, and then the agent's lists would not match.
-        let is_tool_list = |setting: &&str| setting.ends_with("Tools");
-        let mut unsupported = encode::options(agent, &definition.name, &config, &mut Map::new())?;
-        let is_curated = !definition.tools.is_empty() || unsupported.iter().any(is_tool_list);
-        if is_curated {
-            (config.include_tools, config.exclude_tools) = (None, None);
-            unsupported.retain(|setting| !is_tool_list(setting));
-        }
-        let encoded = encode::launch(target, &direct, context.platform)
-            .filter(|_| !is_curated)
-            .filter(|_| {
-                !is_private && !guarded && !definition.is_plugin() && direct.oauth.is_empty()
-            });
-        let is_launcher = encoded.is_none();
-        let (mut entry, needs) = match encoded {
-            Some(entry) => (entry, references.into_iter().filter_map(required).collect()),
-            None => {
-                let mut references = config.references();
-                references.retain(|name, _| stored(name).is_none() && is_variable(name));
-                if agent.variables.inherits != Inherits::All {
-                    references.retain(|name, _| {
-                        let key = Secrets::key_for_agent(name, &agent.id);
-                        let copy = context
-                            .var(name)
-                            .or(stored(&key))
-                            .filter(|value| mangles(value));
-                        copies.extend(copy.map(|value| (key.clone(), value.to_owned())));
-                        copy.is_none()
-                    });
-                }
-                let mut args = vec!["run", &definition.name];
-                if definition.variants.override_for(&agent.id).is_some() || !copies.is_empty() {
-                    args.extend(["--agent", &agent.id]);
-                }
-                let mut launcher = self.launcher.command(target.scope, &args);
-                unreachable = forward(target, &mut launcher, references.keys().copied());
-                (
-                    self.encode_own(target, &launcher)?,
-                    references.into_iter().filter_map(required).collect(),
-                )
-            }
-        };
-        encode::options(agent, &definition.name, &config, &mut entry)?;
-        Ok(Rendered {
-            entry,
-            is_launcher,
-            needs,
-            unsupported,
-            unreachable,
-            copies,
-            guarded,
-        })
-    }
+/// Renders entries for one target.
+pub struct Renderer<'a> {
+    pub context: &'a Context,
+    pub target: Target<'a>,
+    /// Makes the launch that starts this program with the given arguments.
+    pub own_command: &'a dyn Fn(&[&str]) -> LocalLaunch,
+    /// Whether exported values have a say. They have none in an entry that a team shares.
+    pub reads_environment: bool,
+    /// An earlier deploy saw a value that the agent would corrupt. That still counts when the
+    /// variable is not exported now.
+    pub was_guarded: bool,
 }
 
-impl Rendering<'_> {
-    /// The entry that starts `mcpsmgr serve` for `servers`, limited to `only` unless that is empty.
-    pub fn render_gateway(
-        &self,
-        only: &[String],
-        servers: &[Definition],
-        target: Target,
-    ) -> Result<Rendered> {
-        let (agent, mut names) = (target.agent, IndexMap::<String, bool>::new());
-        for server in servers
-            .iter()
-            .filter(|server| server.is_for(&agent.id) && !server.disabled)
+impl Renderer<'_> {
+    pub fn render(&self, recipe: &Recipe) -> Result<Rendered> {
+        let agent = self.target.agent;
+        let name = &recipe.definition.name;
+        let Config {
+            launch,
+            mut options,
+        } = recipe.definition.variants.for_agent(&agent.id)?;
+        let launch = launch.effective();
+        options.enabled = (!recipe.is_on).then_some(false);
+
+        let direct = self.direct_launch(recipe, &launch);
+        let is_curated =
+            !recipe.definition.tools.is_empty() || !encode::can_filter_tools(agent, &options);
+        let guarded = self.would_corrupt(&direct);
+        let reason = if is_curated {
+            Some("the agent cannot hide or rename its tools")
+        } else if guarded && self.reads_environment && recipe.style != Style::Portable {
+            Some("the agent would corrupt an exported value")
+        } else {
+            self.reason_against(recipe, &direct)
+        };
+        let encoded = match reason {
+            Some(reason) => Err(reason),
+            None => encode::launch(self.target, &direct, self.context.platform).ok_or(
+                "the agent cannot express its transport, its directory or a reference in it",
+            ),
+        };
+        let mut rendered = match encoded {
+            Ok(entry) => Rendered {
+                entry,
+                needs: required_variables(&direct.references()),
+                ..Rendered::default()
+            },
+            Err(reason) => self.through_launcher(recipe, &launch, reason)?,
+        };
+        if is_curated {
+            // The launcher renames tools too, and then the agent's own lists would not match.
+            options.include_tools = None;
+            options.exclude_tools = None;
+        }
+        rendered.unsupported = encode::options(agent, name, &options, &mut rendered.entry)?;
+        rendered.guarded = guarded;
+        Ok(rendered)
+    }
+
+    /// The variable that the agent itself reads the bearer token from, if it has a key for that.
+    fn native_bearer<'l>(&self, launch: &'l Launch) -> Option<&'l str> {
+        let remote = launch.as_remote()?;
+        let shape = self.target.agent.remote(remote.protocol.transport())?;
+        shape.bearer_variable.as_ref()?;
+        remote.bearer_variable.as_deref()
+    }
+
+    /// The launch as a direct entry would hold it.
+    fn direct_launch(&self, recipe: &Recipe, launch: &Launch) -> Launch {
+        let mut direct = launch.clone();
+        if let (Launch::Remote(remote), Some(variable)) = (&mut direct, self.native_bearer(launch))
         {
-            for (name, required) in server
-                .variants
-                .for_agent(&agent.id)?
-                .effective()
-                .references()
-            {
-                if self.secrets.get(&server.name, name).is_none() && !BUILTINS.contains(&name) {
-                    *names.entry(name.to_owned()).or_default() |= required;
+            remote.send_as_bearer(variable);
+        }
+        match recipe.style {
+            Style::Hidden => direct,
+            Style::Portable => {
+                credentials::extract(&direct, &recipe.definition.name, &mut IndexMap::new())
+            }
+            Style::Inline => direct.fill(|name, _| {
+                let value = match recipe.secrets.get(name) {
+                    Some(stored) => *stored,
+                    None if Some(name) == self.native_bearer(launch) => None,
+                    None => self.context.var(name),
+                };
+                value.map(str::to_owned)
+            }),
+        }
+    }
+
+    fn would_corrupt(&self, direct: &Launch) -> bool {
+        direct
+            .references()
+            .keys()
+            .any(|name| match self.context.var(name) {
+                Some(value) => self.target.agent.mangles(value),
+                None => self.was_guarded,
+            })
+    }
+
+    /// What rules a direct entry out, whichever agent it is for.
+    fn reason_against(&self, recipe: &Recipe, direct: &Launch) -> Option<&'static str> {
+        if recipe.definition.is_plugin() {
+            return Some("it is a plugin");
+        }
+        if direct
+            .as_remote()
+            .is_some_and(|remote| !remote.oauth.is_empty())
+        {
+            return Some("it has OAuth settings");
+        }
+        if recipe.style == Style::Portable {
+            return None;
+        }
+        let uses_stored_secret = direct
+            .references()
+            .keys()
+            .any(|name| recipe.secrets.contains_key(name));
+        let is_hidden = recipe.style == Style::Hidden;
+        let is_private = uses_stored_secret
+            || (is_hidden && (recipe.wants_launcher || credentials::has_literal(direct)));
+        is_private.then_some("it has a stored secret")
+    }
+
+    fn through_launcher(
+        &self,
+        recipe: &Recipe,
+        launch: &Launch,
+        reason: &'static str,
+    ) -> Result<Rendered> {
+        let agent = self.target.agent;
+        let mut exported = launch.references();
+        exported.retain(|name, _| !recipe.secrets.contains_key(name) && !BUILTINS.contains(name));
+        let mut copies = Vec::new();
+        if self.reads_environment && agent.variables.inherits != Inherits::All {
+            for name in exported.clone().into_keys() {
+                let key = Secret::copy_key(name, &agent.id);
+                let earlier_copy = recipe.secrets.get(key.as_str()).copied().flatten();
+                if let Some(value) = self.context.var(name).or(earlier_copy)
+                    && agent.mangles(value)
+                {
+                    copies.push((key, value.to_owned()));
+                    exported.shift_remove(name);
                 }
             }
         }
-        let differs = servers.iter().any(|server| {
-            !server.is_for(&agent.id) || server.variants.override_for(&agent.id).is_some()
-        });
+        let mut args = vec!["run", &recipe.definition.name];
+        if recipe.definition.variants.override_for(&agent.id).is_some() || !copies.is_empty() {
+            args.extend(["--agent", &agent.id]);
+        }
+        Ok(Rendered {
+            copies,
+            ..self.own_entry(&args, &exported, reason)?
+        })
+    }
+
+    /// The entry that starts `mcpsmgr serve` for `servers`. It names `only`, unless that is empty.
+    pub fn render_gateway(&self, only: &[String], servers: &[Recipe]) -> Result<Rendered> {
+        let agent = self.target.agent;
+        let mut launches = Vec::new();
+        let mut depends_on_agent = false;
+        for recipe in servers {
+            let definition = recipe.definition;
+            depends_on_agent |= !definition.is_for(&agent.id)
+                || definition.variants.override_for(&agent.id).is_some()
+                || (!recipe.is_on && definition.is_enabled());
+            if definition.is_for(&agent.id) && recipe.is_on {
+                let config = definition.variants.for_agent(&agent.id)?;
+                launches.push((config.launch.effective(), recipe));
+            }
+        }
+        let mut exported: IndexMap<&str, bool> = IndexMap::new();
+        for (launch, recipe) in &launches {
+            for (name, is_required) in launch.references() {
+                if !recipe.secrets.contains_key(name) && !BUILTINS.contains(&name) {
+                    *exported.entry(name).or_default() |= is_required;
+                }
+            }
+        }
+
         let limit = format!("--only={}", only.join(","));
         let mut args = vec!["serve"];
-        args.extend((!only.is_empty()).then_some(limit.as_str()));
-        args.extend(
-            differs
-                .then_some(["--agent", &agent.id])
-                .into_iter()
-                .flatten(),
-        );
-        let mut config = self.launcher.command(target.scope, &args);
-        let mut unreachable = forward(target, &mut config, names.keys().map(String::as_str));
-        unreachable.extend(
-            config
-                .env
-                .keys()
-                .filter(|name| {
-                    self.context
-                        .var(name)
-                        .is_some_and(|value| agent.mangles(value))
-                })
-                .cloned(),
-        );
-        let needs = names
-            .into_iter()
-            .filter_map(|(name, required)| required.then_some(name))
-            .collect();
-        let mut entry = self.encode_own(target, &config)?;
-        let unsupported = encode::options(agent, PROGRAM, &config, &mut entry)?;
-        Ok(Rendered {
-            entry,
-            is_launcher: true,
-            needs,
-            unsupported,
-            unreachable,
-            copies: Vec::new(),
-            guarded: false,
-        })
+        if !only.is_empty() {
+            args.push(&limit);
+        }
+        if depends_on_agent {
+            args.extend(["--agent", &agent.id]);
+        }
+        let mut rendered = self.own_entry(&args, &exported, "it is the gateway")?;
+        for name in exported.keys() {
+            let is_corrupted = self
+                .context
+                .var(name)
+                .is_some_and(|value| agent.mangles(value));
+            if is_corrupted && agent.variables.inherits != Inherits::All {
+                rendered.unreachable.push(name.to_string());
+            }
+        }
+        encode::options(
+            agent,
+            GATEWAY_ENTRY,
+            &Options::default(),
+            &mut rendered.entry,
+        )?;
+        Ok(rendered)
     }
 
-    fn encode_own(&self, target: Target, config: &Config) -> Result<Map> {
-        let entry = encode::launch(target, config, self.context.platform);
-        entry.ok_or_else(|| {
-            anyhow::anyhow!(
-                "{} would misread the path of mcpsmgr or of its store",
-                target.agent.name
-            )
+    /// An entry that starts this program, and has the agent hand the `exported` variables on to it.
+    fn own_entry(
+        &self,
+        args: &[&str],
+        exported: &IndexMap<&str, bool>,
+        reason: &'static str,
+    ) -> Result<Rendered> {
+        let agent = self.target.agent;
+        let mut launch = (self.own_command)(args);
+        let mut unreachable = Vec::new();
+        for name in exported.keys() {
+            let reference = Template::reference(name);
+            let can_forward =
+                agent.variables.forward.is_some() || encode::spell(agent, &reference).is_some();
+            match agent.variables.inherits {
+                Inherits::All => {}
+                _ if can_forward => {
+                    launch.env.insert(name.to_string(), reference);
+                }
+                Inherits::Unknown => {}
+                Inherits::None | Inherits::Public => unreachable.push(name.to_string()),
+            }
+        }
+        let entry = encode::launch(self.target, &Launch::Local(launch), self.context.platform)
+            .with_context(|| {
+                format!(
+                    "{} would misread the path of mcpsmgr or of its store",
+                    agent.name
+                )
+            })?;
+        Ok(Rendered {
+            entry,
+            launcher_reason: Some(reason),
+            names_agent: args.contains(&"--agent"),
+            needs: required_variables(exported),
+            unreachable,
+            ..Rendered::default()
         })
     }
 }
 
-/// Has the agent hand `names` on to the launcher, and returns those that it cannot.
-fn forward<'a>(
-    target: Target,
-    launcher: &mut Config,
-    names: impl Iterator<Item = &'a str>,
-) -> Vec<String> {
-    let (agent, mut unreachable) = (target.agent, Vec::new());
-    for name in names {
-        let reference = template::reference(name);
-        let can_forward =
-            agent.variables.forward.is_some() || encode::spell(agent, &reference).is_some();
-        match agent.variables.inherits {
-            Inherits::All => {}
-            _ if can_forward => drop(launcher.env.insert(name.to_owned(), reference)),
-            Inherits::Unknown => {}
-            Inherits::None | Inherits::Public => unreachable.push(name.to_owned()),
-        }
-    }
-    unreachable
+fn required_variables(references: &IndexMap<&str, bool>) -> Vec<String> {
+    references
+        .iter()
+        .filter(|(name, is_required)| **is_required && !BUILTINS.contains(name))
+        .map(|(name, _)| name.to_string())
+        .collect()
 }

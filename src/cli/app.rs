@@ -1,61 +1,100 @@
 //! What every command is given.
 
-use std::cell::OnceCell;
-
 use anyhow::Result;
+use once_cell::unsync::OnceCell;
 
 use super::{Options, Ui};
 use crate::agent::Agents;
 use crate::context::Context;
+use crate::ops::{self, Mode};
+use crate::project::{self, Catalog, Layers, ListKind, View};
 use crate::source::Resolver;
-use crate::store::{Listing, Store, Transaction};
-use crate::sync::World;
+use crate::store::Store;
+use crate::txn::Transaction;
 
 pub struct App {
     pub options: Options,
     pub ui: Ui,
     pub context: Context,
     pub store: Store,
+    /// Empty when one of the user's descriptors is broken, which stops only the work that needs them.
     agents: OnceCell<Agents>,
 }
 
 impl App {
+    /// Finds the store and the project.
     pub fn new(options: Options, ui: Ui) -> Result<Self> {
-        let context = Context::from_process(options.directory.as_deref(), options.home.as_deref())?;
+        let mut context =
+            Context::from_process(options.directory.as_deref(), options.home.as_deref())?;
+        let store = Store::open(&context.store)?;
+        let loaded = Agents::load(&store).ok();
+        if options.directory.is_some() {
+            let root = context.directory.clone();
+            project::enter_at(&mut context, root);
+        } else {
+            project::enter(&mut context, loaded.as_ref().unwrap_or(&Agents::built_in()));
+        }
         Ok(Self {
-            store: Store::open(&context.store)?,
-            context,
             options,
             ui,
-            agents: OnceCell::new(),
+            context,
+            store,
+            agents: loaded.map(OnceCell::with_value).unwrap_or_default(),
         })
     }
 
-    /// For a command that runs with another environment.
-    pub fn clone_settings(&self) -> Self {
+    /// The same options, for work in another context.
+    pub fn with_context(&self, context: Context) -> Self {
         Self {
             options: self.options.clone(),
             ui: self.ui,
-            context: self.context.clone(),
-            store: self.store.clone(),
+            store: Store::at(&context.store),
+            context,
             agents: OnceCell::new(),
         }
     }
 
-    /// Loaded on first use: `list` and `run` have no need of them.
-    pub fn agents(&self) -> Result<&Agents> {
-        match self.agents.get() {
-            Some(agents) => Ok(agents),
-            None => Agents::load(&self.store).map(|agents| self.agents.get_or_init(|| agents)),
-        }
+    /// Finds the project, the store and the view for a process that an agent's entry has started.
+    pub fn open_entry(
+        &self,
+        name: &str,
+        follows_machine_list: bool,
+    ) -> Result<ops::launch::Opened> {
+        let entry = ops::launch::Entry {
+            name,
+            follows_machine_list,
+            names_project: self.options.directory.is_some(),
+            names_store: self.options.home.is_some() || self.context.var("MCPSMGR_HOME").is_some(),
+        };
+        ops::launch::open(
+            &self.context,
+            self.agents.get().unwrap_or(&Agents::built_in()),
+            &entry,
+        )
     }
 
-    pub fn world(&self) -> Result<World<'_>> {
-        Ok(World {
-            context: &self.context,
-            store: &self.store,
-            agents: self.agents()?,
-        })
+    pub fn agents(&self) -> Result<&Agents> {
+        self.agents.get_or_try_init(|| Agents::load(&self.store))
+    }
+
+    /// The layers as they are on the disk now, for reading.
+    pub fn layers(&self) -> Result<Layers> {
+        Layers::load(&self.context)
+    }
+
+    /// The servers in `view`. What cannot be read is reported, and hides no other server.
+    pub fn catalog(&self, layers: &Layers, mut view: View) -> Result<Catalog> {
+        if view.list == Some(ListKind::Team)
+            && let Err(error) = layers.list(ListKind::Team)
+        {
+            self.ui.warn(&format!("{error:#}"));
+            view.list = None;
+        }
+        let catalog = layers.catalog(view)?;
+        for (_, error) in &catalog.broken {
+            self.ui.warn(&format!("{error:#}"));
+        }
+        Ok(catalog)
     }
 
     pub fn resolver(&self) -> Result<Resolver<'_>> {
@@ -66,26 +105,28 @@ impl App {
         })
     }
 
-    /// The stored servers. One that cannot be read is reported, and hides no other.
-    pub fn listing(&self) -> Result<Listing> {
-        let listing = self.store.list()?;
-        listing
-            .broken
-            .iter()
-            .for_each(|(_, error)| self.ui.warn(&format!("{error:#}")));
-        Ok(listing)
+    /// Whether the user can say yes to something new, or has done so, or nothing will come of it.
+    pub fn can_confirm(&self) -> bool {
+        self.ui.interactive || self.options.yes || self.options.dry_run
     }
 
-    /// Commits what `plan` plans, unless this is a dry run.
-    pub fn change<T>(
+    pub fn mode(&self) -> Mode {
+        if self.options.dry_run {
+            Mode::Preview
+        } else {
+            Mode::Commit
+        }
+    }
+
+    /// Writes files that belong to no layer, so that `undo` can take them back. A dry run writes nothing.
+    pub fn write_files(
         &self,
         summary: &str,
-        mut plan: impl FnMut(&mut Transaction) -> Result<T>,
-    ) -> Result<T> {
-        if self.options.dry_run {
-            plan(&mut Transaction::default())
-        } else {
-            self.store.change(summary, plan)
+        mut plan: impl FnMut(&mut Transaction) -> Result<()>,
+    ) -> Result<()> {
+        match self.mode() {
+            Mode::Preview => plan(&mut Transaction::default()),
+            Mode::Commit => self.store.journal().change(summary, plan),
         }
     }
 }

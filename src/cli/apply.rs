@@ -1,156 +1,251 @@
 //! The steps that every changing command shares: plan, ask, commit, report.
 
-use std::collections::HashSet;
-
 use anyhow::{Result, bail};
 
 use super::ui::{count, report};
 use super::{App, Exit};
+use crate::agent::Scope;
+use crate::deploy::{Change, Destination, Overwrite, Reason, Report};
 use crate::edit::Map;
 use crate::error::advise;
-use crate::store::Transaction;
-use crate::sync::{Action, Force, Plan};
+use crate::ops::import::{self, Found};
+use crate::ops::{self, Job, Mode, Outcome, Workspace};
+use crate::txn::files;
 
+/// An operation on its way through the prompts.
 pub struct Apply<'a> {
-    /// What `undo` calls this change.
-    pub summary: &'a str,
-    pub force: Force,
+    app: &'a App,
+    job: Job,
     /// On a terminal, show the plan and ask before writing.
-    pub confirm: bool,
-    /// Write the rest even when some entries are blocked.
-    pub partial: bool,
-    /// More keys for the JSON output.
-    pub extra: Map,
+    asks_first: bool,
+    /// The entries that the user wants as this project's own versions.
+    kept: Vec<Found<'a>>,
 }
 
-#[derive(Debug)]
-struct Blocked;
-
-impl std::fmt::Display for Blocked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("blocked")
-    }
+/// An operation that has run, and has not been reported yet.
+pub struct Applied<'a, T> {
+    apply: Apply<'a>,
+    pub outcome: Outcome<T>,
 }
 
 impl<'a> Apply<'a> {
-    pub fn new(app: &App, summary: &'a str) -> Self {
-        let force = if app.options.force {
-            Force::All
-        } else {
-            Force::None
+    /// `summary` is what `undo` calls the change.
+    pub fn new(app: &'a App, summary: impl Into<String>) -> Self {
+        let mut job = Job {
+            summary: summary.into(),
+            ..Job::default()
         };
+        if app.options.force {
+            job.consent.overwrite = Overwrite::Everything;
+        }
         Self {
-            summary,
-            force,
-            confirm: false,
-            partial: false,
-            extra: Map::new(),
+            app,
+            job,
+            asks_first: false,
+            kept: Vec::new(),
         }
     }
 
-    /// No lock is held while the user thinks, so `plan` runs once more, under the lock, to be committed.
-    pub fn run(
+    /// Has a user at a terminal confirm the plan, if `asks` is set.
+    pub fn asking_first(mut self, asks: bool) -> Self {
+        self.asks_first = asks;
+        self
+    }
+
+    /// Writes the rest even when a part is blocked or fails.
+    pub fn allowing_partial(mut self) -> Self {
+        self.job.allows_partial = true;
+        self
+    }
+
+    /// Lets `-y` replace what the command names.
+    pub fn replacing_named_on_yes(mut self) -> Self {
+        if self.app.options.yes && !self.app.options.force {
+            self.job.consent.overwrite = Overwrite::Named;
+        }
+        self
+    }
+
+    /// Runs the operation and reports it.
+    pub fn run(self, operation: impl Fn(&mut Workspace<'a, '_>) -> Result<()>) -> Result<Exit> {
+        self.execute(operation)?.report(Map::new())
+    }
+
+    /// Plans the operation, and neither asks nor writes.
+    pub fn preview<T>(
+        &self,
+        operation: impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
+    ) -> Result<Outcome<T>> {
+        ops::run(
+            &self.app.context,
+            self.app.agents()?,
+            &self.job,
+            Mode::Preview,
+            operation,
+        )
+    }
+
+    /// No lock is held while the user thinks, so the operation runs once more, under the lock, to be
+    /// committed.
+    pub fn execute<T>(
         mut self,
-        app: &App,
-        plan: impl Fn(&mut Transaction, &Force) -> Result<Plan>,
-    ) -> Result<Exit> {
-        let mut declined = HashSet::new();
+        operation: impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
+    ) -> Result<Applied<'a, T>> {
+        let app = self.app;
         if app.ui.interactive {
-            let mut allowed = HashSet::new();
-            let preview = loop {
-                let preview = plan(&mut Transaction::default(), &self.force)?;
-                let key =
-                    |change: &crate::sync::Change| (change.path.clone(), change.server.clone());
-                // Replacing a stored definition can bring conflicts in agents' files to light, hence the loop.
-                let Some(change) = preview
-                    .blocked()
-                    .find(|change| !declined.contains(&key(change)))
-                else {
-                    break preview;
-                };
-                app.ui.say(&report::line(change));
-                app.ui
-                    .print_raw(&report::diff(app, change, &preview.secrets));
-                if allowed.contains(&key(change))
-                    || !app.ui.confirm(
-                        &format!("Replace `{}` in {}?", change.server, change.label),
-                        false,
-                    )?
-                {
-                    declined.insert(key(change));
-                } else {
-                    allowed.insert(key(change));
-                    self.force = Force::These(allowed.clone());
-                }
-            };
-            if self.confirm && preview.writes() {
-                let lines: Vec<String> = preview
-                    .changes
-                    .iter()
-                    .filter(|change| change.action.writes())
-                    .map(report::line)
-                    .collect();
-                app.ui.say(&format!("Plan:\n{}", lines.join("\n")));
+            let preview = self.settle_blocks(&operation)?;
+            let will_be_refused =
+                !self.job.allows_partial && self.job.open_blocks(&preview).next().is_some();
+            if self.asks_first && preview.writes() && !will_be_refused {
+                report::show_plan(app, &preview);
                 if !app.ui.confirm("Go ahead?", true)? {
                     bail!("cancelled; nothing was changed");
                 }
             }
         }
-
-        let is_open = |change: &&crate::sync::Change| {
-            !declined.contains(&(change.path.clone(), change.server.clone()))
-        };
-        let mut refused = None;
-        let outcome = app.change(self.summary, |txn| {
-            let mut planned = plan(txn, &self.force)?;
-            if !self.partial
-                && !app.options.dry_run
-                && planned.blocked().any(|change| is_open(&change))
-            {
-                planned.changes.retain(|change| change.action.is_blocked());
-                refused = Some(Plan {
-                    notes: Vec::new(),
-                    ..planned
-                });
-                bail!(Blocked);
-            }
-            Ok(planned)
-        });
-        let all_refused = refused.is_some();
-        let planned = refused.map_or(outcome, Ok)?;
-        report::show(app, &planned, self.extra);
-
-        let open: Vec<_> = planned.blocked().filter(is_open).collect();
-        if let Some(first) = open.first() {
-            let what = if open.iter().all(|change| change.action == Action::Drift) {
-                "changed by hand"
-            } else {
-                "in the way"
-            };
-            let subject = if open.len() == 1 {
-                format!(
-                    "`{}` in `{}` is",
-                    first.server,
-                    app.context.show(&first.path)
-                )
-            } else {
-                count(open.len(), "entry is", "entries are")
-            };
-            let message = format!(
-                "{subject} {what}{}",
-                if all_refused {
-                    "; nothing was changed"
-                } else {
-                    ""
-                }
-            );
-            let hint = if app.options.dry_run {
-                "Replace with `--force`"
-            } else {
-                "Compare with `--dry-run`, or replace with `--force`"
-            };
-            app.ui.error(&advise(message, hint));
-        }
-        Ok(Exit::unless(!open.is_empty()))
+        let outcome = ops::run(
+            &app.context,
+            app.agents()?,
+            &self.job,
+            app.mode(),
+            operation,
+        )?;
+        Ok(Applied {
+            apply: self,
+            outcome,
+        })
     }
+
+    /// Asks about each thing that is in the way, and returns the plan that results.
+    fn settle_blocks<T>(
+        &mut self,
+        operation: &impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
+    ) -> Result<Report> {
+        // Replacing a definition can bring conflicts in agents' files to light, hence the loop.
+        loop {
+            let preview = self.preview(operation)?.report;
+            let is_hopeless = !self.job.allows_partial
+                && self
+                    .job
+                    .open_blocks(&preview)
+                    .any(|(_, reason)| !reason.can_be_overruled());
+            let next = self.job.open_blocks(&preview).find(|(change, reason)| {
+                reason.can_be_overruled()
+                    && !self.job.consent.confirms(&change.path, &change.server)
+            });
+            match next {
+                Some((change, reason)) if !is_hopeless => {
+                    self.ask_about(change, reason, &preview.secrets)?
+                }
+                _ => return Ok(preview),
+            }
+        }
+    }
+
+    fn ask_about(&mut self, change: &Change, reason: &Reason, secrets: &[String]) -> Result<()> {
+        let ui = self.app.ui;
+        ui.say(&report::line(change));
+        ui.print_raw(&report::diff(self.app, change, secrets));
+        let key = (change.path.clone(), change.server.clone());
+        if ui.confirm(
+            &format!("Replace `{}` in {}?", change.server, change.label),
+            false,
+        )? {
+            self.job.consent.confirmed.insert(key);
+            return Ok(());
+        }
+        self.job.declined.insert(key);
+        if reason.can_keep_entry()
+            && let Some(entry) = self.entry_to_keep(change)?
+            && ui.confirm("Keep it as this project's own version?", true)?
+        {
+            self.kept.push(entry);
+        }
+        Ok(())
+    }
+
+    /// The entry that a change is about, if it is in this project and could become a definition.
+    fn entry_to_keep(&self, change: &Change) -> Result<Option<Found<'a>>> {
+        let Destination::Agent {
+            id,
+            scope: Scope::Project,
+        } = &change.destination
+        else {
+            return Ok(None);
+        };
+        let target = self.app.agents()?.get(id)?.target(Scope::Project);
+        let real_path = files::resolve_links(&change.path);
+        let places = target.places(&self.app.context);
+        if places
+            .iter()
+            .all(|place| files::resolve_links(&place.path) != real_path)
+        {
+            return Ok(None);
+        }
+        let wanted = import::Wanted {
+            names: vec![change.server.clone()],
+            includes_edited: true,
+        };
+        let (mut found, _) = import::find(&self.app.layers()?, &[target], &wanted);
+        Ok(found.pop())
+    }
+}
+
+impl<T> Applied<'_, T> {
+    /// Prints what was done and what stood in the way. `extra` joins the JSON output.
+    pub fn report(self, extra: Map) -> Result<Exit> {
+        let Apply { app, job, kept, .. } = self.apply;
+        let Outcome {
+            report,
+            was_refused,
+            ..
+        } = self.outcome;
+        report::show(app, &report, extra);
+        for failure in &report.failures {
+            app.ui.error(failure);
+        }
+        let open: Vec<(&Change, &Reason)> = job.open_blocks(&report).collect();
+        if !open.is_empty() {
+            app.ui.error(&blocked_error(app, &open, was_refused));
+        }
+        let mut has_failed = !open.is_empty() || !report.failures.is_empty();
+        if !kept.is_empty() && !was_refused {
+            let names: Vec<&str> = kept.iter().map(|entry| &*entry.name).collect();
+            let keeping = Apply::new(app, format!("import {}", names.join(" ")));
+            has_failed |= keeping.run(|workspace| import::import(workspace, &kept))? != Exit::Done;
+        }
+        Ok(Exit::unless(has_failed))
+    }
+}
+
+/// `open` is not empty.
+fn blocked_error(app: &App, open: &[(&Change, &Reason)], was_refused: bool) -> anyhow::Error {
+    let (first, reason) = open[0];
+    let subject = match open.len() {
+        1 => format!(
+            "`{}` in `{}` is",
+            first.server,
+            app.context.show(&first.path)
+        ),
+        several => count(several, "entry is", "entries are"),
+    };
+    let state = if open
+        .iter()
+        .all(|(_, reason)| matches!(reason, Reason::EditedByHand(_)))
+    {
+        "changed by hand"
+    } else if open.iter().all(|(_, reason)| reason.can_be_overruled()) {
+        "in the way"
+    } else {
+        "out of step"
+    };
+    let mut message = format!("{subject} {state}");
+    if was_refused {
+        message += "; nothing was changed";
+    }
+    let mut hint = reason.remedy(&first.server, "--force");
+    if reason.can_be_overruled() && !app.options.dry_run {
+        hint += "; `--dry-run` shows the difference";
+    }
+    advise(message, hint)
 }

@@ -37,7 +37,14 @@ impl Client {
         no_prefix: bool,
         toolsets: Vec<Box<dyn Toolset>>,
     ) -> Result<Self> {
-        let (mut context, mut settings) = (app.context.clone(), app.store.settings()?.serve);
+        if let Some([name]) = selection.only.as_deref()
+            && let Some(server) = app.layers()?.find(name, selection.view)?
+        {
+            server.ensure_accepted()?;
+            server.ensure_on(None)?;
+        }
+        let mut context = app.context.clone();
+        let mut settings = app.store.settings()?.serve;
         if app.ui.interactive {
             context
                 .variables
@@ -48,7 +55,7 @@ impl Client {
         if no_prefix {
             settings.max_name_length = usize::MAX;
         }
-        let wanted = selection.only.clone().unwrap_or_default();
+
         let gateway = Gateway::new(
             context,
             app.store.clone(),
@@ -58,12 +65,6 @@ impl Client {
                 ..Options::new(selection, settings)
             },
         )?;
-        if let ([name], true) = (&wanted[..], gateway.upstreams().is_empty()) {
-            return Err(advise(
-                format!("`{name}` is disabled"),
-                format!("Switch it on with `mcpsmgr enable {name}`"),
-            ));
-        }
         Ok(Self::over(app, gateway))
     }
 

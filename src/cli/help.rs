@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
+use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
 use clap_complete::{ArgValueCandidates, CompletionCandidate};
 
 use super::{App, Cli, Options, Ui};
+use crate::project::View;
 
 /// Each heading, and the command that its group starts with.
 const GROUPS: [(&str, &str); 6] = [
@@ -72,41 +74,39 @@ pub fn complete() {
 }
 
 fn with_names(command: Command) -> Command {
-    let offer = |arg: Arg, names: fn(&App) -> Option<Vec<String>>| {
-        arg.add(ArgValueCandidates::new(move || {
-            let app = App::new(Options::default(), Ui::new(&Options::default())).ok();
-            app.as_ref()
-                .and_then(names)
-                .into_iter()
-                .flatten()
-                .map(CompletionCandidate::new)
-                .collect()
-        }))
-    };
     command.mut_subcommands(with_names).mut_args(|arg| {
         match (arg.get_id().as_str(), arg.is_positional()) {
-            ("agent" | "agents", _) => offer(arg, |app| {
-                Some(
-                    app.agents()
-                        .ok()?
-                        .iter()
-                        .map(|agent| agent.id.clone())
-                        .collect(),
-                )
-            }),
+            ("agent" | "agents", _) => offering(arg, agent_ids),
             ("only", _) | ("name" | "names" | "server" | "servers" | "sources", true) => {
-                offer(arg, |app| {
-                    Some(
-                        app.store
-                            .names()
-                            .ok()?
-                            .iter()
-                            .map(ToString::to_string)
-                            .collect(),
-                    )
-                })
+                offering(arg, server_names)
             }
             _ => arg,
         }
     })
+}
+
+/// Has the shell complete the argument with `names`. A store that cannot be read offers none.
+fn offering(arg: Arg, names: fn(&App) -> Result<Vec<String>>) -> Arg {
+    arg.add(ArgValueCandidates::new(move || {
+        let options = Options::default();
+        let ui = Ui::new(&options);
+        let names = App::new(options, ui)
+            .and_then(|app| names(&app))
+            .unwrap_or_default();
+        names.into_iter().map(CompletionCandidate::new).collect()
+    }))
+}
+
+fn agent_ids(app: &App) -> Result<Vec<String>> {
+    Ok(app.agents()?.ids().map(str::to_owned).collect())
+}
+
+/// The names that mean a server here.
+pub fn server_names(app: &App) -> Result<Vec<String>> {
+    Ok(app
+        .layers()?
+        .names(View::PROJECT)?
+        .iter()
+        .map(ToString::to_string)
+        .collect())
 }

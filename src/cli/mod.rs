@@ -8,6 +8,7 @@ mod gather;
 mod help;
 mod repl;
 mod serving;
+mod source_args;
 mod targets;
 mod ui;
 
@@ -54,7 +55,7 @@ struct Options {
     /// Use no network
     #[arg(long, global = true)]
     offline: bool,
-    /// Use DIR as the project
+    /// Use exactly DIR as the project [default: found by searching upward]
     #[arg(short = 'C', value_name = "DIR", global = true)]
     directory: Option<PathBuf>,
     /// Use DIR as the store [default: $MCPSMGR_HOME, else ~/.mcps-manager]

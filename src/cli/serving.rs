@@ -10,8 +10,9 @@ use crate::context::Context;
 use crate::error::advise;
 use crate::gateway::http::{self, Guard};
 use crate::gateway::{ALL_CAPABILITIES, Gateway, Selection, stdio};
-use crate::source::{Basis, kit, stored};
-use crate::store::files::digest;
+use crate::project::View;
+use crate::source::{Basis, kit};
+use crate::txn::files::digest;
 use crate::{mcp, net};
 
 pub struct Http {
@@ -61,35 +62,36 @@ async fn interrupted() {
 }
 
 /// A kit of the user's own that is not loaded is served straight from its file.
-pub fn selection(app: &App, only: Option<&[String]>, agent: Option<String>) -> Result<Selection> {
+pub fn selection(app: &App, only: Option<&[String]>, view: View) -> Result<Selection> {
     let mut selection = Selection {
-        only: only.map(|_| Vec::new()),
-        extra: Vec::new(),
-        agent,
+        view,
+        ..Selection::default()
     };
-    for name in only.into_iter().flatten() {
-        let is_unloaded = stored::get(&app.store, name, &app.context).is_err()
-            && kit::available(&app.context)?.contains_key(name);
-        let Some(kit) = is_unloaded
-            .then(|| kit::read(&app.resolver()?, name))
-            .transpose()?
-        else {
-            selection.only.get_or_insert_default().push(name.clone());
+    let Some(only) = only else {
+        return Ok(selection);
+    };
+    let layers = app.layers()?;
+    let mut known = Vec::new();
+    for name in only {
+        if layers.select(name, view).is_ok() || !kit::available(&app.context)?.contains_key(name) {
+            known.push(name.clone());
             continue;
-        };
-        if kit.resolution.basis == Basis::Cloned {
+        }
+        let resolution = kit::read(&app.resolver()?, name)?.resolution;
+        if resolution.basis == Basis::Cloned {
             return Err(advise(
                 format!("the kit `{name}` came with this project, and is not loaded"),
                 format!("Check it with `mcpsmgr kit load {name}`"),
             ));
         }
         selection.extra.extend(
-            kit.resolution
+            resolution
                 .servers
                 .into_iter()
                 .filter(|server| server.is_enabled()),
         );
     }
+    selection.only = Some(known);
     Ok(selection)
 }
 

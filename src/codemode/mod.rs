@@ -20,8 +20,8 @@ use crate::gateway::tools::{arguments, reply, tool};
 use crate::gateway::{Caller, Gateway, Toolset};
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::process::Tree;
-use crate::store::files;
 use crate::store::settings::Code;
+use crate::txn::{Access, files};
 use sandbox::{Folders, Sandbox};
 
 const MAX_TIMEOUT_SECONDS: f64 = 3600.0;
@@ -59,7 +59,7 @@ impl CodeMode {
             tmp: scratch.join("tmp"),
         };
         for dir in [&folders.workspace, &folders.sdk, &folders.tmp] {
-            files::create_dirs(dir, true)
+            files::create_dirs(dir, Access::Private)
                 .with_context(|| format!("cannot create `{}`", dir.display()))?;
         }
         Ok(Self {

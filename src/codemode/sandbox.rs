@@ -134,7 +134,7 @@ impl Sandbox {
     }
 
     fn fill(&self, word: &str, image: &str) -> String {
-        crate::server::template::fill_braces(word, |name| match name {
+        crate::model::template::fill_braces(word, |name| match name {
             "workspace" => Some(self.folders.workspace.display().to_string()),
             "sdk" => Some(self.folders.sdk.display().to_string()),
             "tmp" => Some(self.folders.tmp.display().to_string()),

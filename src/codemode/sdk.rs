@@ -49,7 +49,7 @@ impl Sdk {
 }
 
 fn snake_case(name: &str) -> String {
-    crate::server::template::words(name).join("_")
+    crate::model::template::words(name).join("_")
 }
 
 fn generate(index: &Index, root: &Path) -> BTreeMap<PathBuf, String> {

@@ -5,110 +5,115 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Patient, Severity, Start};
-use crate::agent::{self, Agent, Inherits, Launcher, Rendering, Scope, Target};
+use super::{Check, Severity, Start};
+use crate::agent::{self, Agent, Inherits, Scope, Target};
 use crate::context::Context;
+use crate::deploy::Entry;
 use crate::error::advise;
-use crate::mcp::launch::Launch;
+use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::process::basic_environment;
-use crate::server::{Config, Definition, credentials, template};
-use crate::store::Secrets;
-use crate::sync::{Held, World};
+use crate::model::template::{self, BUILTINS};
+use crate::model::{Config, Definition, Launch, Provenance, credentials};
+use crate::ops::status::State;
+use crate::project::{Layers, Server, View};
 
 /// Parts of a path that only a shell's start-up files put on `PATH`.
 const VERSION_MANAGERS: [&str; 10] = [
     "nvm", "fnm", "volta", "asdf", "mise", "pyenv", "nodenv", "conda", "rbenv", "sdkman",
 ];
 
-pub fn check(world: World, secrets: &Secrets, target: Target, held: &Held, patient: &mut Patient) {
+/// `state` is what `status` says of the entry.
+pub fn check(
+    layers: &Layers,
+    target: Target,
+    entry: &Entry,
+    state: Option<State>,
+    check: &mut Check,
+) {
     let agent = target.agent;
-    let Ok(config) = agent::decode(&held.entry, Some(agent)) else {
+    let Ok(config) = agent::decode(&entry.fields, Some(agent)) else {
         return;
     };
-    check_shape(target, held, &config, patient);
-    if config.enabled == Some(false) && agent.options.off.is_some() {
+    check_shape(target, entry, &config.launch, check);
+    if config.options.enabled == Some(false) && agent.options.off.is_some() {
         return;
     }
-    // What the store would write anyway is the user's own, whoever wrote the file.
-    let is_the_stored_one = || {
-        let launcher = Launcher::new(world.context);
-        let rendering = Rendering {
-            context: world.context,
-            launcher: &launcher,
-            secrets,
-            inline_secrets: false,
-            guarded: false,
-        };
-        world
-            .store
-            .find(&held.name)
-            .ok()
-            .flatten()
-            .and_then(|stored| rendering.render(&stored, target).ok())
-            .is_some_and(|rendered| rendered.entry == held.entry)
-    };
-    patient.needs_consent = target.scope == Scope::Project && !held.intact && !is_the_stored_one();
-    match start(world, secrets, agent, held, config, patient) {
-        Ok(start) => patient.launch = Some(start),
-        Err(error) => patient.fail(&error),
+    let server = layers
+        .find(&entry.name, View::of(target.scope))
+        .ok()
+        .flatten();
+    // What we would write anyway is the user's own, whoever wrote the file. An entry that is only in
+    // sync may still have variables that were added to it by hand.
+    let is_as_we_would_write = state == Some(State::InSync)
+        && server
+            .as_ref()
+            .is_some_and(|server| server.is_accepted && is_only(server, agent, &config.launch));
+    check.needs_consent =
+        target.scope == Scope::Project && !entry.is_intact && !is_as_we_would_write;
+    match start(layers, target, entry, config, check) {
+        Ok(start) => check.start = Some(start),
+        Err(error) => check.fail(&error),
     }
 }
 
-fn check_shape(
-    Target { agent, scope }: Target,
-    held: &Held,
-    config: &Config,
-    patient: &mut Patient,
-) {
+/// Whether the launch is the server's and nothing more, directly or through the launcher.
+fn is_only(server: &Server, agent: &Agent, launch: &Launch) -> bool {
+    if agent::launched_server(launch) != Some(server.name()) {
+        return crate::deploy::starts_alike(server, agent, launch);
+    }
+    let mut variables = launch.settings().iter();
+    variables.all(|(name, value)| template::sole_reference(value) == Some(name))
+}
+
+fn check_shape(Target { agent, scope }: Target, entry: &Entry, launch: &Launch, check: &mut Check) {
+    let mut causes = Vec::new();
+    if entry.is_obsolete {
+        causes.push(format!("it stands where {} does not read it", agent.name));
+    }
+    let transport = launch.transport();
+    let is_direct = agent::transport_of(&entry.fields, Some(agent)) == Some(transport);
+    let fixed = match launch {
+        Launch::Local(_) => Some(&agent.stdio.fixed),
+        Launch::Remote(_) => agent.remote(transport).map(|shape| &shape.fixed),
+    };
+    if is_direct && fixed.is_none() {
+        causes.push(format!(
+            "{} cannot reach a server over {}",
+            agent.name,
+            transport.name()
+        ));
+    }
+    let missing_key =
+        fixed.and_then(|fixed| fixed.keys().find(|key| !entry.fields.contains_key(*key)));
+    if let (Some(key), true) = (missing_key, is_direct && agent.checks.needs_type) {
+        causes.push(format!(
+            "it has no `{key}`, without which {} skips it",
+            agent.name
+        ));
+    }
+    if agent.checks.needs_string_variables
+        && let Some(Value::Object(variables)) = entry.fields.get(&agent.stdio.env)
+    {
+        for (name, _) in variables.iter().filter(|(_, value)| !value.is_string()) {
+            causes.push(format!(
+                "the value of `{name}` is not a string, and {} rejects its whole file over that",
+                agent.name
+            ));
+        }
+    }
     let rewrite = format!(
         "Adopt it with `mcpsmgr import`, then rewrite it with `mcpsmgr deploy --refresh -a {}`",
         agent.id
     );
-    let mut fail = |cause: String| patient.note(Severity::Failure, cause, &rewrite);
-    if held.obsolete {
-        fail(format!("it stands where {} does not read it", agent.name));
+    for cause in causes {
+        check.note(Severity::Failure, cause, &rewrite);
     }
-    let is_direct = agent::transport_of(&held.entry, Some(agent)) == Some(config.transport);
-    let fixed = agent
-        .remote(config.transport)
-        .map(|shape| &shape.fixed)
-        .or((!config.is_remote()).then_some(&agent.stdio.fixed));
-    match fixed
-        .filter(|_| is_direct)
-        .map(|fixed| fixed.keys().find(|key| !held.entry.contains_key(*key)))
-    {
-        None if is_direct => fail(format!(
-            "{} cannot reach a server over {}",
-            agent.name,
-            config.transport.name()
-        )),
-        Some(Some(key)) if agent.checks.needs_type => fail(format!(
-            "it has no `{key}`, without which {} skips it",
-            agent.name
-        )),
-        _ => {}
-    }
-    let variables = held
-        .entry
-        .get(&agent.stdio.env)
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten();
-    for (name, _) in
-        variables.filter(|(_, value)| agent.checks.needs_string_variables && !value.is_string())
-    {
-        fail(format!(
-            "the value of `{name}` is not a string, and {} rejects its whole file over that",
-            agent.name
-        ));
-    }
-    if agent.shared_project_file
-        && scope == Scope::Project
-        && is_direct
-        && config.is_remote()
-        && url::Url::parse(&config.url).is_err()
-    {
-        patient.note(Severity::Warning, "Kimi Code reads this file too, and loads no server at all over a URL that starts with a reference", &rewrite);
+    let has_odd_url = launch
+        .as_remote()
+        .is_some_and(|remote| url::Url::parse(&remote.url).is_err());
+    if agent.shared_project_file && scope == Scope::Project && is_direct && has_odd_url {
+        let cause = "Kimi Code reads this file too, and loads no server at all over a URL that starts with a reference";
+        check.note(Severity::Warning, cause, &rewrite);
     }
 }
 
@@ -127,149 +132,163 @@ fn inherited(agent: &Agent, context: &Context) -> HashMap<String, String> {
         .collect()
 }
 
-fn start(
-    world: World,
-    secrets: &Secrets,
-    agent: &Agent,
-    held: &Held,
-    written: Config,
-    patient: &mut Patient,
-) -> Result<Start> {
-    let (context, name) = (world.context, &held.name);
-    let text = Value::Object(held.entry.clone()).to_string();
-    let spelled = |variable: &str| {
-        agent.variables.syntax.as_ref().is_some_and(|syntax| {
+/// Fails on a reference that the agent hands on as text.
+fn ensure_expanded(agent: &Agent, entry: &Entry, launch: &Launch) -> Result<()> {
+    let text = Value::Object(entry.fields.clone()).to_string();
+    for variable in launch.references().into_keys() {
+        let is_in_own_syntax = agent.variables.syntax.as_ref().is_some_and(|syntax| {
             syntax.starts_with("${NAME") || text.contains(&syntax.replace("NAME", variable))
-        })
-    };
-    for (variable, _) in written.references() {
-        if text.contains(&template::reference(variable))
-            && !spelled(variable)
-            && !agent
-                .variables
-                .builtins
-                .iter()
-                .any(|builtin| builtin == variable)
-        {
-            let cause = format!(
-                "{} does not expand `${{{variable}}}`, so the server gets that very text",
-                agent.name
-            );
+        });
+        let is_builtin = agent
+            .variables
+            .builtins
+            .iter()
+            .any(|builtin| builtin == variable);
+        if text.contains(&template::reference(variable)) && !is_in_own_syntax && !is_builtin {
             return Err(advise(
-                cause,
+                format!(
+                    "{} does not expand `${{{variable}}}`, so the server gets that very text",
+                    agent.name
+                ),
                 "Adopt it with `mcpsmgr import`, then translate it with `mcpsmgr deploy --refresh`",
             ));
         }
     }
-    let as_written = Definition::new(
-        name.parse().or_else(|_| "entry".parse())?,
-        "",
-        written.clone(),
-    );
-    let unset = written
-        .references()
-        .into_iter()
-        .find(|(variable, required)| {
-            *required && context.var(variable).is_none() && !agent::BUILTINS.contains(variable)
-        });
-    let is_forwarder = agent::launched_server(&written).is_some() || agent::is_gateway(&written);
-    let forwarded = |variable: &str| is_forwarder && written.env.contains_key(variable);
-    if let Some((variable, _)) = unset.filter(|(variable, _)| !forwarded(variable)) {
-        return Err(advise(
-            format!("the variable `{variable}` is not set"),
-            format!(
-                "Export it before {} starts, or store it with `mcpsmgr secret set {name} {variable}`",
-                agent.name
-            ),
-        ));
-    }
-    let present = written
-        .references()
-        .into_keys()
-        .filter(|variable| forwarded(variable) && context.var(variable).is_none())
-        .fold(written.clone(), |config, variable| config.without(variable));
-    let mut launch = Launch::resolve(
-        &Definition {
-            variants: crate::server::Variants {
-                default: present,
-                ..Default::default()
-            },
-            ..as_written
-        },
-        None,
-        &Secrets::default(),
-        context,
-    )?;
-    launch.secrets.extend(secrets.values());
-    if agent.stdio.cwd.is_none() {
-        launch.config.cwd = None;
-    }
-    let inherited = inherited(agent, context);
+    Ok(())
+}
 
-    // The launcher's own faults are those of the server behind it, in the environment that it gets.
-    let stored = world
-        .store
-        .find(
-            agent::launched_server(&written)
-                .filter(|_| {
-                    !written.args.contains(&"--home".into())
-                        || context.store != context.default_store()
-                })
-                .unwrap_or(name),
-        )
-        .ok()
-        .flatten();
-    let theirs = Context {
-        variables: inherited
-            .clone()
-            .into_iter()
-            .chain(launch.config.env.clone())
-            .collect(),
-        ..context.clone()
+/// The launch without the variables that it only forwards to mcpsmgr and that are not set. Fails on any
+/// other variable that is not set.
+fn with_set_variables(
+    agent: &Agent,
+    name: &str,
+    written: &Launch,
+    context: &Context,
+) -> Result<Launch> {
+    let starts_mcpsmgr = agent::launched_server(written).is_some() || agent::is_gateway(written);
+    let mut launch = written.clone();
+    for (variable, is_required) in written.references() {
+        if context.var(variable).is_some() || BUILTINS.contains(&variable) {
+            continue;
+        }
+        if starts_mcpsmgr && written.settings().contains_key(variable) {
+            launch = launch.without(variable);
+        } else if is_required {
+            return Err(advise(
+                format!("the variable `{variable}` is not set"),
+                format!(
+                    "Export it before {} starts, or store it with `mcpsmgr secret set {name} {variable}`",
+                    agent.name
+                ),
+            ));
+        }
+    }
+    Ok(launch)
+}
+
+fn start(
+    layers: &Layers,
+    target: Target,
+    entry: &Entry,
+    config: Config,
+    check: &mut Check,
+) -> Result<Start> {
+    let agent = target.agent;
+    let context = &layers.context;
+    let written = config.launch.clone();
+    ensure_expanded(agent, entry, &written)?;
+    let mut launch = with_set_variables(agent, &entry.name, &written, context)?;
+    if let (Launch::Local(local), None) = (&mut launch, &agent.stdio.cwd) {
+        local.cwd = None;
+    }
+    let name = entry.name.parse().or_else(|_| "entry".parse())?;
+    let as_written = Server::standalone(
+        Definition::new(name, Provenance::Unstated, config.with_launch(launch)),
+        &layers.store,
+    );
+    let mut resolved = ResolvedLaunch::resolve(&as_written, None, context)?;
+    resolved.secrets.extend(layers.values_to_mask());
+
+    let inherited = inherited(agent, context);
+    let mut theirs = context.clone();
+    theirs.variables = inherited.clone();
+    if let Launch::Local(local) = &resolved.launch {
+        theirs.variables.extend(local.env.clone());
+    }
+    check_program(agent, &resolved, &theirs, check)?;
+    let is_from_this_store =
+        agent::named_store(&written).is_none_or(|store| store == context.store);
+    let view = match target.scope {
+        Scope::Global
+            if written
+                .as_local()
+                .is_some_and(|local| local.has_arg("--global")) =>
+        {
+            View::MACHINE
+        }
+        _ => View::PROJECT,
     };
-    let mut launches = vec![launch.clone()];
-    match stored {
-        Some(stored) if is_forwarder => {
-            launches.push(Launch::resolve(&stored, Some(&agent.id), secrets, &theirs)?)
+    match agent::launched_server(&written) {
+        // The launcher's own faults are those of the server behind it, in the environment that it gets.
+        Some(launched) if is_from_this_store => {
+            let server = layers.find(launched, view).ok().flatten();
+            if let Some(server) =
+                server.filter(|server| server.is_accepted || target.scope != Scope::Global)
+            {
+                check_program(
+                    agent,
+                    &ResolvedLaunch::resolve(&server, Some(&agent.id), &theirs)?,
+                    &theirs,
+                    check,
+                )?;
+            }
         }
         // An agent without references lets the server inherit what it needs, so the entry does not show it.
-        Some(stored) if held.recorded && !written.is_remote() => {
-            drop(Launch::resolve(&stored, Some(&agent.id), secrets, context)?)
+        None if entry.is_recorded && !written.is_remote() => {
+            if let Ok(Some(server)) = layers.find(&entry.name, View::of(target.scope))
+                && server.is_accepted
+            {
+                ResolvedLaunch::resolve(&server, Some(&agent.id), context)?;
+            }
         }
         _ => {}
-    }
-    for local in launches.iter().filter(|launch| !launch.config.is_remote()) {
-        let program = local
-            .command(&theirs)?
-            .get_program()
-            .to_string_lossy()
-            .into_owned();
-        let is_bare =
-            !local.config.command.contains(['/', '\\']) && !local.config.env.contains_key("PATH");
-        if agent.checks.desktop
-            && is_bare
-            && VERSION_MANAGERS
-                .iter()
-                .any(|manager| program.contains(manager))
-        {
-            let cause = format!(
-                "`{}` comes from a version manager, which {} does not see when started from the desktop",
-                local.config.command, agent.name
-            );
-            patient.note(
-                Severity::Warning,
-                cause,
-                format!(
-                    "Use its full path, `{program}`, and put its directory in the server's `PATH` variable"
-                ),
-            );
-        }
     }
     let mut inherited: Vec<_> = inherited.into_iter().collect();
     inherited.sort();
     Ok(Start {
-        launch,
+        resolved,
         written,
         inherited,
     })
+}
+
+/// Fails if a local launch's command is not found, and warns if a desktop app would not find it.
+fn check_program(
+    agent: &Agent,
+    resolved: &ResolvedLaunch,
+    context: &Context,
+    check: &mut Check,
+) -> Result<()> {
+    let Launch::Local(local) = &resolved.launch else {
+        return Ok(());
+    };
+    let program = resolved
+        .command(context)?
+        .get_program()
+        .to_string_lossy()
+        .into_owned();
+    let is_bare = !local.command.contains(['/', '\\']) && !local.env.contains_key("PATH");
+    if agent.checks.desktop
+        && is_bare
+        && VERSION_MANAGERS
+            .iter()
+            .any(|manager| program.contains(manager))
+    {
+        check.note(
+            Severity::Warning,
+            format!("`{}` comes from a version manager, which {} does not see when started from the desktop", local.command, agent.name),
+            format!("Use its full path, `{program}`, and put its directory in the server's `PATH` variable"),
+        );
+    }
+    Ok(())
 }

@@ -1,33 +1,28 @@
 //! Faults of an agent's files as a whole: their dialect, trust, layers, and what git would publish.
 
-use std::path::Path;
-use std::process::{Command, Stdio};
-
 use anyhow::Result;
 
-use super::{Patient, Severity};
+use super::{Check, Severity};
 use crate::agent::{self, Scope, Target};
-use crate::context::Context;
+use crate::deploy::{Entry, Inventory};
 use crate::edit::Map;
-use crate::server::{Transport, credentials};
-use crate::sync::{Held, Planner, World};
+use crate::model::{Transport, credentials};
+use crate::project::Layers;
 
 pub fn check<'a>(
-    world: World,
-    planner: &mut Planner<'a>,
+    layers: &Layers,
+    inventory: &mut Inventory<'a>,
     target: Target<'a>,
-    held: &[Held],
-    patient: &mut Patient,
+    entries: &[Entry],
+    check: &mut Check,
 ) -> Result<()> {
-    let (context, agent) = (world.context, target.agent);
-    for (file, what) in planner.intolerable(target)? {
-        patient.note(
-            Severity::Failure,
-            format!("`{file}` has {what}, which {} does not accept", agent.name),
-            "Remove that from the file",
-        );
+    let context = &layers.context;
+    let agent = target.agent;
+    for (file, what) in inventory.rejected_syntax(layers, target)? {
+        let cause = format!("`{file}` has {what}, which {} does not accept", agent.name);
+        check.note(Severity::Failure, cause, "Remove that from the file");
     }
-    if target.scope == Scope::Global {
+    if target.scope != Scope::Project {
         return Ok(());
     }
     if agent.trusts_project(context) == Some(false) {
@@ -37,14 +32,11 @@ pub fn check<'a>(
         } else {
             Severity::Warning
         };
-        patient.note(
-            severity,
-            format!(
-                "{} ignores these servers until the project is trusted",
-                agent.name
-            ),
-            agent.trust.clone().unwrap_or_default(),
+        let cause = format!(
+            "{} ignores these servers until the project is trusted",
+            agent.name
         );
+        check.note(severity, cause, agent.trust.clone().unwrap_or_default());
     }
     if let [first, second, ..] = &agent.files.project[..]
         && agent.files.borrowed.contains(first)
@@ -52,155 +44,166 @@ pub fn check<'a>(
             .iter()
             .all(|file| context.project.join(file).exists())
     {
-        patient.note(
+        let cause = format!(
+            "`{first}` shadows `{second}`, which {} then does not read",
+            agent.name
+        );
+        check.note(
             Severity::Warning,
-            format!(
-                "`{first}` shadows `{second}`, which {} then does not read",
-                agent.name
-            ),
+            cause,
             format!("Move its servers to `{first}`"),
         );
     }
-    for entry in held.iter().filter(|held| {
-        agent::decode(&held.entry, Some(agent))
-            .is_ok_and(|config| credentials::has_literal(&config))
-    }) {
-        let fix = if entry.recorded {
-            format!(
-                "mcpsmgr deploy {} -a {} --hide-secrets",
-                entry.name, agent.id
-            )
-        } else {
-            "mcpsmgr import".to_owned()
-        };
-        let cause = |state: &str| {
-            format!(
-                "`{}` holds a literal secret in `{}`, which {state}",
-                entry.name,
-                context.show(&entry.path)
-            )
-        };
-        match (
-            git(context, &["ls-files", "--error-unmatch"], &entry.path),
-            git(context, &["check-ignore", "-q"], &entry.path),
-        ) {
-            (Some(0), _) => patient.note(
-                Severity::Failure,
-                cause("is tracked by git"),
-                format!("Revoke the secret, and move the new one out with `{fix}`"),
-            ),
-            (_, Some(1)) => patient.note(
-                Severity::Warning,
-                cause("git does not ignore"),
-                format!("Move it out with `{fix}`"),
-            ),
-            _ => {}
+    for entry in entries {
+        if agent::decode(&entry.fields, Some(agent))
+            .is_ok_and(|config| credentials::has_literal(&config.launch))
+        {
+            check_exposure(layers, target, entry, check);
         }
     }
     Ok(())
 }
 
-/// The exit code. A repository's own config may name a program to run as its file monitor.
-fn git(context: &Context, args: &[&str], path: &Path) -> Option<i32> {
-    let mut command = Command::new(context.which("git")?);
-    command
-        .args(["-c", "core.fsmonitor=false"])
-        .args(args)
-        .arg("--")
-        .arg(path)
-        .current_dir(&context.project);
-    command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .ok()?
-        .code()
+/// For an entry that holds a literal secret.
+fn check_exposure(layers: &Layers, target: Target, entry: &Entry, check: &mut Check) {
+    let Some(git) = layers.checkout().and_then(|checkout| checkout.git.as_ref()) else {
+        return;
+    };
+    let command = if entry.is_recorded {
+        format!(
+            "mcpsmgr deploy {} -a {} --hide-secrets",
+            entry.name, target.agent.id
+        )
+    } else {
+        "mcpsmgr import".to_owned()
+    };
+    let holds = format!(
+        "`{}` holds a literal secret in `{}`",
+        entry.name,
+        layers.context.show(&entry.path)
+    );
+    if git.tracks(&entry.path) == Some(true) {
+        let fix = format!("Revoke the secret, and move the new one out with `{command}`");
+        check.note(
+            Severity::Failure,
+            format!("{holds}, which is tracked by git"),
+            fix,
+        );
+    } else if git.ignores(&entry.path) == Some(false) {
+        check.note(
+            Severity::Warning,
+            format!("{holds}, which git does not ignore"),
+            format!("Move it out with `{command}`"),
+        );
+    }
 }
 
-/// An entry in another of the agent's layers.
-pub struct Layer {
-    name: String,
-    entry: Map,
-    place: String,
+/// An entry in another of the agent's scopes.
+pub struct Namesake {
+    entry: Entry,
+    shown_path: String,
+    /// The agent uses it in place of the entry that is being checked.
     wins: bool,
 }
 
-pub fn other_layers<'a>(
-    world: World,
-    planner: &mut Planner<'a>,
-    Target { agent, scope }: Target<'a>,
-) -> Vec<Layer> {
-    let other = agent.target(scope == Scope::Project);
-    let is_separate = other.scope != scope
-        && other.file(world.context) != Target { agent, scope }.file(world.context);
-    let held = if is_separate {
-        planner.held(other).unwrap_or_default()
-    } else {
-        Vec::new()
-    };
-    let layers = held.into_iter().map(|held| Layer {
-        place: format!("`{}`", world.context.show(&held.path)),
-        name: held.name,
-        entry: held.entry,
-        wins: scope == Scope::Global,
-    });
-    let local = agent.local_servers(world.context).into_iter();
-    layers
-        .chain(local.map(|(name, entry)| Layer {
-            name,
-            entry,
-            place: "the agent's local scope".into(),
-            wins: true,
-        }))
-        .collect()
+/// The agent takes its personal layer before the project's file, and that before the machine-wide one.
+fn precedence(scope: Scope) -> u8 {
+    match scope {
+        Scope::Global => 0,
+        Scope::Project => 1,
+        Scope::Local => 2,
+    }
 }
 
-pub fn check_layers(
-    Target { agent, .. }: Target,
-    held: &Held,
-    others: &[Layer],
-    patient: &mut Patient,
-) {
-    let is_local = |entry: &Map| {
-        agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
-    };
-    let launch = |entry: &Map| agent::decode(entry, Some(agent)).ok();
-    let namesakes: Vec<&Layer> = others
-        .iter()
-        .filter(|other| other.name == held.name)
-        .collect();
-    if agent.merges_layers && is_local(&held.entry).is_none() && namesakes.is_empty() {
-        patient.note(
-            Severity::Failure,
-            format!(
-                "it has neither a command nor a URL, and {} refuses to start over that",
-                agent.name
-            ),
-            "Complete or delete the entry",
-        );
-    }
-    for Layer {
-        entry, place, wins, ..
-    } in namesakes
-    {
-        match (is_local(&held.entry), is_local(entry)) {
-            (Some(ours), Some(theirs)) if ours != theirs && agent.merges_layers => {
-                let cause = format!(
-                    "it clashes with its namesake in {place}: {} merges a local and a remote entry, and refuses to start",
-                    agent.name
-                );
-                patient.note(Severity::Failure, cause, "Remove or rename one of the two");
-            }
-            (Some(_), Some(_)) if launch(entry) != launch(&held.entry) => {
-                let relation = if *wins { "is shadowed by" } else { "shadows" };
-                patient.note(
-                    Severity::Warning,
-                    format!("it {relation} a different namesake in {place}"),
-                    "Remove or rename one of the two",
-                );
-            }
-            _ => {}
+pub fn other_layers<'a>(
+    layers: &Layers,
+    inventory: &mut Inventory<'a>,
+    Target { agent, scope }: Target<'a>,
+) -> Vec<Namesake> {
+    let mut others = Vec::new();
+    for other in [Scope::Project, Scope::Global, Scope::Local] {
+        if other == scope || !agent.has(other) {
+            continue;
+        }
+        for entry in inventory
+            .entries(layers, agent.target(other))
+            .unwrap_or_default()
+        {
+            others.push(Namesake {
+                shown_path: layers.context.show(&entry.path),
+                wins: precedence(other) > precedence(scope),
+                entry,
+            });
         }
     }
+    others
+}
+
+fn is_local(entry: &Map) -> Option<bool> {
+    agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
+}
+
+/// Returns whether a local entry of ours takes the entry's place, as it is meant to.
+pub fn check_layers(
+    Target { agent, .. }: Target,
+    entry: &Entry,
+    others: &[Namesake],
+    check: &mut Check,
+) -> bool {
+    let name = &entry.name;
+    let namesakes: Vec<&Namesake> = others
+        .iter()
+        .filter(|other| other.entry.name == *name)
+        .collect();
+    if agent.merges_layers && is_local(&entry.fields).is_none() && namesakes.is_empty() {
+        let cause = format!(
+            "it has neither a command nor a URL, and {} refuses to start over that",
+            agent.name
+        );
+        check.note(Severity::Failure, cause, "Complete or delete the entry");
+    }
+    for Namesake {
+        entry: other,
+        shown_path,
+        wins,
+    } in &namesakes
+    {
+        let (Some(ours), Some(theirs)) = (is_local(&entry.fields), is_local(&other.fields)) else {
+            continue;
+        };
+        let is_intended = if *wins {
+            other.is_personal
+        } else {
+            entry.is_personal
+        };
+        let is_different = agent::decode(&other.fields, Some(agent)).ok()
+            != agent::decode(&entry.fields, Some(agent)).ok();
+        if ours != theirs && agent.merges_layers {
+            let cause = format!(
+                "it clashes with its namesake in `{shown_path}`: {} merges a local and a remote entry, and refuses to start",
+                agent.name
+            );
+            check.note(Severity::Failure, cause, "Remove or rename one of the two");
+        } else if is_different && !is_intended {
+            let cause = if *wins {
+                format!(
+                    "{} uses another `{name}`, from `{shown_path}`, in place of this one",
+                    agent.name
+                )
+            } else {
+                format!(
+                    "{} uses this `{name}` in place of another, from `{shown_path}`",
+                    agent.name
+                )
+            };
+            check.note(Severity::Warning, cause, "Remove or rename one of the two");
+        }
+    }
+    namesakes.iter().any(|other| {
+        other.wins
+            && other.entry.is_personal
+            && other.entry.path != entry.path
+            && !entry.is_personal
+            && !agent.merges_layers
+    })
 }

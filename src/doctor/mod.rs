@@ -9,11 +9,14 @@ use serde::Serialize;
 
 pub use probe::probe;
 
-use crate::agent::{Agent, Scope, Target};
-use crate::mcp::launch::Launch;
-use crate::server::Config;
-use crate::store::Transaction;
-use crate::sync::{Planner, Settings, World};
+use crate::agent::{Agent, Agents, Scope, Target};
+use crate::deploy::Inventory;
+use crate::mcp::launch::ResolvedLaunch;
+use crate::mcp::process::basic_environment;
+use crate::model::Launch;
+use crate::ops::refresh::Coverage;
+use crate::ops::status::{self, Status};
+use crate::project::{Layers, Server, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,9 +32,10 @@ pub struct Finding {
     pub fix: String,
 }
 
+/// What starting a server showed.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Vitals {
+pub struct Measurements {
     pub startup_ms: u64,
     pub tools: usize,
     pub context_tokens: usize,
@@ -39,35 +43,35 @@ pub struct Vitals {
 
 /// A server as the agent would start it.
 pub struct Start {
-    pub launch: Launch,
-    /// With its references still in it, for showing.
-    pub written: Config,
+    pub resolved: ResolvedLaunch,
+    /// The launch with its references still in it, for showing.
+    pub written: Launch,
     /// All that the agent hands on besides the server's own variables.
     pub inherited: Vec<(String, String)>,
 }
 
-/// One server in one agent or, with an empty name, the agent's files themselves.
+/// The check of one server in one agent or, with an empty name, of the agent's files themselves.
 #[derive(Default, Serialize)]
-pub struct Patient<'a> {
+pub struct Check<'a> {
     pub server: String,
     #[serde(rename = "agent")]
     pub agent_id: Option<&'a str>,
     pub scope: Option<Scope>,
     #[serde(flatten)]
-    pub vitals: Option<Vitals>,
+    pub measurements: Option<Measurements>,
     pub findings: Vec<Finding>,
     #[serde(skip)]
     pub agent: Option<&'a Agent>,
     #[serde(skip)]
     pub label: String,
     #[serde(skip)]
-    pub launch: Option<Start>,
+    pub start: Option<Start>,
     /// It came with the project, and the user has not accepted it.
     #[serde(skip)]
     pub needs_consent: bool,
 }
 
-impl<'a> Patient<'a> {
+impl<'a> Check<'a> {
     fn new(target: Target<'a>, server: &str) -> Self {
         Self {
             server: server.to_owned(),
@@ -75,6 +79,15 @@ impl<'a> Patient<'a> {
             scope: Some(target.scope),
             agent: Some(target.agent),
             label: target.label(),
+            ..Self::default()
+        }
+    }
+
+    /// The check of something that belongs to no agent.
+    fn without_agent(label: &str, server: &str) -> Self {
+        Self {
+            server: server.to_owned(),
+            label: label.to_owned(),
             ..Self::default()
         }
     }
@@ -88,11 +101,8 @@ impl<'a> Patient<'a> {
     }
 
     fn fail(&mut self, error: &anyhow::Error) {
-        self.note(
-            Severity::Failure,
-            format!("{error:#}"),
-            crate::error::hint_of(error).unwrap_or("Correct the entry"),
-        );
+        let fix = crate::error::hint_of(error).unwrap_or("Correct the entry");
+        self.note(Severity::Failure, format!("{error:#}"), fix);
     }
 
     pub fn worst(&self) -> Option<Severity> {
@@ -100,99 +110,161 @@ impl<'a> Patient<'a> {
     }
 }
 
-/// Reads the files; starts nothing. With nothing deployed, the stored servers are examined as `serve` would run them.
+/// Reads the files, and starts nothing. With nothing deployed, the servers are examined as `serve`
+/// would run them.
 pub fn examine<'a>(
-    world: World<'a>,
-    targets: &[Target<'a>],
+    layers: &Layers,
+    agents: &'a Agents,
+    coverage: &Coverage<'a>,
     only: &[String],
-) -> Result<Vec<Patient<'a>>> {
-    let (mut scratch, settings, mut patients) =
-        (Transaction::default(), Settings::default(), Vec::new());
-    let mut planner = Planner::detached(world, &mut scratch, &settings)?;
-    let secrets = world.store.secrets()?;
-    for target in targets.iter().copied() {
-        let mut whole = Patient::new(target, "");
-        let held = planner
-            .held(target)
-            .inspect_err(|error| whole.fail(error))
-            .unwrap_or_default();
-        if held
-            .iter()
-            .any(|held| only.is_empty() || only.contains(&held.name))
-        {
-            files::check(world, &mut planner, target, &held, &mut whole)?;
-        }
-        patients.extend((!whole.findings.is_empty()).then_some(whole));
-        let others = files::other_layers(world, &mut planner, target);
-        for held in held
-            .iter()
-            .filter(|held| only.is_empty() || only.contains(&held.name))
-        {
-            let mut patient = Patient::new(target, &held.name);
-            files::check_layers(target, held, &others, &mut patient);
-            entry::check(world, &secrets, target, held, &mut patient);
-            patients.extend(
-                (patient.launch.is_some() || !patient.findings.is_empty()).then_some(patient),
-            );
+) -> Result<Vec<Check<'a>>> {
+    let status = status::status(layers, agents, coverage, (!only.is_empty()).then_some(only))?;
+    let mut targets = coverage.targets(layers, agents)?;
+    for row in &status.rows {
+        if !targets.contains(&row.target) {
+            targets.push(row.target);
         }
     }
+    let mut inventory = Inventory::default();
+    let mut checks = Vec::new();
+    for target in targets {
+        checks.extend(examine_target(
+            layers,
+            &mut inventory,
+            target,
+            &status,
+            only,
+        )?);
+    }
+    if !status.is_lock_current {
+        let mut check = Check::without_agent("mcpsmgr.lock", "");
+        check.note(Severity::Failure, "it is out of date", "Run `mcpsmgr sync`");
+        checks.push(check);
+    }
+    checks.extend(examine_undeployed(layers, &checks, only)?);
+    match only
+        .iter()
+        .find(|name| checks.iter().all(|check| check.server != **name))
+    {
+        Some(name) => Err(layers.not_found(name, View::PROJECT)),
+        None => Ok(checks),
+    }
+}
 
-    let listing = world.store.list()?;
-    let is_due = |name: &str| {
-        if only.is_empty() {
-            patients.is_empty()
-        } else {
-            only.iter().any(|wanted| wanted == name)
-                && patients.iter().all(|patient| patient.server != name)
+fn examine_target<'a>(
+    layers: &Layers,
+    inventory: &mut Inventory<'a>,
+    target: Target<'a>,
+    status: &Status,
+    only: &[String],
+) -> Result<Vec<Check<'a>>> {
+    let mut of_files = Check::new(target, "");
+    let mut entries = match inventory.entries(layers, target) {
+        Ok(entries) => entries,
+        Err(error) => {
+            of_files.fail(&error);
+            return Ok(vec![of_files]);
         }
     };
-    let stored = |name: &str| Patient {
-        server: name.to_owned(),
-        label: "Store".into(),
-        ..Patient::default()
+    entries.retain(|entry| only.is_empty() || only.contains(&entry.name));
+    let mut checks = Vec::new();
+    let mut other_layers = Vec::new();
+    if !entries.is_empty() {
+        files::check(layers, inventory, target, &entries, &mut of_files)?;
+        other_layers = files::other_layers(layers, inventory, target);
+    }
+    if !of_files.findings.is_empty() {
+        checks.push(of_files);
+    }
+
+    let mut rows: indexmap::IndexMap<&str, &status::Row> = status
+        .rows
+        .iter()
+        .filter(|row| row.target == target)
+        .map(|row| (row.name.as_str(), row))
+        .collect();
+    for entry in &entries {
+        let mut check = Check::new(target, &entry.name);
+        let state = rows
+            .swap_remove(entry.name.as_str())
+            .map(|row| note_state(row, &mut check));
+        let is_replaced = files::check_layers(target, entry, &other_layers, &mut check);
+        if state != Some(status::State::Off) && !is_replaced {
+            entry::check(layers, target, entry, state, &mut check);
+        }
+        if check.start.is_some() || !check.findings.is_empty() {
+            checks.push(check);
+        }
+    }
+    for row in rows.into_values().filter(|row| row.state.is_out_of_step()) {
+        let mut check = Check::new(target, &row.name);
+        note_state(row, &mut check);
+        checks.push(check);
+    }
+    Ok(checks)
+}
+
+/// What fails `status --check` fails here too.
+fn note_state(row: &status::Row, check: &mut Check) -> status::State {
+    if row.state.is_out_of_step() {
+        let cause = match &row.reason {
+            Some(reason) => reason.to_string(),
+            None => format!("it is {}", <&str>::from(row.state)),
+        };
+        check.note(Severity::Failure, cause, row.remedy());
+    }
+    row.state
+}
+
+/// Checks the servers that were named and are not deployed, or all of them if none is deployed.
+fn examine_undeployed<'a>(
+    layers: &Layers,
+    deployed: &[Check],
+    only: &[String],
+) -> Result<Vec<Check<'a>>> {
+    let catalog = layers.catalog(View::PROJECT)?;
+    let is_due = |name: &str| match only {
+        [] => deployed.is_empty(),
+        _ => {
+            only.iter().any(|wanted| wanted == name)
+                && deployed.iter().all(|check| check.server != name)
+        }
     };
-    let mut extra = Vec::new();
-    for (name, error) in listing
+    let mut checks = Vec::new();
+    for (name, error) in catalog
         .broken
         .iter()
         .filter(|(name, _)| only.is_empty() || is_due(name))
     {
-        extra.push(Patient {
-            findings: vec![Finding {
-                severity: Severity::Failure,
-                cause: format!("{error:#}"),
-                fix: format!("`mcpsmgr edit {name}`"),
-            }],
-            ..stored(name)
-        });
+        let mut check = Check::without_agent("Store", name);
+        check.note(
+            Severity::Failure,
+            format!("{error:#}"),
+            format!("`mcpsmgr edit {name}`"),
+        );
+        checks.push(check);
     }
-    for server in listing
-        .servers
-        .iter()
-        .filter(|server| is_due(&server.name) && (server.is_enabled() || !only.is_empty()))
-    {
-        let mut patient = stored(&server.name);
-        let inherited = crate::mcp::process::basic_environment(world.context)
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        let launch = Launch::resolve(server, None, &secrets, world.context)
-            .inspect_err(|error| patient.fail(error))
-            .ok();
-        extra.push(Patient {
-            launch: launch.map(|launch| Start {
-                launch,
-                written: server.variants.default.clone(),
-                inherited,
-            }),
-            ..patient
-        });
+    for server in &catalog.servers {
+        if is_due(server.name()) && (server.is_on(None) || !only.is_empty()) {
+            checks.push(examine_server(layers, server));
+        }
     }
-    patients.extend(extra);
-    match only
-        .iter()
-        .find(|name| patients.iter().all(|patient| patient.server != **name))
-    {
-        Some(name) => Err(world.store.not_stored(name)),
-        None => Ok(patients),
+    Ok(checks)
+}
+
+fn examine_server<'a>(layers: &Layers, server: &Server) -> Check<'a> {
+    let mut check = Check::without_agent("Store", server.name());
+    match ResolvedLaunch::resolve(server, None, &layers.context) {
+        Ok(resolved) => {
+            let inherited = basic_environment(&layers.context)
+                .map(|(name, value)| (name.clone(), value.clone()));
+            check.start = Some(Start {
+                resolved,
+                written: server.definition.launch().clone(),
+                inherited: inherited.collect(),
+            });
+        }
+        Err(error) => check.fail(&error),
     }
+    check
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 
-use super::{Patient, Severity, Start, Vitals};
+use super::{Check, Measurements, Severity, Start};
 use crate::context::Context;
 use crate::mcp::message::Fields;
 use crate::mcp::peer::{Catalog, Dialer, Kind};
@@ -19,31 +19,31 @@ const AT_ONCE: usize = 64;
 const BYTES_PER_TOKEN: usize = 4;
 
 pub async fn probe(
-    patients: &mut [Patient<'_>],
+    checks: &mut [Check<'_>],
     context: &Context,
     limit: Duration,
     consents: bool,
     offline: bool,
 ) {
     process::raise_open_file_limit();
-    for patient in patients.iter_mut() {
-        if patient
-            .launch
-            .take_if(|_| patient.needs_consent && !consents)
+    for check in checks.iter_mut() {
+        if check
+            .start
+            .take_if(|_| check.needs_consent && !consents)
             .is_some()
         {
-            patient.note(
+            check.note(
                 Severity::Warning,
                 "it was not started: it came with the project, and you have not accepted it",
                 "Read the entry, then pass `--trust`",
             );
         }
-        if patient
-            .launch
-            .take_if(|start| offline && start.launch.config.is_remote())
+        if check
+            .start
+            .take_if(|start| offline && start.resolved.launch.is_remote())
             .is_some()
         {
-            patient.note(
+            check.note(
                 Severity::Warning,
                 "it was not reached, because of `--offline`",
                 "Run without it",
@@ -53,11 +53,11 @@ pub async fn probe(
     // Agents that would start a server in the very same way share one try.
     let mut distinct: Vec<&Start> = Vec::new();
     let mut indexes = Vec::new();
-    for start in patients.iter().map(|patient| patient.launch.as_ref()) {
+    for start in checks.iter().map(|check| check.start.as_ref()) {
         indexes.push(start.map(|start| {
             let is_same = |other: &&Start| {
-                other.launch.config == start.launch.config
-                    && (start.launch.config.is_remote() || other.inherited == start.inherited)
+                other.resolved.launch == start.resolved.launch
+                    && (start.resolved.launch.is_remote() || other.inherited == start.inherited)
             };
             distinct.iter().position(is_same).unwrap_or_else(|| {
                 distinct.push(start);
@@ -70,24 +70,27 @@ pub async fn probe(
         .buffered(AT_ONCE)
         .collect()
         .await;
-    for (patient, index) in patients.iter_mut().zip(indexes) {
+    for (check, index) in checks.iter_mut().zip(indexes) {
         match index.map(|index| &outcomes[index]) {
-            Some(Ok((catalog, elapsed))) => assess(patient, catalog, *elapsed),
+            Some(Ok((catalog, elapsed))) => assess(check, catalog, *elapsed),
             // An agent keeps tokens of its own, which we cannot see.
             Some(Err(error))
-                if patient.agent.is_some()
-                    && patient.launch.as_ref().is_some_and(|start| {
-                        start.written.is_remote() && start.written.authorization().is_none()
+                if check.agent.is_some()
+                    && check.start.as_ref().is_some_and(|start| {
+                        start
+                            .written
+                            .as_remote()
+                            .is_some_and(|remote| remote.authorization().is_none())
                     })
                     && format!("{error:#}").contains(mcp::oauth::WANTS_SIGN_IN) =>
             {
-                patient.note(
+                check.note(
                     Severity::Warning,
                     "it answers, and wants a sign-in, so its tools were not listed",
                     "Sign in from the agent, if you have not yet",
                 )
             }
-            Some(Err(error)) => patient.note(
+            Some(Err(error)) => check.note(
                 Severity::Failure,
                 format!("{error:#}"),
                 crate::error::hint_of(error)
@@ -101,12 +104,14 @@ pub async fn probe(
 
 async fn attempt(
     Start {
-        launch, inherited, ..
+        resolved,
+        inherited,
+        ..
     }: &Start,
     context: &Context,
     limit: Duration,
 ) -> Result<(Catalog, Duration)> {
-    let launch = launch.ready(context).await?;
+    let launch = resolved.ready(context).await?;
     let (log, began, (unasked, _ignored)) = (launch.log(None), Instant::now(), mpsc::channel(1));
     let open = || {
         launch.open_with(
@@ -139,22 +144,22 @@ async fn attempt(
     ))
 }
 
-fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
+fn assess(check: &mut Check, catalog: &Catalog, elapsed: Duration) {
     let bytes: usize = catalog.items(Kind::Tools).map(str::len).sum();
     let startup_ms = elapsed.as_millis() as u64;
-    patient.vitals = Some(Vitals {
+    check.measurements = Some(Measurements {
         startup_ms,
         tools: catalog.items(Kind::Tools).count(),
         context_tokens: bytes.div_ceil(BYTES_PER_TOKEN),
     });
-    let (Some(agent), server) = (patient.agent, patient.server.clone()) else {
+    let (Some(agent), server) = (check.agent, check.server.clone()) else {
         return;
     };
 
-    let own_deadline = patient
-        .launch
+    let own_deadline = check
+        .start
         .as_ref()
-        .and_then(|start| start.launch.config.startup_timeout_ms);
+        .and_then(|start| start.resolved.startup_timeout_ms);
     if let Some(deadline) = own_deadline
         .or(agent.checks.startup_seconds.map(|seconds| seconds * 1000))
         .filter(|deadline| startup_ms > *deadline)
@@ -168,7 +173,7 @@ fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
             "it took {startup_ms} ms to start, slower than the {deadline} ms that {} waits",
             agent.name
         );
-        patient.note(
+        check.note(
             Severity::Failure,
             cause,
             format!(
@@ -198,6 +203,6 @@ fn assess(patient: &mut Patient, catalog: &Catalog, elapsed: Duration) {
             long.len(),
             agent.name
         );
-        patient.note(Severity::Warning, cause, "Give the server a shorter name, or put it behind `mcpsmgr deploy --gateway`, which shortens them");
+        check.note(Severity::Warning, cause, "Give the server a shorter name, or put it behind `mcpsmgr deploy --gateway`, which shortens them");
     }
 }

@@ -196,6 +196,14 @@ impl Document {
     }
 }
 
+/// The fields of a struct, as data.
+pub fn to_map(fields: &impl Serialize) -> Map {
+    match serde_json::to_value(fields) {
+        Ok(Value::Object(map)) => map,
+        _ => unreachable!("a struct serialises as a map"),
+    }
+}
+
 /// `data` as a new file would hold it.
 pub fn render(data: &Map, format: Format) -> Result<String> {
     Document::parse("", format)?.splice(data)

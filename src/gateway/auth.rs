@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::lock;
 use crate::context::Context;
 use crate::error::advise;
-use crate::store::{Store, files};
+use crate::store::Store;
+use crate::txn::files;
 
 pub const PUBLIC_KEY_VARIABLE: &str = "MCPSMGR_PUBLIC_KEY";
 pub const PRIVATE_KEY_VARIABLE: &str = "MCPSMGR_PRIVATE_KEY";
@@ -96,7 +97,7 @@ impl Keys {
         if let Some(keys) = existing()? {
             return Ok((keys, false));
         }
-        let _lock = store.lock()?;
+        let _lock = store.journal().lock()?;
         if let Some(keys) = existing()? {
             return Ok((keys, false));
         }

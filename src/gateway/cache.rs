@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Gateway;
-use crate::mcp::launch::Launch;
+use crate::mcp::launch::ResolvedLaunch;
+use crate::mcp::oauth::token_path;
 use crate::mcp::peer::Catalog;
-use crate::store::files;
+use crate::model::Launch;
+use crate::txn::files;
 
 /// Entries of definitions and projects that are no longer used go after this long.
 const ABANDONED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -23,13 +25,16 @@ fn age(path: &std::path::Path) -> Option<Duration> {
 
 impl Cache {
     /// A list may differ by credential, by working directory and by what the client can do, so all are in the key.
-    pub fn new(gateway: &Gateway, launch: &Launch) -> Self {
-        let place = (!launch.config.is_remote()).then_some(&gateway.context.project);
+    pub fn new(gateway: &Gateway, resolved: &ResolvedLaunch) -> Self {
+        let place = match &resolved.launch {
+            Launch::Local(_) => &gateway.context.project,
+            Launch::Remote(remote) => token_path(&resolved.tokens, &remote.url),
+        };
         let key = serde_json::json!([
-            launch.config,
-            place.map(|place| place.to_string_lossy()),
+            resolved.launch,
+            place.to_string_lossy(),
             gateway.capabilities.get(),
-            launch.fingerprint
+            resolved.fingerprint
         ]);
         let path = gateway
             .store

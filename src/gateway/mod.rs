@@ -36,6 +36,7 @@ use crate::context::Context;
 use crate::mcp::message::{Fields, Outcome};
 use crate::store::Store;
 use crate::store::settings::Serve;
+use crate::txn::files::random_token;
 
 /// Tools that the gateway answers itself.
 #[async_trait]
@@ -215,11 +216,4 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
-/// 128 bits that nobody can guess.
-fn random_token() -> String {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the system has randomness");
-    format!("{:032x}", u128::from_le_bytes(bytes))
 }

@@ -1,7 +1,7 @@
 //! The names that clients see. Each depends on the definitions and its own server's list alone wherever it
 //! can, so that a name never moves from one tool to another as servers come and go.
 
-use crate::store::files::digest;
+use crate::txn::files::digest;
 
 const HASH_LENGTH: usize = 8;
 const MIN_LENGTH: usize = 16;

@@ -56,7 +56,14 @@ impl Gateway {
                 Era::Modern => with_modern(caller, &peer, method, params).await,
             }
         };
-        let outcome = match upstream.mount.definition.variants.default.tool_timeout_ms {
+        let outcome = match upstream
+            .mount
+            .definition
+            .variants
+            .default
+            .options
+            .tool_timeout_ms
+        {
             None => exchange.await,
             Some(limit) => tokio::time::timeout(Duration::from_millis(limit), exchange)
                 .await

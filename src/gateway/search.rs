@@ -6,7 +6,7 @@ use rust_stemmers::{Algorithm, Stemmer};
 use super::{Entry, Index};
 use crate::mcp::message::Fields;
 use crate::mcp::peer::Kind;
-use crate::server::template::words;
+use crate::model::template::words;
 
 /// A name says more than a description, and a description's start more than its usage notes.
 const NAME_WEIGHT: usize = 3;

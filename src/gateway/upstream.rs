@@ -15,7 +15,7 @@ use crate::mcp::QUEUE_LENGTH;
 use crate::mcp::connection::{Call, Event};
 use crate::mcp::peer::{Catalog, Dialer, Kind, Peer};
 use crate::mcp::protocol::{Era, LogLevel};
-use crate::server::Transport;
+use crate::model::Transport;
 
 /// How long a list waits for an upstream that is starting. Later ones arrive by list-changed.
 const LIST_PATIENCE: Duration = Duration::from_millis(4800);
@@ -273,13 +273,12 @@ impl Upstream {
             unasked,
             capabilities: gateway.capabilities.get().map_or("{}", String::as_str),
         };
-        let era = if launch.config.transport == Transport::Sse {
+        let era = if launch.launch.transport() == Transport::Sse {
             Some(Era::Legacy)
         } else {
             self.state().era
         };
         let limit = launch
-            .config
             .startup_timeout_ms
             .map_or(START_TIMEOUT, Duration::from_millis);
         let start = async {

@@ -86,7 +86,7 @@ impl Mirrored {
     /// The argument as text, unless it is absent or null.
     pub fn value(&self, params: &Fields) -> Option<String> {
         let arguments: serde_json::Value = serde_json::from_str(params.raw("arguments")?).ok()?;
-        crate::server::scalar_text(
+        crate::model::scalar_text(
             self.path
                 .iter()
                 .try_fold(&arguments, |value, key| value.get(key))?,

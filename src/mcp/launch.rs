@@ -1,11 +1,11 @@
-//! A definition at run time: its references answered from the secrets file, then from the environment.
+//! A server at run time: its references answered from its stored secrets, then from the environment.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use indexmap::IndexMap;
 
 use super::log::Log;
@@ -13,170 +13,193 @@ use super::oauth::OAuth;
 use super::{Link, plugin, process, remote};
 use crate::context::Context;
 use crate::error::advise;
-use crate::server::{Config, Definition, credentials, template};
-use crate::store::{Secret, Secrets};
+use crate::model::{Launch, credentials, template};
+use crate::project::{Server, TokenFiles};
+use crate::store::{Secret, Store};
 
 /// A password manager may be waiting for a fingerprint.
 const SECRET_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A launch with its values in place.
 #[derive(Clone, PartialEq)]
-pub struct Launch {
+pub struct ResolvedLaunch {
     pub server: String,
-    /// Plain text throughout, no longer templates; see [`Self::ready`] for what may still be missing.
-    pub config: Config,
+    /// Secrets that a command prints are still missing until [`Self::ready`] has been called.
+    pub launch: Launch<String>,
+    pub startup_timeout_ms: Option<u64>,
     /// The values to mask in whatever the server prints.
     pub secrets: Vec<String>,
     /// Changes when the server's code does, where we can tell.
     pub fingerprint: String,
-    /// The config with references left only to secrets that a command prints, and those commands.
-    deferred: Option<(Config, IndexMap<String, Vec<String>>)>,
+    pub tokens: TokenFiles,
+    deferred: Option<Deferred>,
 }
 
-fn plain(config: &Config) -> Config {
-    config.map_strings(|_, text| template::plain(text))
+/// A launch whose only references are to secrets that commands print, and those commands by key.
+#[derive(Clone, PartialEq)]
+struct Deferred {
+    launch: Launch,
+    commands: IndexMap<String, Vec<String>>,
 }
 
-impl Launch {
-    /// Runs nothing.
-    pub fn resolve(
-        definition: &Definition,
-        agent: Option<&str>,
-        stored: &Secrets,
-        context: &Context,
-    ) -> Result<Self> {
-        let server = definition.name.to_string();
-        let config = definition
-            .variants
-            .for_agent(agent.unwrap_or_default())?
-            .effective();
-        let (mut secrets, mut missing, mut commands) =
-            (credentials::literals(&config), None, IndexMap::new());
-        let filled = config.fill(|name, default| {
-            if let Some(Secret::Command { command }) = stored.find(&server, name) {
-                commands.insert(name.to_owned(), command.clone());
+/// Finds the values of a server's references, and notes what it comes across.
+struct Values<'a> {
+    server: &'a Server,
+    agent: Option<&'a str>,
+    context: &'a Context,
+    secrets: Vec<String>,
+    commands: IndexMap<String, Vec<String>>,
+    missing: Vec<String>,
+}
+
+impl Values<'_> {
+    fn value_of(&mut self, name: &str, default: Option<&str>) -> Option<String> {
+        let copy = self
+            .agent
+            .and_then(|agent| self.server.secret(&Secret::copy_key(name, agent)));
+        match self.server.secret(name).or(copy) {
+            Some(Secret::Value(value)) => {
+                self.secrets.push(value.clone());
+                return Some(value.clone());
+            }
+            Some(Secret::Command { command }) => {
+                self.commands.insert(name.to_owned(), command.clone());
                 return None;
             }
-            // Some agents hand on an unset variable's reference as it is written.
-            let exported = context
-                .var(name)
-                .filter(|value| template::sole_reference(value) != Some(name));
-            let private = stored
-                .get(&server, name)
-                .or_else(|| stored.get(&server, &Secrets::key_for_agent(name, agent?)));
-            let is_declared = definition
-                .inputs
-                .iter()
-                .any(|input| input.name == name && input.secret);
-            secrets.extend(
-                private
-                    .or(exported.filter(|value| is_declared || credentials::is_secret(name, value)))
-                    .map(str::to_owned),
-            );
-            let value = private
-                .or(exported)
-                .map(str::to_owned)
-                .or_else(|| builtin(name, context))
-                .or(default.map(str::to_owned));
-            missing = missing.take().or(value.is_none().then(|| name.to_owned()));
-            value
-        });
-        if let Some(name) = missing {
+            None => {}
+        }
+        // Some agents hand on an unset variable's reference as it is written.
+        if let Some(value) = self
+            .context
+            .var(name)
+            .filter(|value| template::sole_reference(value) != Some(name))
+        {
+            let mut inputs = self.server.definition.inputs.iter();
+            if inputs.any(|input| input.name == name && input.secret)
+                || credentials::is_secret(name, value)
+            {
+                self.secrets.push(value.to_owned());
+            }
+            return Some(value.to_owned());
+        }
+        let value = builtin(name, self.context).or(default.map(str::to_owned));
+        if value.is_none() {
+            self.missing.push(name.to_owned());
+        }
+        value
+    }
+}
+
+impl ResolvedLaunch {
+    /// Runs nothing. It fails on a definition that the user has not accepted.
+    pub fn resolve(server: &Server, agent: Option<&str>, context: &Context) -> Result<Self> {
+        server.ensure_accepted()?;
+        let name = server.name();
+        let config = server.definition.variants.for_optional_agent(agent)?;
+        let launch = config.launch.effective();
+        let mut values = Values {
+            server,
+            agent,
+            context,
+            secrets: credentials::literals(&launch),
+            commands: IndexMap::new(),
+            missing: Vec::new(),
+        };
+        let mut filled = launch.fill(|reference, default| values.value_of(reference, default));
+        if let Some(variable) = values.missing.first() {
             return Err(advise(
-                format!("`{server}` needs `{name}`, which is not set"),
+                format!("`{name}` needs `{variable}`, which is not set"),
                 format!(
-                    "Export it before the agent starts, or store it with `mcpsmgr secret set {server} {name}`"
+                    "Export it before the agent starts, or store it with `mcpsmgr secret set {name} {variable}`"
                 ),
             ));
         }
-        let (mut config, mut fingerprint) = (plain(&filled), format!("{commands:?}"));
-        let mut filled = filled;
-        if definition.is_plugin() {
-            let folder = context.store.join("plugins").join(&server);
-            config = plugin::launch(config, &folder, context);
-            filled = Config {
-                env: config
-                    .env
-                    .iter()
-                    .map(|(name, value)| (name.clone(), template::escape(value)))
-                    .chain(filled.env)
-                    .collect(),
-                ..config.map_strings(|_, text| template::escape(text))
-            };
+        let Values {
+            secrets, commands, ..
+        } = values;
+        let mut fingerprint = format!("{commands:?}");
+        if let (Launch::Local(local), true) = (&mut filled, server.definition.is_plugin()) {
+            let folder = Store::at(&context.store).plugins_dir().join(name);
+            plugin::host(local, &folder, context);
             fingerprint += &plugin::fingerprint(&folder);
         }
         Ok(Self {
-            server,
-            config,
+            server: name.to_owned(),
+            launch: filled.to_plain(),
+            startup_timeout_ms: config.options.startup_timeout_ms,
             secrets,
             fingerprint,
-            deferred: (!commands.is_empty()).then_some((filled, commands)),
+            tokens: server.tokens.clone(),
+            deferred: (!commands.is_empty()).then_some(Deferred {
+                launch: filled,
+                commands,
+            }),
         })
     }
 
+    /// Whether [`Self::ready`] has anything to do.
     pub fn runs_commands(&self) -> bool {
         self.deferred.is_some()
     }
 
-    /// The launch with the secrets that come from a manager fetched.
+    /// The launch with the secrets that come from a password manager fetched.
     pub async fn ready(&self, context: &Context) -> Result<Self> {
-        let Some((config, commands)) = &self.deferred else {
+        let Some(deferred) = &self.deferred else {
             return Ok(self.clone());
         };
         let mut values = IndexMap::new();
-        for (name, command) in commands {
+        for (name, command) in &deferred.commands {
+            let value = print_secret(command, context).await;
             values.insert(
                 name.as_str(),
-                print_secret(command, context)
-                    .await
-                    .with_context(|| format!("cannot get `{name}` for `{}`", self.server))?,
+                value.with_context(|| format!("cannot get `{name}` for `{}`", self.server))?,
             );
         }
-        let config = plain(&config.fill(|name, _| values.get(name).cloned()));
-        Ok(Self {
-            config,
-            secrets: self
-                .secrets
-                .iter()
-                .chain(values.values())
-                .cloned()
-                .collect(),
-            deferred: None,
-            ..self.clone()
-        })
+        let mut ready = self.clone();
+        ready.launch = deferred
+            .launch
+            .fill(|name, _| values.get(name).cloned())
+            .to_plain();
+        ready.secrets.extend(values.into_values());
+        ready.deferred = None;
+        Ok(ready)
     }
 
-    /// The command, found on the `PATH` that the server itself will have.
+    /// The command, found on the `PATH` that the server itself will have. It runs in the project's root.
     pub fn command(&self, context: &Context) -> Result<Command> {
-        let config = &self.config;
-        let cwd = config.cwd.as_ref().map_or(context.project.clone(), |cwd| {
-            context.project.join(context.expand_home(cwd.as_ref()))
-        });
+        let Launch::Local(local) = &self.launch else {
+            bail!("`{}` is a remote server, and has no command", self.server);
+        };
+        let cwd = match &local.cwd {
+            Some(cwd) => context.project.join(context.expand_home(cwd.as_ref())),
+            None => context.project.clone(),
+        };
         ensure!(
             cwd.is_dir(),
             "the working directory `{}` does not exist",
             cwd.display()
         );
-        let path = config
+        let path = local
             .env
             .get("PATH")
             .map(String::as_str)
             .or(context.var("PATH"));
-        let program = which::which_in(context.expand_home(config.command.as_ref()), path, &cwd)
-            .map_err(|_| {
-                let hint = match config.command.as_str() {
-                    "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/",
-                    "npx" | "node" => {
-                        "Install Node.js, or give the command's full path in the definition"
-                    }
-                    _ => "Install it, or give its full path in the definition",
-                };
-                advise(
-                    format!("the command `{}` was not found on PATH", config.command),
-                    hint,
-                )
-            })?;
+        let Ok(program) = which::which_in(context.expand_home(local.command.as_ref()), path, &cwd)
+        else {
+            let hint = match local.command.as_str() {
+                "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/",
+                "npx" | "node" => {
+                    "Install Node.js, or give the command's full path in the definition"
+                }
+                _ => "Install it, or give its full path in the definition",
+            };
+            return Err(advise(
+                format!("the command `{}` was not found on PATH", local.command),
+                hint,
+            ));
+        };
         let mut command = Command::new(program);
-        command.args(&config.args).current_dir(cwd);
+        command.args(&local.args).current_dir(cwd);
         Ok(command)
     }
 
@@ -189,30 +212,33 @@ impl Launch {
         self.open_with(context, process::basic_environment(context), log)
     }
 
+    /// Like [`Self::open`], with `inherited` in place of the basic environment.
     pub fn open_with<'a>(
         &self,
         context: &Context,
         inherited: impl Iterator<Item = (&'a String, &'a String)>,
         log: &Arc<Log>,
     ) -> Result<Link> {
-        if self.config.is_remote() {
-            return remote::connect(
-                &self.config,
-                self.config
+        match &self.launch {
+            Launch::Remote(remote) => {
+                let oauth = remote
                     .authorization()
                     .is_none()
-                    .then(|| OAuth::new(self, context)),
-            );
+                    .then(|| OAuth::new(&self.server, remote, &self.tokens, context));
+                remote::connect(remote, oauth)
+            }
+            Launch::Local(local) => {
+                let mut command = self.command(context)?;
+                command.env_clear().envs(inherited).envs(&local.env);
+                process::connect(command, log.clone())
+            }
         }
-        let mut command = self.command(context)?;
-        command.env_clear().envs(inherited).envs(&self.config.env);
-        process::connect(command, log.clone())
     }
 
     /// Becomes the server, so that the launcher costs nothing afterwards.
     pub fn exec(&self, context: &Context) -> Result<u8> {
         let mut command = self.command(context)?;
-        command.envs(&self.config.env);
+        command.envs(self.launch.settings());
         #[cfg(unix)]
         let outcome: std::io::Result<u8> =
             Err(std::os::unix::process::CommandExt::exec(&mut command));
@@ -220,40 +246,38 @@ impl Launch {
         let outcome = command
             .status()
             .map(|status| status.code().map_or(1, |code| code as u8));
-        outcome.with_context(|| format!("cannot start `{}`", self.config.command))
+        outcome.with_context(|| format!("cannot start `{}`", command.get_program().display()))
     }
 }
 
-/// It runs in the home directory, so that no project's files can steer it.
+/// The command runs in the home directory, so that no project's files can steer it.
 async fn print_secret(command: &[String], context: &Context) -> Result<String> {
     let (program, args) = command.split_first().context("the command is empty")?;
-    let mut child = tokio::process::Command::new(
-        context
-            .which(program)
-            .with_context(|| format!("`{program}` was not found on PATH"))?,
-    );
-    let output = child
+    let path = context
+        .which(program)
+        .with_context(|| format!("`{program}` was not found on PATH"))?;
+    let mut child = tokio::process::Command::new(path);
+    child
         .args(args)
         .current_dir(&context.home)
         .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output();
-    let output = tokio::time::timeout(SECRET_COMMAND_TIMEOUT, output)
+        .kill_on_drop(true);
+    let output = tokio::time::timeout(SECRET_COMMAND_TIMEOUT, child.output())
         .await
         .with_context(|| format!("`{program}` did not finish"))??;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "`{program}` failed ({}): {}",
-        output.status,
-        credentials::mask_text(None, said.trim().lines().last().unwrap_or_default(), &[])
-    );
-    let value = String::from_utf8(output.stdout)
-        .ok()
-        .map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
-    value
-        .filter(|value| !value.is_empty())
-        .with_context(|| format!("`{program}` printed no text"))
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let last_line = said.trim().lines().last().unwrap_or_default();
+        bail!(
+            "`{program}` failed ({}): {}",
+            output.status,
+            credentials::mask_text(None, last_line, &[])
+        );
+    }
+    let printed = String::from_utf8(output.stdout).unwrap_or_default();
+    let value = printed.trim_end_matches(['\r', '\n']);
+    ensure!(!value.is_empty(), "`{program}` printed no text");
+    Ok(value.to_owned())
 }
 
 fn builtin(name: &str, context: &Context) -> Option<String> {

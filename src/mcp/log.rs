@@ -6,8 +6,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use crate::server::credentials;
-use crate::store::files;
+use crate::model::credentials;
+use crate::txn::{Access, files};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const TAIL_LINES: usize = 12;
@@ -66,7 +66,7 @@ impl Log {
                 let _ = fs::rename(path, path.with_extension("log.1"));
             }
             state.file = state.file.take().or_else(|| {
-                files::create_dirs(path.parent()?, true).ok()?;
+                files::create_dirs(path.parent()?, Access::Private).ok()?;
                 let file = files::private_options()
                     .create(true)
                     .append(true)

@@ -3,47 +3,39 @@
 use std::path::Path;
 
 use crate::context::Context;
-use crate::server::Config;
-use crate::store::files;
+use crate::model::{LocalLaunch, Template};
+use crate::txn::files;
 
 const HOST: &str = include_str!("../../python/plugin_host.py");
 const FASTMCP: &str = "fastmcp>=3.4,<5";
 const MAX_DEPTH: usize = 4;
 
-/// The definition's own variables stay; the command is ours.
-pub fn launch(mut config: Config, folder: &Path, context: &Context) -> Config {
-    let text = |path: &Path| path.to_string_lossy().into_owned();
+/// Makes `launch` start the plugin in `folder`. The definition's own variables stay.
+pub fn host(launch: &mut LocalLaunch, folder: &Path, context: &Context) {
+    let folder_text = folder.to_string_lossy();
     let requirements = folder.join("requirements.txt");
-    config.args = ["run", "--quiet", "--no-project", "--with", FASTMCP]
-        .map(str::to_owned)
-        .into();
-    config.args.extend(
-        requirements
-            .exists()
-            .then(|| ["--with-requirements".into(), text(&requirements)])
-            .into_iter()
-            .flatten(),
-    );
-    config
-        .args
-        .extend(["python".into(), "-c".into(), HOST.into(), text(folder)]);
+    let requirements_text = requirements.to_string_lossy();
+    let mut args = vec!["run", "--quiet", "--no-project", "--with", FASTMCP];
+    if requirements.exists() {
+        args.extend(["--with-requirements", &requirements_text]);
+    }
+    args.extend(["python", "-c", HOST, &folder_text]);
+    launch.args = args.into_iter().map(Template::literal).collect();
     // Python puts the working directory on its path, and a project's files must not stand in for FastMCP.
-    config.cwd = Some(text(folder));
+    launch.cwd = Some(Template::literal(&folder_text));
+
     let mut settings: Vec<_> = context
         .variables
         .iter()
         .filter(|(name, _)| name.starts_with("UV_") && !name.starts_with("UV_PUBLISH"))
         .collect();
     settings.sort();
-    config.env.extend(
-        settings
-            .into_iter()
-            .map(|(name, value)| (name.clone(), value.clone())),
-    );
-    config
+    for (name, value) in settings {
+        launch.env.insert(name.clone(), Template::literal(value));
+    }
+    launch
         .env
         .insert("FASTMCP_CHECK_FOR_UPDATES".into(), "off".into());
-    config
 }
 
 /// Changes when any of the plugin's code does.

@@ -18,8 +18,8 @@ use super::message::{self, Fields};
 use super::oauth::OAuth;
 use super::protocol::VERSION_KEY;
 use super::{Incoming, Link, LinkEnd, sse};
+use crate::model::{Protocol, RemoteLaunch};
 use crate::net;
-use crate::server::{Config, Transport};
 
 /// How long a notification or a reply may hold up the messages behind it.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,25 +87,24 @@ impl Endpoint {
     }
 }
 
-/// `config` has its references filled in.
-pub fn connect(config: &Config, oauth: Option<OAuth>) -> Result<Link> {
+pub fn connect(launch: &RemoteLaunch<String>, oauth: Option<OAuth>) -> Result<Link> {
     let mut headers = HeaderMap::new();
-    for (name, value) in &config.headers {
+    for (name, value) in &launch.headers {
         let mut value = HeaderValue::from_bytes(value.as_bytes())
             .with_context(|| format!("the `{name}` header cannot hold its value"))?;
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name)?, value);
     }
-    let url = Url::parse(&config.url).context("the server's URL is not valid")?;
+    let url = Url::parse(&launch.url).context("the server's URL is not valid")?;
     let endpoint = Arc::new(Endpoint {
-        client: net::client_for(&[&config.url]).build()?,
+        client: net::client_for(&[&launch.url]).build()?,
         url,
         headers,
         oauth,
     });
     let (link, end) = super::link();
-    match config.transport {
-        Transport::Sse => super::spawn_transport(sse::run(endpoint, end, None)),
+    match launch.protocol {
+        Protocol::Sse => super::spawn_transport(sse::run(endpoint, end, None)),
         _ => super::spawn_transport(run(endpoint, end)),
     }
     Ok(link)

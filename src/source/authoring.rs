@@ -7,7 +7,7 @@ use super::Resolution;
 use super::manifest::{ANY_AGENT, Manifest};
 use crate::edit::{Document, Format, Map};
 use crate::error::nearest;
-use crate::server::{Definition, Input};
+use crate::model::{Definition, Input};
 use crate::store::from_data;
 
 const SCHEMA: &str = include_str!("../../manifests/mcpsmgr.schema.json");

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use super::{Basis, Resolution};
 use crate::context::Context;
 use crate::error::{advise, unknown};
-use crate::server::template::{self, Piece};
-use crate::server::{Config, Definition, Input, Origin, Slot, credentials};
-use crate::store::Secrets;
+use crate::model::template::{self, Piece};
+use crate::model::{Definition, Input, Origin, Slot, Variants, credentials};
+use crate::store::Secret;
 
 /// More optional inputs than this are a reference list, not a setup step, and nobody wants to be asked each.
 const MAX_OPTIONAL_PROMPTS: usize = 4;
@@ -22,7 +22,8 @@ pub struct Binder<'a> {
     pub given: &'a IndexMap<String, String>,
     /// The stored definitions that came from the same source: their values carry over.
     pub earlier: &'a [Definition],
-    pub secrets: &'a Secrets,
+    /// The values that are stored for those, by key.
+    pub secrets: &'a IndexMap<String, Secret>,
     /// A dry run keeps the reference of an input that has no value, and does not fail.
     pub keep_missing: bool,
 }
@@ -96,22 +97,20 @@ impl Binder<'_> {
                     values.insert(name.clone(), value.clone());
                 }
             }
-            server.variants = server.variants.map(|config| {
-                let unset = answers
-                    .iter()
-                    .filter(|(_, answer)| **answer == Answer::Unset);
-                let config = unset.fold(config.clone(), |config, (name, _)| config.without(name));
+            server.variants = server.variants.map_launches(|launch| {
+                let mut launch = launch.clone();
+                for (name, answer) in &answers {
+                    if *answer == Answer::Unset {
+                        launch = launch.without(name);
+                    }
+                }
                 credentials::extract(
-                    &config.fill(|name, _| text(name)),
+                    &launch.fill(|name, _| text(name)),
                     &server.name,
                     &mut values,
                 )
             })?;
-            server
-                .variants
-                .all()?
-                .iter()
-                .try_for_each(Config::validate)?;
+            server.variants.validate()?;
 
             let remaining = server.variants.references()?;
             let is_stranded = |(name, required): &(&String, &bool)| {
@@ -125,7 +124,7 @@ impl Binder<'_> {
                     .filter(|name| !missing.contains(name))
                     .collect::<Vec<_>>(),
             );
-            if resolution.basis != Basis::Own {
+            if resolution.basis != Basis::Own || server.source().is_some() {
                 server.inputs = resolution
                     .inputs
                     .iter()
@@ -145,6 +144,7 @@ impl Binder<'_> {
                     commit: resolution.commit.clone(),
                     name,
                     values: chosen.collect(),
+                    description: Some(server.description.clone().unwrap_or_default()),
                     resolved: Some(server.variants.clone()),
                 });
             }
@@ -164,6 +164,20 @@ impl Binder<'_> {
         })
     }
 
+    /// Whether `resolution`, with the values that are known, gives what the source gave last time.
+    pub fn gives_nothing_new(&self, resolution: &Resolution) -> bool {
+        let Ok(bound) = self.bind(resolution.clone(), None) else {
+            return false;
+        };
+        bound.resolution.servers.iter().all(|fresh| {
+            let earlier = self
+                .earlier
+                .iter()
+                .find(|earlier| earlier.name == fresh.name);
+            earlier.and_then(last_result).as_ref() == Some(&fresh.variants)
+        })
+    }
+
     fn was_left_out(&self, input: &Input) -> bool {
         self.earlier.iter().any(|server| {
             server
@@ -176,10 +190,7 @@ impl Binder<'_> {
     /// In order: the command line, what the user gave last time, the environment, the default.
     fn known_answer(&self, input: &Input, recovered: &IndexMap<String, String>) -> Option<Answer> {
         let name = input.name.as_str();
-        let stored = self
-            .earlier
-            .iter()
-            .find_map(|server| self.secrets.get(&server.name, name));
+        let stored = self.secrets.get(name);
         let chosen = self
             .earlier
             .iter()
@@ -198,8 +209,8 @@ impl Binder<'_> {
                 Some(input.default.clone().map_or(Answer::Unset, Answer::Text))
             }
             (Some(value), ..) | (_, None, Some(value)) => Some(classify(input, value.clone())),
-            (_, Some(""), _) => Some(Answer::Reference),
-            (_, Some(value), _) => Some(Answer::Secret(value.to_owned())),
+            (_, Some(Secret::Command { .. }), _) => Some(Answer::Reference),
+            (_, Some(Secret::Value(value)), _) => Some(Answer::Secret(value.clone())),
             _ if !input.ignores_environment
                 && (self.context.var(name).is_some() || was_reference()) =>
             {
@@ -220,11 +231,9 @@ impl Binder<'_> {
             else {
                 continue;
             };
-            let (patterns, filled) = (
-                fresh.variants.default.strings(),
-                stored.variants.default.strings(),
-            );
-            let aligned = fresh.variants.default.args.len() == stored.variants.default.args.len();
+            let patterns = fresh.launch().strings();
+            let filled = stored.launch().strings();
+            let aligned = fresh.launch().args().len() == stored.launch().args().len();
             for (index, (slot, pattern)) in patterns.into_iter().enumerate() {
                 let counterpart = match slot {
                     Slot::Arg(None) => filled.get(index).filter(|_| aligned),
@@ -236,6 +245,17 @@ impl Binder<'_> {
         }
         values
     }
+}
+
+/// What the source gave for a server. Where that was not recorded, it is taken to be the server as it stands.
+fn last_result(server: &Definition) -> Option<Variants> {
+    if let Some(resolved) = server.as_resolved() {
+        return Some(resolved.clone());
+    }
+    server
+        .variants
+        .map_launches(|launch| credentials::extract(launch, &server.name, &mut IndexMap::new()))
+        .ok()
 }
 
 fn classify(input: &Input, value: String) -> Answer {

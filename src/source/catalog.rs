@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use super::{Resolution, manifest};
 use crate::agent::Agents;
 use crate::error::unknown;
+use crate::model::Provenance;
 
 macro_rules! embed {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../manifests/catalog/", $name, ".json")))),*] };
@@ -75,10 +76,9 @@ pub fn resolve(name: &str, agents: &Agents) -> Result<Resolution> {
     };
     let mut resolution =
         manifest::resolve(text, agents).with_context(|| format!("in the catalog's `{name}`"))?;
-    resolution
-        .servers
-        .iter_mut()
-        .for_each(|server| server.source = format!("catalog:{}", server.name));
+    resolution.servers.iter_mut().for_each(|server| {
+        server.provenance = Provenance::Source(format!("catalog:{}", server.name))
+    });
     Ok(Resolution {
         evidence: Some("the built-in catalog".into()),
         ..resolution
@@ -93,7 +93,7 @@ mod tests {
     fn every_catalog_file_is_embedded_and_defines_its_namesake_for_all_agents() {
         let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests/catalog");
         assert_eq!(
-            crate::store::files::stems(&dir, "json").unwrap(),
+            crate::txn::files::stems(&dir, "json").unwrap(),
             names().collect::<Vec<_>>()
         );
         let agents = Agents::built_in();

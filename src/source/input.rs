@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::context::Context;
 use crate::error::advise;
-use crate::server::{ServerName, identity};
+use crate::model::{ServerName, identity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -62,7 +62,7 @@ impl Source {
             || ["/", "./", "../", "~/", ".\\", "..\\", "~\\"]
                 .iter()
                 .any(|lead| text.starts_with(lead));
-        if is_explicit || path.is_absolute() || (is_file && context.project.join(&path).exists()) {
+        if is_explicit || path.is_absolute() || (is_file && context.resolve(&path).exists()) {
             return Ok(Self::Path(path));
         }
         let is_package = |name: &str| {
@@ -112,11 +112,16 @@ impl Source {
             _ => Err(advise(
                 format!(
                     "`{}` is not a source",
-                    crate::server::credentials::mask_text(None, text, &[])
+                    crate::model::credentials::mask_text(None, text, &[])
                 ),
                 "Give a name, `owner/repo`, a URL, `npm:PACKAGE`, `pypi:PACKAGE`, or a path that starts with `./`",
             )),
         }
+    }
+
+    /// Whether it is read from this machine, where it may hold the user's secrets.
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::Path(_) | Self::Stdin)
     }
 
     pub fn needs_network(&self) -> bool {

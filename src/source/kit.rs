@@ -10,8 +10,9 @@ use super::{Basis, Resolution, Resolver, Source};
 use crate::context::Context;
 use crate::edit::Map;
 use crate::error::unknown;
-use crate::server::{Definition, credentials};
-use crate::store::{files, load_json};
+use crate::model::{Definition, credentials};
+use crate::store::load_json;
+use crate::txn::files;
 
 pub struct Kit {
     pub name: String,
@@ -42,7 +43,7 @@ pub fn read(resolver: &Resolver, typed: &str) -> Result<Kit> {
     let (context, known) = (resolver.context, available(resolver.context)?);
     let (path, is_named_by_path) = match (known.get(typed), Source::parse(typed, context)) {
         (Some(path), _) => (path.clone(), false),
-        (None, Ok(Source::Path(path))) => (context.project.join(context.expand_home(&path)), true),
+        (None, Ok(Source::Path(path))) => (context.resolve(&path), true),
         _ => {
             return Err(unknown(
                 format!("there is no kit `{typed}`"),
@@ -74,43 +75,50 @@ pub fn read(resolver: &Resolver, typed: &str) -> Result<Kit> {
     })
 }
 
-/// A kit that Magg can read too. Every secret is left as a reference.
+/// A kit that Magg can read too. Every secret is left as a reference. Plugins are left out, since a
+/// kit cannot carry their code.
 pub fn export(name: &str, description: &str, servers: &[Definition]) -> Value {
-    let entry = |server: &Definition| {
-        let config = credentials::extract(
-            &server.variants.default.effective(),
-            &server.name,
-            &mut IndexMap::new(),
-        );
-        let mut entry = Map::from_iter([(
-            "source".to_owned(),
-            credentials::mask_text(None, &server.source, &[]).into(),
-        )]);
-        for (key, value) in Map::from(crate::server::Config {
-            native: Map::new(),
-            unknown: Map::new(),
-            enabled: None,
-            ..config
-        }) {
-            let key = [("url", "uri"), ("transport", "type")]
-                .iter()
-                .find(|(ours, _)| *ours == key)
-                .map_or(key, |(_, theirs)| theirs.to_string());
-            entry.extend((value != json!([]) && value != json!({})).then_some((key, value)));
+    let mut entries = Map::new();
+    for server in servers.iter().filter(|server| !server.is_plugin()) {
+        entries.insert(server.name.to_string(), exported_entry(server).into());
+    }
+    json!({"name": name, "description": description, "servers": entries})
+}
+
+fn exported_entry(server: &Definition) -> Map {
+    let launch = credentials::extract(
+        &server.launch().effective(),
+        &server.name,
+        &mut IndexMap::new(),
+    );
+    let mut config = server.variants.default.with_launch(launch);
+    config.options.native.clear();
+    config.options.unknown.clear();
+    config.options.enabled = None;
+
+    let source = credentials::mask_text(None, &server.provenance.to_string(), &[]);
+    let mut entry = Map::from_iter([("source".to_owned(), source.into())]);
+    for (key, value) in Map::from(config) {
+        let maggs_key = match key.as_str() {
+            "url" => "uri",
+            "transport" => "type",
+            other => other,
+        };
+        if value != json!([]) && value != json!({}) {
+            entry.insert(maggs_key.to_owned(), value);
         }
-        let extras = [
-            ("prefix", json!(server.prefix)),
-            ("notes", json!(server.description)),
-            ("enabled", json!((!server.is_enabled()).then_some(false))),
-        ];
-        entry.extend(
-            extras
-                .into_iter()
-                .filter(|(_, value)| !value.is_null())
-                .map(|(key, value)| (key.to_owned(), value)),
-        );
-        entry.extend((!server.tools.is_empty()).then(|| ("tools".to_owned(), json!(server.tools))));
-        (server.name.to_string(), Value::Object(entry))
-    };
-    json!({"name": name, "description": description, "servers": servers.iter().map(entry).collect::<Value>()})
+    }
+    if let Some(prefix) = &server.prefix {
+        entry.insert("prefix".into(), json!(prefix));
+    }
+    if let Some(description) = &server.description {
+        entry.insert("notes".into(), json!(description));
+    }
+    if !server.is_enabled() {
+        entry.insert("enabled".into(), false.into());
+    }
+    if !server.tools.is_empty() {
+        entry.insert("tools".into(), json!(server.tools));
+    }
+    entry
 }

@@ -11,15 +11,17 @@ use super::{Repo, Resolution, Resolver, github, manifest, readme, server_json, s
 use crate::agent::{self, Agent};
 use crate::edit::{self, Document, Format, Map};
 use crate::error::advise;
+use crate::model::{
+    Curation, Definition, Launch, Provenance, ServerName, Slot, identity, template,
+};
 use crate::net::MAX_DOWNLOAD_BYTES;
-use crate::server::{Config, Curation, Definition, ServerName, Slot, identity, template};
-use crate::store::{files, from_data};
+use crate::store::from_data;
+use crate::txn::files;
 
-const SOURCE: &str = "local";
-
-pub fn by_hand(name: ServerName, config: Config) -> Result<Resolution> {
-    config.validate()?;
-    own(vec![Definition::new(name, SOURCE, config)])
+/// A server that the user has spelled out.
+pub fn by_hand(name: ServerName, launch: Launch) -> Result<Resolution> {
+    launch.validate()?;
+    own(vec![Definition::new(name, Provenance::ByHand, launch)])
 }
 
 /// The user's own references are meant for the environment at run time, so none has to be set now.
@@ -61,7 +63,11 @@ pub fn resolve(resolver: &Resolver, path: &Path) -> Result<Vec<Resolution>> {
     };
     let owner = resolver.agents.iter().find(|agent| {
         agent.files.project.iter().any(|file| path.ends_with(file))
-            || agent.target(true).file(resolver.context).as_ref() == Some(&path)
+            || agent
+                .target(agent::Scope::Global)
+                .file(resolver.context)
+                .as_ref()
+                == Some(&path)
     });
     document(resolver, text, format, &stem, owner).with_context(|| format!("cannot use `{shown}`"))
 }
@@ -86,12 +92,13 @@ pub fn standard_input(resolver: &Resolver) -> Result<Vec<Resolution>> {
     document(resolver, text, Format::Json5, "server", None).context("cannot use standard input")
 }
 
-pub fn package(config: Config, typed: &str) -> Result<Vec<Resolution>> {
-    let package = identity::without_version(identity::package(&config).unwrap_or_default());
+pub fn package(launch: Launch, typed: &str) -> Result<Vec<Resolution>> {
+    let package = identity::without_version(identity::package(&launch).unwrap_or_default());
     let name = short_name(package)
         .or(ServerName::nearest(package))
         .context("the package's name cannot be made a server name")?;
-    Ok(vec![own(vec![Definition::new(name, typed, config)])?])
+    let provenance = Provenance::Source(typed.to_owned());
+    Ok(vec![own(vec![Definition::new(name, provenance, launch)])?])
 }
 
 /// The source is recorded as `local`, since the URL may hold a key and there is nothing to update from.
@@ -105,10 +112,7 @@ pub fn url(url: &str) -> Result<Vec<Resolution>> {
         .filter_map(short_name)
         .next()
         .map_or_else(|| "remote".parse(), Ok)?;
-    Ok(vec![by_hand(
-        name,
-        Config::remote(agent::transport_by_url(url), url),
-    )?])
+    Ok(vec![by_hand(name, Launch::at_url(url))?])
 }
 
 fn sibling_files(dir: &Path) -> Result<github::Files> {
@@ -155,7 +159,7 @@ fn from_here(mut found: Vec<Resolution>) -> Vec<Resolution> {
     found
         .iter_mut()
         .flat_map(|found| &mut found.servers)
-        .for_each(|server| server.source = SOURCE.into());
+        .for_each(|server| server.provenance = Provenance::ByHand);
     found
 }
 
@@ -206,13 +210,12 @@ fn entries(
             own_name.parse::<ServerName>()?.to_string().into(),
         );
         let definition: Definition = from_data(data)?;
-        let source = if definition.source.is_empty() {
-            SOURCE.into()
-        } else {
-            definition.source.clone()
+        let provenance = match &definition.provenance {
+            Provenance::Unstated => Provenance::ByHand,
+            stated => stated.clone(),
         };
         return own(vec![Definition {
-            source,
+            provenance,
             repo_name: None,
             bundle_id: None,
             ..definition
@@ -275,16 +278,13 @@ fn entries(
 
     let (mut servers, mut warnings) = (Vec::<Definition>::new(), Vec::new());
     for (name, entry, reader) in entries {
-        let config = agent::decode(entry, reader)
-            .and_then(|config| config.validate().map(|()| config))
-            .with_context(|| format!("in `{name}`"))?;
-        let config = if reader.is_none() {
-            config.map_strings(with_bare_reference)
-        } else {
-            config
-        };
+        let mut config =
+            agent::decode_valid(entry, reader).with_context(|| format!("in `{name}`"))?;
+        if reader.is_none() {
+            config.launch = config.launch.map_strings(with_bare_reference);
+        }
         let stored_as = name_for(name)?;
-        if agent::launched_server(&config).is_some() {
+        if agent::launched_server(&config.launch).is_some() {
             warnings.push(format!(
                 "`{name}` is skipped: it only starts a server that is already stored"
             ));
@@ -295,7 +295,7 @@ fn entries(
                 (*stored_as != *name).then(|| format!("`{name}` is stored as `{stored_as}`")),
             );
             servers.push(with_gateway_settings(
-                Definition::new(stored_as, SOURCE, config),
+                Definition::new(stored_as, Provenance::ByHand, config),
                 entry,
             ));
         }
@@ -346,27 +346,24 @@ pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Defi
         text(entry.get("notes").or(entry.get("description"))),
     );
     let config = &mut server.variants.default;
-    server.disabled = config.enabled.take() == Some(false);
-    let oauth = entry
-        .get("oauth")
-        .and_then(Value::as_object)
-        .filter(|_| config.is_remote())
-        .into_iter()
-        .flatten();
-    config.oauth = oauth
-        .map(|(key, value)| {
-            (
-                template::words(key).join("_"),
-                value.as_str().map_or(value.clone(), |text| {
-                    with_bare_reference(Slot::Url, text).into()
-                }),
-            )
-        })
-        .filter(|(key, _)| OAUTH_KEYS.contains(&key.as_str()))
-        .collect();
+    server.disabled = config.options.enabled.take() == Some(false);
+    if let Launch::Remote(remote) = &mut config.launch
+        && let Some(Value::Object(settings)) = entry.get("oauth")
+    {
+        for (key, value) in settings {
+            let key = template::words(key).join("_");
+            let value = match value {
+                Value::String(text) => with_bare_reference(Slot::Url, text).into(),
+                other => other.clone(),
+            };
+            if OAUTH_KEYS.contains(&key.as_str()) {
+                remote.oauth.insert(key, value);
+            }
+        }
+    }
     for (key, list) in [
-        ("includeTools", &mut config.include_tools),
-        ("excludeTools", &mut config.exclude_tools),
+        ("includeTools", &mut config.options.include_tools),
+        ("excludeTools", &mut config.options.exclude_tools),
     ] {
         *list = list
             .take()
@@ -380,6 +377,7 @@ pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Defi
     {
         if change["enabled"] == false || change["hidden"] == true || change["hide"] == true {
             config
+                .options
                 .exclude_tools
                 .get_or_insert_default()
                 .push(tool.clone());
@@ -402,15 +400,15 @@ fn directory(resolver: &Resolver, dir: &Path) -> Result<Vec<Resolution>> {
     }
     let metadata = Metadata::new(&Repo::default(), &sibling_files(dir)?);
     let location = template::escape(&dir.display().to_string());
-    let (name, config) = match (&metadata.pypi, &metadata.npm) {
+    let (name, launch) = match (&metadata.pypi, &metadata.npm) {
         (Some(package), _) => (
             &package.name,
-            Config::stdio(
+            Launch::local(
                 "uvx",
                 ["--from", &location, &template::escape(package.command())],
             ),
         ),
-        (_, Some(package)) => (&package.name, Config::stdio("npx", ["-y", &location])),
+        (_, Some(package)) => (&package.name, Launch::local("npx", ["-y", &location])),
         _ => {
             let message = format!(
                 "`{}` has no mcpsmgr.json, and no pyproject.toml or package.json with a name",
@@ -424,6 +422,6 @@ fn directory(resolver: &Resolver, dir: &Path) -> Result<Vec<Resolution>> {
     };
     Ok(vec![by_hand(
         ServerName::nearest(name).context("the package's name cannot be made a server name")?,
-        config,
+        launch,
     )?])
 }

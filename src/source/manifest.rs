@@ -5,9 +5,12 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::{Basis, Resolution};
-use crate::agent::{Agents, BUILTINS};
+use crate::agent::Agents;
 use crate::edit::{Document, Format, Map};
-use crate::server::{Config, Definition, Input, ServerName, credentials, identity, template};
+use crate::model::template::BUILTINS;
+use crate::model::{
+    Config, Definition, Input, Launch, Provenance, ServerName, credentials, identity, template,
+};
 use crate::store::{Instructions, Prerequisite, from_data};
 
 /// Stands for every agent that has no section of its own.
@@ -125,7 +128,7 @@ pub fn resolve(text: &str, agents: &Agents) -> Result<Resolution> {
         }
         for (index, Member { name, config }) in section.servers.into_iter().enumerate() {
             let field = |key: &str| format!("in `agents.{id}.servers[{index}].{key}`");
-            for (slot, text) in config.strings() {
+            for (slot, text) in config.launch.strings() {
                 check_references(text, &resolution.inputs)
                     .with_context(|| field(&format!("config.{}", slot.field())))?;
             }
@@ -164,7 +167,7 @@ pub fn resolve(text: &str, agents: &Agents) -> Result<Resolution> {
             .clone();
         let mut definition = Definition {
             description: manifest.description.clone(),
-            ..Definition::new(name, "", default)
+            ..Definition::new(name, Provenance::Unstated, default)
         };
         let is_for = |id: &&str| {
             variants.contains_key(id)
@@ -275,10 +278,10 @@ impl Manifest {
             .iter()
             .filter_map(|variable| Some((&variable.name, variable.applied_as.as_ref()?)))
         {
-            if !config.is_remote() {
+            let Launch::Remote(remote) = &mut config.launch else {
                 break;
-            }
-            if !config
+            };
+            if !remote
                 .headers
                 .keys()
                 .any(|name| name.eq_ignore_ascii_case(&applied.name))
@@ -298,17 +301,17 @@ impl Manifest {
                         ]
                     })
                     .skip(1);
-                config
+                remote
                     .headers
-                    .insert(applied.name.clone(), template::join(pieces));
+                    .insert(applied.name.clone(), template::join(pieces).into());
             }
             let bearer = format!("Bearer {}", template::reference(variable));
-            if config.bearer_token_env_var.is_none()
-                && config
+            if remote.bearer_variable.is_none()
+                && remote
                     .authorization()
-                    .is_some_and(|(_, value)| *value == bearer)
+                    .is_some_and(|value| **value == bearer)
             {
-                config.bearer_token_env_var = Some(variable.clone());
+                remote.bearer_variable = Some(variable.clone());
             }
         }
         config
@@ -317,7 +320,7 @@ impl Manifest {
     fn incompatibility(&self, server: &str, config: &Config) -> Option<String> {
         let wanted = self.compatibility.npm_package.as_deref()?;
         let package = identity::without_version(wanted);
-        let other = config.args.iter().find(|arg| {
+        let other = config.launch.args().iter().find(|arg| {
             *arg != wanted
                 && arg
                     .strip_prefix(package)

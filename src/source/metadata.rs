@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{Repo, github::Files};
 use crate::edit::{Document, Format};
-use crate::server::ServerName;
-use crate::server::template::words;
+use crate::model::ServerName;
+use crate::model::template::words;
 
 /// Words that half of all MCP projects have in their names.
 const COMMON_WORDS: [&str; 26] = [

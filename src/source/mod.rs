@@ -13,8 +13,8 @@ mod readme;
 mod registry;
 pub mod search;
 mod server_json;
-pub mod stored;
 pub mod subagent;
+pub mod successors;
 
 use anyhow::Result;
 use futures_util::StreamExt;
@@ -26,8 +26,8 @@ pub use local::by_hand;
 use crate::agent::Agents;
 use crate::context::Context;
 use crate::error::advise;
+use crate::model::{Definition, Input, Launch, Provenance, credentials};
 use crate::net::Patience;
-use crate::server::{Config, Definition, Input, credentials};
 use crate::store::Instructions;
 
 /// How much of a resolution is our own reading, and so needs the user's eye.
@@ -67,7 +67,7 @@ impl Resolution {
             names.extend(server.variants.references()?);
         }
         for (name, needed) in names {
-            if !crate::agent::BUILTINS.contains(&name.as_str())
+            if !crate::model::template::BUILTINS.contains(&name.as_str())
                 && self.inputs.iter().all(|input| input.name != name)
             {
                 let secret = credentials::is_secret_name(&name);
@@ -114,7 +114,7 @@ impl Resolver<'_> {
         found
             .iter_mut()
             .flat_map(|found| &mut found.servers)
-            .for_each(|server| server.source = typed.to_owned());
+            .for_each(|server| server.provenance = Provenance::Source(typed.to_owned()));
         Ok(found)
     }
 
@@ -138,13 +138,10 @@ impl Resolver<'_> {
             Source::Name(name) | Source::Catalog(name) => {
                 Ok(vec![catalog::resolve(name, self.agents)?])
             }
-            Source::Path(path) => local::resolve(
-                self,
-                &self.context.project.join(self.context.expand_home(path)),
-            ),
+            Source::Path(path) => local::resolve(self, &self.context.resolve(path)),
             Source::Stdin => local::standard_input(self),
-            Source::Npm(package) => local::package(Config::stdio("npx", ["-y", package]), typed),
-            Source::Pypi(package) => local::package(Config::stdio("uvx", [package]), typed),
+            Source::Npm(package) => local::package(Launch::local("npx", ["-y", package]), typed),
+            Source::Pypi(package) => local::package(Launch::local("uvx", [package]), typed),
             Source::Url(url) => local::url(url),
             Source::GitHub(_) | Source::Registry(..) => {
                 anyhow::bail!("`{typed}` needs the network")
@@ -165,7 +162,7 @@ impl Resolver<'_> {
         found
             .servers
             .iter_mut()
-            .for_each(|server| server.source = typed.to_owned());
+            .for_each(|server| server.provenance = Provenance::Source(typed.to_owned()));
         Some(found)
     }
 

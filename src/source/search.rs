@@ -10,8 +10,8 @@ use url::form_urlencoded::byte_serialize;
 use super::github::GitHub;
 use super::metadata::short_name;
 use super::{Repo, Resolver, Source, catalog, registry};
+use crate::model::template::words;
 use crate::net::{self, Patience};
-use crate::server::template::words;
 
 const PATIENCE: Patience = Patience {
     attempts: 1,
@@ -132,8 +132,8 @@ impl Resolver<'_> {
         let mut hits = Vec::new();
         for name in catalog::names() {
             let server = catalog::resolve(name, self.agents)?.servers.remove(0);
-            let package = crate::server::identity::package(&server.variants.default)
-                .map(|package| crate::server::identity::without_version(package).to_owned());
+            let package = crate::model::identity::package(server.launch())
+                .map(|package| crate::model::identity::without_version(package).to_owned());
             hits.push(hit(
                 name.to_owned(),
                 &server.description.into(),

@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::metadata::short_name;
 use super::{Basis, Resolution};
-use crate::agent::transport_by_url;
+
 use crate::context::Context;
 use crate::edit::Map;
-use crate::server::template::{self, variable_name, words};
-use crate::server::{
-    Config, Definition, Input, ServerName, Transport, credentials, identity, scalar_text,
+use crate::model::template::{self, variable_name, words};
+use crate::model::{
+    Definition, Input, Launch, LocalLaunch, Protocol, Provenance, RemoteLaunch, ServerName,
+    Transport, credentials, identity, scalar_text,
 };
 
 /// The registry's copy names a version that was published. A repository's is often stale, or a template.
@@ -20,31 +21,34 @@ pub enum Versions {
     Ignored,
 }
 
-pub struct Launch {
-    pub config: Config,
+/// One way to run the server, and the values that it asks for.
+pub struct Offer {
+    pub launch: Launch,
     pub inputs: Vec<Input>,
 }
 
 /// The file as a source of its own, with a resolution for each launch and those that can run here first.
 pub fn resolve(data: &Map, context: &Context) -> Result<Vec<Resolution>> {
     let name = server_name(data).context("`name` is missing")?;
-    let mut launches = launches(data, Versions::Pinned);
+    let mut offers = offers(data, Versions::Pinned);
     ensure!(
-        !launches.is_empty(),
+        !offers.is_empty(),
         "it has no remote, and no npm, PyPI, OCI or NuGet package that speaks stdio"
     );
-    launches.sort_by_cached_key(|Launch { config, .. }| {
+    offers.sort_by_cached_key(|Offer { launch, .. }| {
         (
-            !config.is_remote() && context.which(&config.command).is_none(),
-            identity::is_container(&config.command),
-            config.transport == Transport::Sse,
+            launch
+                .as_local()
+                .is_some_and(|local| context.which(&local.command).is_none()),
+            identity::runs_container(launch),
+            launch.transport() == Transport::Sse,
         )
     });
-    let resolution = |Launch { config, inputs }| {
+    let resolution = |Offer { launch, inputs }| {
         let description = data.get("description").and_then(scalar_text);
         let servers = vec![Definition {
             description,
-            ..Definition::new(name.clone(), "", config)
+            ..Definition::new(name.clone(), Provenance::Unstated, launch)
         }];
         Resolution {
             servers,
@@ -55,7 +59,7 @@ pub fn resolve(data: &Map, context: &Context) -> Result<Vec<Resolution>> {
         }
         .with_implied_inputs(true)
     };
-    launches.into_iter().map(resolution).collect()
+    offers.into_iter().map(resolution).collect()
 }
 
 /// `io.github.acme/notes-mcp` gives `notes`, and `com.acme/mcp` gives `acme`.
@@ -69,7 +73,7 @@ fn server_name(data: &Map) -> Option<ServerName> {
         .or(ServerName::nearest(name))
 }
 
-pub fn launches(data: &Map, versions: Versions) -> Vec<Launch> {
+pub fn offers(data: &Map, versions: Versions) -> Vec<Offer> {
     let server = server_name(data).map_or("server".into(), |name| name.to_string());
     let list = |key: &str| {
         data.get(key)
@@ -77,17 +81,17 @@ pub fn launches(data: &Map, versions: Versions) -> Vec<Launch> {
             .into_iter()
             .flatten()
     };
-    let read = |read: &dyn Fn(&mut Reader) -> Option<Config>| {
+    let read = |read: &dyn Fn(&mut Reader) -> Option<Launch>| {
         let mut reader = Reader {
             server: &server,
             inputs: Vec::new(),
         };
-        let config = read(&mut reader).filter(|config| config.validate().is_ok())?;
+        let launch = read(&mut reader).filter(|launch| launch.validate().is_ok())?;
         reader
             .inputs
-            .retain(|input| config.references().contains_key(input.name.as_str()));
-        Some(Launch {
-            config,
+            .retain(|input| launch.references().contains_key(input.name.as_str()));
+        Some(Offer {
+            launch,
             inputs: reader.inputs,
         })
     };
@@ -116,7 +120,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn package(&mut self, package: &Value, versions: Versions) -> Option<Config> {
+    fn package(&mut self, package: &Value, versions: Versions) -> Option<Launch> {
         let transport =
             text(field(package, "transport"), "type").and_then(|kind| Transport::parse(&kind));
         transport
@@ -137,18 +141,18 @@ impl Reader<'_> {
                 .as_ref()
                 .map_or(bare.to_owned(), |version| format!("{bare}{mark}{version}"))
         };
-        let (mut config, target) = match text(package, "registryType")
+        let (mut local, target) = match text(package, "registryType")
             .or(text(package, "registryName"))?
             .as_str()
         {
-            "npm" => (Config::stdio("npx", ["-y"]), pinned("@")),
-            "pypi" => (Config::stdio("uvx", [""; 0]), pinned("@")),
-            "nuget" => (Config::stdio("dnx", ["--yes"]), pinned("@")),
+            "npm" => (LocalLaunch::new("npx", ["-y"]), pinned("@")),
+            "pypi" => (LocalLaunch::new("uvx", [""; 0]), pinned("@")),
+            "nuget" => (LocalLaunch::new("dnx", ["--yes"]), pinned("@")),
             "oci" | "docker" => {
                 let has_tag =
                     versions == Versions::Pinned && bare != id && !id.contains(['$', '{', '<']);
                 (
-                    Config::stdio("docker", ["run", "-i", "--rm"]),
+                    LocalLaunch::new("docker", ["run", "-i", "--rm"]),
                     if has_tag { id.clone() } else { pinned(":") },
                 )
             }
@@ -164,15 +168,14 @@ impl Reader<'_> {
                 .first()
                 .is_some_and(|word| word == "--from" || word == "--package");
             match &words[..] {
-                [word] if config.args.contains(word) || identity::without_version(word) == bare => {
-                }
+                [word] if local.has_arg(word) || identity::without_version(word) == bare => {}
                 [word] if names_package && !word.starts_with('-') => after.extend(words),
                 _ if after.is_empty()
                     && (is_named
-                        || identity::is_container(&config.command)
+                        || identity::is_container(&local.command)
                         || words.iter().all(|word| word.starts_with('-'))) =>
                 {
-                    config.args.extend(words)
+                    local.args.extend(words.iter().map(Into::into))
                 }
                 _ => after.extend(words),
             }
@@ -183,23 +186,23 @@ impl Reader<'_> {
                 continue;
             };
             let value = self.value(variable, name.clone());
-            if identity::is_container(&config.command) && !config.args.contains(&name) {
-                config.args.extend(["-e".to_owned(), name.clone()]);
+            if identity::is_container(&local.command) && !local.has_arg(&name) {
+                local.args.extend(["-e".into(), name.as_str().into()]);
             }
-            config.env.insert(name, value);
+            local.env.insert(name, value.into());
         }
-        config
-            .args
-            .extend((!names_package || after.is_empty()).then_some(target));
+        if !names_package || after.is_empty() {
+            local.args.push(target.into());
+        }
         let rest: Vec<String> = after
             .into_iter()
             .chain(items(package, "packageArguments").flat_map(|argument| self.argument(argument)))
             .collect();
-        config
-            .args
-            .extend((config.command == "dnx" && !rest.is_empty()).then(|| "--".to_owned()));
-        config.args.extend(rest);
-        Some(config)
+        if local.command == "dnx" && !rest.is_empty() {
+            local.args.push("--".into());
+        }
+        local.args.extend(rest.iter().map(Into::into));
+        Some(Launch::Local(local))
     }
 
     fn argument(&mut self, argument: &Value) -> Vec<String> {
@@ -237,7 +240,7 @@ impl Reader<'_> {
         }
     }
 
-    fn remote(&mut self, remote: &Value) -> Option<Config> {
+    fn remote(&mut self, remote: &Value) -> Option<Launch> {
         let url = self.fill(&text(remote, "url")?, remote, true);
         let stated = text(remote, "type")
             .or(text(remote, "transportType"))
@@ -245,12 +248,11 @@ impl Reader<'_> {
         // Some files still say `sse` for an endpoint that has long moved on.
         let is_doubtful =
             stated == Some(Transport::Sse) && url.trim_end_matches('/').ends_with("/mcp");
-        let mut config = Config::remote(
-            stated
-                .filter(|_| !is_doubtful)
-                .unwrap_or(transport_by_url(&url)),
-            url,
-        );
+        let protocol = match stated {
+            Some(stated) if !is_doubtful => stated.protocol()?,
+            _ => Protocol::of_url(&url),
+        };
+        let mut launch = RemoteLaunch::new(protocol, url);
         for header in items(remote, "headers") {
             let Some(name) = text(header, "name") else {
                 continue;
@@ -258,16 +260,14 @@ impl Reader<'_> {
             let value = self.value(header, credentials::name_for(self.server, Some(&name)));
             let lacks_scheme =
                 name.eq_ignore_ascii_case("authorization") && text(header, "value").is_none();
-            config.headers.insert(
-                name,
-                if lacks_scheme {
-                    format!("Bearer {value}")
-                } else {
-                    value
-                },
-            );
+            let value = if lacks_scheme {
+                format!("Bearer {value}")
+            } else {
+                value
+            };
+            launch.headers.insert(name, value.into());
         }
-        config.is_remote().then_some(config)
+        Some(Launch::Remote(launch))
     }
 
     /// The stated value with its `{variables}` as references, or else a reference to an input called `name`.
@@ -334,9 +334,9 @@ mod tests {
     use super::*;
 
     fn lines(data: Value, versions: Versions) -> Vec<String> {
-        launches(data.as_object().unwrap(), versions)
+        offers(data.as_object().unwrap(), versions)
             .iter()
-            .map(|launch| launch.config.summary())
+            .map(|offer| offer.launch.summary())
             .collect()
     }
 

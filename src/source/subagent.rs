@@ -3,15 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::agent::{self, Launcher, Scope};
+use crate::agent::{self, Launcher};
 use crate::context::Context;
 use crate::edit::{Document, Format, Map};
-use crate::server::{Config, Definition, ServerName, identity, template};
-use crate::store::{files, from_data};
+use crate::model::{
+    Definition, Launch, LocalLaunch, Provenance, ServerName, Template, identity, template,
+};
+use crate::store::from_data;
+use crate::txn::files;
 
 pub const MAX_DEPTH: usize = 8;
 
@@ -90,13 +93,12 @@ impl AgentFile {
                 for (name, entry) in servers {
                     match entry {
                         Value::Object(entry) if !entry.is_empty() => {
-                            let config = agent::decode(entry, None)
-                                .and_then(|config| config.validate().map(|()| config))
+                            let config = agent::decode_valid(entry, None)
                                 .with_context(|| format!("in `{name}`"))?;
                             let name =
                                 ServerName::nearest(name).context("a server has no usable name")?;
                             let server = super::local::with_gateway_settings(
-                                Definition::new(name, "local", config),
+                                Definition::new(name, Provenance::ByHand, config),
                                 entry,
                             );
                             defined.extend(server.is_enabled().then_some(server));
@@ -115,29 +117,23 @@ impl AgentFile {
 
     pub fn servers(&self, context: &Context) -> Result<(Vec<String>, Vec<Definition>)> {
         let (stored, mut defined) = self.entries()?;
-        for config in defined
-            .iter_mut()
-            .map(|server| &mut server.variants.default)
-        {
-            if let Some(path) = self.nested(config, context) {
-                let Config {
-                    command,
-                    args,
-                    mut env,
-                    ..
-                } = Self::read(&path)?.launch(context)?;
-                env.append(&mut config.env);
-                (config.command, config.args, config.env) = (command, args, env);
+        for server in &mut defined {
+            if let Launch::Local(local) = &mut server.variants.default.launch
+                && let Some(path) = self.nested(local, context)
+            {
+                let mut ours = Self::read(&path)?.launch(context)?;
+                ours.env.append(&mut local.env);
+                ours.cwd = local.cwd.take();
+                *local = ours;
             }
         }
         Ok((stored, defined))
     }
 
     /// The file of an entry that starts another sub-agent, with this program or with the original's runner.
-    fn nested(&self, config: &Config, context: &Context) -> Option<PathBuf> {
-        let args: Vec<String> = config.args.iter().map(|arg| template::plain(arg)).collect();
-        let is_ours =
-            identity::program(&config.command) == "mcpsmgr" && args.first()? == "subagent";
+    fn nested(&self, local: &LocalLaunch, context: &Context) -> Option<PathBuf> {
+        let args: Vec<String> = local.args.iter().map(|arg| template::plain(arg)).collect();
+        let is_ours = identity::program(&local.command) == "mcpsmgr" && args.first()? == "subagent";
         let after_flag = args
             .iter()
             .skip_while(|arg| *arg != "--config")
@@ -153,21 +149,21 @@ impl AgentFile {
     }
 
     /// The entry that serves it. Servers get only the variables that they name, so it names all that it needs.
-    pub fn launch(&self, context: &Context) -> Result<Config> {
+    pub fn launch(&self, context: &Context) -> Result<LocalLaunch> {
         let path = self.path.to_string_lossy();
-        let mut config = Launcher::new(context).command(
-            Scope::Global,
+        let mut launch = Launcher::new(context).command(
+            agent::Readers::Machine,
             &["subagent", "--config", &path, "--server-mode"],
         );
-        self.gather_variables(context, &mut IndexSet::new(), &mut config)?;
-        Ok(config)
+        self.gather_variables(context, &mut IndexSet::new(), &mut launch.env)?;
+        Ok(launch)
     }
 
     fn gather_variables(
         &self,
         context: &Context,
         above: &mut IndexSet<PathBuf>,
-        into: &mut Config,
+        env: &mut IndexMap<String, Template>,
     ) -> Result<()> {
         let is_new = above.insert(self.path.clone());
         let chain = || {
@@ -201,39 +197,36 @@ impl AgentFile {
                     .map(|(name, default)| (name.to_owned(), default.is_none())),
             );
         }
-        for config in self
-            .entries()?
-            .1
-            .into_iter()
-            .map(|server| server.variants.default)
-        {
+        for server in self.entries()?.1 {
+            let launch = server.launch();
             needed.extend(
-                config
+                launch
                     .references()
                     .into_iter()
                     .map(|(name, is_required)| (name.to_owned(), is_required)),
             );
-            if let Some(path) = self.nested(&config, context) {
-                let mut inner = Config::default();
+            if let Launch::Local(local) = launch
+                && let Some(path) = self.nested(local, context)
+            {
+                let mut inner = IndexMap::new();
                 Self::read(&path)?.gather_variables(context, above, &mut inner)?;
-                into.env.extend(
+                env.extend(
                     inner
-                        .env
                         .into_iter()
-                        .filter(|(name, _)| !config.env.contains_key(name)),
+                        .filter(|(name, _)| !local.env.contains_key(name)),
                 );
             }
         }
         for (name, is_required) in needed
             .into_iter()
-            .filter(|(name, _)| !agent::BUILTINS.contains(&name.as_str()))
+            .filter(|(name, _)| !template::BUILTINS.contains(&name.as_str()))
         {
             let reference = if is_required {
                 template::reference(&name)
             } else {
                 format!("${{{name}:-}}")
             };
-            into.env.insert(name, reference);
+            env.insert(name, reference.into());
         }
         above.pop();
         Ok(())
@@ -242,6 +235,10 @@ impl AgentFile {
     pub fn definition(&self, context: &Context) -> Result<Definition> {
         let name = ServerName::nearest(&self.agent_name)
             .context("`agent_name` cannot be made a server name")?;
-        Ok(Definition::new(name, "local", self.launch(context)?))
+        Ok(Definition::new(
+            name,
+            Provenance::ByHand,
+            Launch::Local(self.launch(context)?),
+        ))
     }
 }

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Transaction, files, load_json, save_json};
+use super::{Store, load_json, save_json};
 use crate::edit::Map;
+use crate::txn::{Transaction, files};
 
 const VERSION: &str = "1";
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Transaction, files, load_json, save_json};
+use super::{Store, load_json, save_json};
+use crate::txn::{Transaction, files};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Store, files, from_data};
+use super::{Store, from_data};
 use crate::edit::{Document, Format};
+use crate::txn::files;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

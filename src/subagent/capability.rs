@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
-use crate::server::template::fill_braces;
+use crate::model::template::fill_braces;
 use crate::source::subagent;
 
 pub struct Capability {

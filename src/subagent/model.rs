@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::context::Context;
 use crate::error::advise;
 use crate::gateway::first_sentence;
+use crate::model::{credentials, template};
 use crate::net;
-use crate::server::{credentials, template};
 use crate::source::subagent::AgentFile;
 
 const MAX_RETRIES: u32 = 3;

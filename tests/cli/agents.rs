@@ -146,7 +146,7 @@ fn an_entry_is_edited_in_whichever_of_opencodes_files_holds_it() {
         "opencode.jsonc",
         r#"{"mcp": {"servers": {"docs": {"type": "local", "command": ["npx", "docs-mcp@1"]}}}}"#,
     );
-    world.ok("deploy -r");
+    world.ok("deploy -r -f");
     assert_eq!(world.read("opencode.json"), "{}");
     assert_eq!(
         world.data("opencode.jsonc")["mcp"],

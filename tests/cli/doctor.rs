@@ -85,6 +85,7 @@ fn nothing_from_a_cloned_project_starts_until_it_is_accepted() {
 fn a_literal_secret_in_a_tracked_file_fails_and_is_not_shown() {
     let world = World::new();
     world.program("git", "exit 0");
+    world.write(".git/HEAD", "ref: refs/heads/main\n");
     world.write(
         ".cursor/mcp.json",
         r#"{"mcpServers": {"s": {"url": "https://h/mcp", "headers": {"Authorization": "Bearer hunter2"}}}}"#,

@@ -195,14 +195,13 @@ fn deploy_gateway_swaps_the_direct_entries_for_one_and_undo_swaps_them_back() {
         .says("`mine` is not served");
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"],
-        json!({"mine": {"command": "x"}, "mcpsmgr": {"command": BINARY, "args": ["serve"]}})
+        json!({"mine": {"command": "x"}, "mcpsmgr": {"command": BINARY, "args": ["serve", "--only=docs"]}})
     );
     world.ok("undo");
     assert_eq!(world.snapshot(), before);
 
     world.ok("deploy --gateway -y");
-    world.ok("install --name db -e 'DB_TOKEN=${DB_TOKEN}' -- x");
-    world.ok("deploy -r");
+    world.ok("add --name db -a codex -e 'DB_TOKEN=${DB_TOKEN}' -- x");
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"]["mcpsmgr"]["env_vars"],
         json!(["DB_TOKEN"])

@@ -87,15 +87,20 @@ fn a_later_offline_add_gives_each_agent_its_own_variant() {
 }
 
 #[test]
-fn a_bearer_token_stays_a_variable_for_codex_and_is_stored_for_the_rest() {
+fn a_bearer_token_stays_a_variable_for_codex_unless_it_is_stored() {
     let (_web, world) = with_manifest(manifest());
-    world
-        .ok("add acme/chat-mcp -a claude-code,codex -y --var CHAT_TOKEN=hunter2")
-        .says("Codex needs `CHAT_TOKEN`, which is not exported")
-        .hides("hunter2");
+    let world = world.env("CHAT_TOKEN", "exported");
+    world.ok("add acme/chat-mcp -a codex -y");
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"]["chat"]["bearer_token_env_var"],
         "CHAT_TOKEN"
+    );
+    world
+        .ok("add acme/chat-mcp -a claude-code,codex -y --var CHAT_TOKEN=hunter2")
+        .hides("hunter2");
+    assert_eq!(
+        world.data(".codex/config.toml")["mcp_servers"]["chat"]["args"],
+        json!(["run", "chat"])
     );
     assert_eq!(
         world.data(".mcp.json")["mcpServers"]["chat"]["args"],

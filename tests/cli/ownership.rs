@@ -58,7 +58,7 @@ fn a_namesake_is_a_conflict_and_the_same_server_is_adopted() {
     );
     world.write(
         ".cursor/mcp.json",
-        r#"{"mcpServers": {"docs": {"command": "env", "args": ["MINE=1", "npx", "docs-mcp@1"], "note": 1}}}"#,
+        r#"{"mcpServers": {"docs": {"command": "env", "args": ["MINE=1", "npx", "-y", "docs-mcp"], "note": 1}}}"#,
     );
     let before = world.snapshot();
     world
@@ -96,9 +96,7 @@ fn yes_picks_the_projects_agents_and_never_a_machine_wide_file() {
         .write("~/.hermes/config.yaml", "")
         .write("~/.codex/config.toml", "");
     world.fails("add docs -y").says("no agent was detected");
-    world
-        .fails("add docs -y -C ~")
-        .says("no agent was detected");
+    world.fails("add docs -y -C ~").says("is not a project");
     world.write(".cursor/rules/a.md", "");
     assert_eq!(world.ok("add docs -y").stdout, "  + docs -> Cursor\n");
     world
@@ -125,11 +123,9 @@ fn without_a_terminal_the_error_names_the_missing_flag() {
     world.fails("remove docs").says("-y");
     world.fails("deploy").says("--refresh");
     world.fails("install").says("--name");
+    world.fails("remove dcos").says("Did you mean `docs`?");
     world
-        .ok("remove dcos")
-        .says("not deployed here. Did you mean `docs`?");
-    world
-        .fails("add docs -a claude")
+        .fails("add docs -a claud-code")
         .says("Did you mean `claude-code`?");
     world.run("add docs --var nonsense").exits(2);
 }

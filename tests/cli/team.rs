@@ -42,7 +42,7 @@ fn a_clone_gets_the_same_bytes_after_seeing_the_commands_and_giving_the_secret()
 }
 
 #[test]
-fn add_remove_and_refresh_keep_the_file_current_and_its_comments() {
+fn add_remove_and_deploy_keep_the_file_current_and_its_comments() {
     let world = author();
     world.replace(
         "mcpsmgr.toml",
@@ -60,7 +60,11 @@ fn add_remove_and_refresh_keep_the_file_current_and_its_comments() {
     world.ok("remove playwright -y");
     assert_eq!(world.read("mcpsmgr.toml"), before);
     world.replace("~/.mcps-manager/servers/zeta.json", "zeta@1", "zeta@2");
-    world.ok("deploy -r");
+    world
+        .ok("deploy -r")
+        .says("`mcpsmgr deploy zeta` puts the stored one there");
+    assert_eq!(world.read("mcpsmgr.toml"), before);
+    world.ok("deploy zeta");
     assert_eq!(
         world.read("mcpsmgr.toml"),
         before.replace("zeta@1", "zeta@2")
@@ -75,7 +79,8 @@ fn a_pulled_change_is_shown_and_never_gets_the_old_secret() {
     let pulled = world.read("mcpsmgr.toml");
     world
         .ok("deploy -r")
-        .says("`db` has changed in mcpsmgr.toml");
+        .says("`db` is new or changed in mcpsmgr.toml");
+    world.fails("run db").says("mcpsmgr sync");
     assert_eq!(world.read("mcpsmgr.toml"), pulled);
     world
         .fails("sync -y -f")
@@ -84,7 +89,11 @@ fn a_pulled_change_is_shown_and_never_gets_the_old_secret() {
     world.ok("sync -y --var DB_TOKEN=new");
     assert_eq!(
         world.data("~/.mcps-manager/private/secrets.json"),
-        json!({"db": {"DB_TOKEN": "new"}})
+        json!({"db": {"DB_TOKEN": "hunter2"}})
+    );
+    assert_eq!(
+        world.ok("info db --json").json()["variables"][0]["layer"],
+        "local"
     );
 }
 
@@ -117,18 +126,16 @@ fn a_stored_namesake_is_never_replaced_unasked() {
     let clone = clone_of(&author());
     clone.ok("install --name zeta -- my-zeta");
     clone.ok("install --name db -e DB_TOKEN=precious -- my-db");
-    clone
-        .fails("sync -y --var DB_TOKEN=x")
-        .says("your stored server differs");
-    clone.ok("uninstall db");
-    clone
-        .ok("sync -y --var DB_TOKEN=x")
-        .says("Your stored `zeta` differs");
-    clone.ok("deploy -r");
-    assert!(
-        clone.stored("zeta")["default"]["command"] == "my-zeta"
-            && clone.read(".mcp.json").contains("zeta@1")
+    let stored = ["zeta", "db"].map(|name| clone.stored(name));
+    clone.fails("sync -y").says("was given for another command");
+    clone.ok("sync -y --var DB_TOKEN=x");
+    clone.ok("deploy -r").says("The stored `zeta` differs");
+    assert_eq!(["zeta", "db"].map(|name| clone.stored(name)), stored);
+    assert_eq!(
+        clone.data("~/.mcps-manager/private/secrets.json"),
+        json!({"db": {"DB_TOKEN": "precious"}})
     );
+    assert!(clone.read(".mcp.json").contains("zeta@1"));
 }
 
 #[test]

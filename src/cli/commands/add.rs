@@ -1,252 +1,327 @@
-use std::collections::HashMap;
+//! `mcpsmgr add`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
 
-use crate::agent::Target;
+use crate::agent::{Agent, Scope, Style, Target};
 use crate::cli::apply::Apply;
-use crate::cli::gather::{self, SourceArgs};
+use crate::cli::gather::{self, Earlier};
+use crate::cli::source_args::{Refinements, SourceArgs};
 use crate::cli::targets::TargetArgs;
 use crate::cli::{App, Exit};
 use crate::error::{advise, unknown};
 use crate::net;
-use crate::server::Definition;
-use crate::source::stored::{self, Stored};
+use crate::ops::add::{self, Add, Fresh, Known};
+use crate::project::{Layers, Selected, View};
+use crate::source::successors::successors;
 use crate::source::{Basis, Resolution, Source, catalog, kit, manifest};
 use crate::store::Instructions;
-use crate::sync::{self, Action, Force, Plan, Planner, STORE, Settings, give_values, stock};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = "Examples:
-  mcpsmgr add playwright -a claude-code -y
+  mcpsmgr add playwright -a claude-code -y -- --headless
   mcpsmgr add owner/repo -a codex,cursor --var API_KEY=... -y
-  mcpsmgr add --name docs --url https://example.com/mcp -a gemini-cli")]
+  mcpsmgr add --name docs --url https://example.com/mcp -a gemini-cli --local")]
 pub struct Args {
     /// A stored or well-known name, owner/repo, a URL or a path
     #[arg(value_name = "SOURCE", required_unless_present_any = ["url", "command"])]
     pub sources: Vec<String>,
     #[command(flatten)]
     pub targets: TargetArgs,
-    /// Write secret values into the agents' files
-    #[arg(long)]
-    pub inline_secrets: bool,
+    #[command(flatten)]
+    pub entries: EntryArgs,
     #[command(flatten)]
     pub source: SourceArgs,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    args.targets.named(app)?;
-    let Found {
-        stored,
-        mut fresh,
-        kits,
-    } = find(app, &args)?;
-    let given = args.source.given();
-    let mut open_references = Vec::new();
-    for server in stored.iter().flat_map(|stored| &stored.servers) {
-        open_references.extend(server.variants.references()?.into_keys());
-    }
-    gather::check_values(&given, &fresh, &open_references)?;
-    if !args.source.is_by_hand() {
-        args.source.refine(&mut fresh)?;
+/// The flags that say whom entries are for, and how they get their secrets.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct EntryArgs {
+    /// For you alone, in this project; nothing that git tracks changes
+    #[arg(long, conflicts_with = "global")]
+    pub local: bool,
+    /// Write entries that work without mcpsmgr, and take secrets from the environment
+    #[arg(long, conflicts_with_all = ["local", "inline_secrets"])]
+    pub portable: bool,
+    /// Write secret values into the agents' files
+    #[arg(long)]
+    pub inline_secrets: bool,
+}
+
+impl EntryArgs {
+    pub fn style(self) -> Option<Style> {
+        if self.portable {
+            Some(Style::Portable)
+        } else if self.inline_secrets {
+            Some(Style::Inline)
+        } else {
+            None
+        }
     }
 
-    let is_for =
-        |stored: &Stored, server: &Definition, agent: &str| stored.by_name || server.is_for(agent);
-    let suits = |agent: &str| {
-        stored.iter().any(|stored| {
-            stored
+    /// Whether the agent has a file that such entries can go to.
+    pub fn suit(self, agent: &Agent) -> bool {
+        !self.local || agent.has(Scope::Project)
+    }
+}
+
+/// What the words on the command line stand for.
+#[derive(Default)]
+struct Found {
+    known: Vec<Selected>,
+    /// What had to be resolved.
+    fresh: Vec<Resolution>,
+    /// For each of `fresh`, its name if it is a kit.
+    kits: Vec<Option<String>>,
+}
+
+impl Found {
+    fn push_fresh(&mut self, resolution: Resolution, kit: Option<String>) {
+        self.fresh.push(resolution);
+        self.kits.push(kit);
+    }
+
+    fn has_server_for(&self, agent: &str) -> bool {
+        let mut fresh = self.fresh.iter().flat_map(|resolution| &resolution.servers);
+        self.known
+            .iter()
+            .any(|selected| selected.has_server_for(agent))
+            || fresh.any(|server| server.is_for(agent))
+    }
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    args.targets.check(app)?;
+    let layers = app.layers()?;
+    let view = if args.targets.global {
+        View::MACHINE
+    } else {
+        View::PROJECT
+    };
+    let mut found = Found::default();
+    let Refinements { given, amendments } = if args.source.is_by_hand(&layers, &args.sources)? {
+        found.push_fresh(args.source.by_hand(app, &args.sources)?, None);
+        Refinements {
+            given: args.source.given(),
+            ..Refinements::default()
+        }
+    } else {
+        for typed in &args.sources {
+            find(app, &layers, view, typed, &args.source, &mut found)?;
+        }
+        let known_servers = found
+            .known
+            .iter()
+            .map(|selected| selected.servers.len())
+            .sum();
+        args.source.refine(app, &mut found.fresh, known_servers)?
+    };
+    let mut open_references = Vec::new();
+    for selected in &found.known {
+        open_references.extend(selected.references()?);
+    }
+    gather::check_values(&given, &found.fresh, &open_references)?;
+    let targets = choose_targets(app, args, &found)?;
+
+    let asks_first = !args.targets.agents.is_given()
+        || found
+            .fresh
+            .iter()
+            .any(|resolution| resolution.basis != Basis::Own);
+    let mut request = Add {
+        known: found.known.iter().flat_map(Known::of).collect(),
+        copy_name: args.source.name.as_deref().map(str::parse).transpose()?,
+        given,
+        amendments,
+        targets,
+        is_local: args.entries.local,
+        style: args.entries.style(),
+        ..Add::default()
+    };
+    for (resolution, kit) in found.fresh.into_iter().zip(found.kits) {
+        let earlier = Earlier::find(&layers, request.home().view(), &resolution)?;
+        let bound = gather::bind(app, resolution, &earlier, &request.given)?;
+        request.fresh.push(Fresh { bound, kit });
+    }
+
+    let bound = request.fresh.iter().map(|fresh| &fresh.bound);
+    let extra = if app.ui.json {
+        gather::describe(bound.clone())
+    } else {
+        Default::default()
+    };
+    let exit = Apply::new(app, summary(&request))
+        .asking_first(asks_first)
+        .replacing_named_on_yes()
+        .execute(|workspace| add::add(workspace, &request))?
+        .report(extra)?;
+    if exit == Exit::Done {
+        let of_known = found.known.iter().map(|selected| &selected.instructions);
+        for instructions in of_known.chain(bound.map(|bound| &bound.resolution.instructions)) {
+            print_instructions(app, instructions, &request.targets);
+        }
+    }
+    Ok(exit)
+}
+
+fn summary(request: &Add) -> String {
+    let mut words = vec!["add"];
+    words.extend(
+        request
+            .known
+            .iter()
+            .map(|known| request.copy_name.as_deref().unwrap_or(&known.name)),
+    );
+    for fresh in &request.fresh {
+        words.extend(
+            fresh
+                .bound
+                .resolution
                 .servers
                 .iter()
-                .any(|server| is_for(stored, server, agent))
-        }) || fresh
-            .iter()
-            .flat_map(|found| &found.servers)
-            .any(|server| server.is_for(agent))
-    };
-    let targets = args.targets.choose(app, |agent| suits(&agent.id))?;
-    if let Some(target) = targets.iter().find(|target| !suits(&target.agent.id)) {
-        let ids: Vec<&str> = app.agents()?.ids().filter(|id| suits(id)).collect();
+                .map(|server| &*server.name),
+        );
+    }
+    words.join(" ")
+}
+
+fn choose_targets<'a>(app: &'a App, args: &Args, found: &Found) -> Result<Vec<Target<'a>>> {
+    let targets = args.targets.choose(app, &[], |agent| {
+        found.has_server_for(&agent.id) && args.entries.suit(agent)
+    })?;
+    if let Some(target) = targets
+        .iter()
+        .find(|target| !found.has_server_for(&target.agent.id))
+    {
+        let ids: Vec<&str> = app
+            .agents()?
+            .ids()
+            .filter(|id| found.has_server_for(id))
+            .collect();
         return Err(advise(
             format!("the manifest has no server for {}", target.agent.id),
             format!("It supports: {}", ids.join(", ")),
         ));
     }
+    Ok(targets)
+}
 
-    let confirm =
-        args.targets.agents.is_empty() || fresh.iter().any(|found| found.basis != Basis::Own);
-    let bound = fresh
-        .into_iter()
-        .map(|found| gather::bind(app, found, &given))
-        .collect::<Result<Vec<_>>>()?;
-    let summary = format!(
-        "add {}",
-        stored
-            .iter()
-            .flat_map(|stored| &stored.servers)
-            .chain(bound.iter().flat_map(|bound| &bound.resolution.servers))
-            .map(|server| &*server.name)
-            .collect::<Vec<_>>()
-            .join(" ")
-    );
-    let mut apply = Apply {
-        confirm,
-        ..Apply::new(app, &summary)
+/// Adds what `typed` stands for to `found`. What the layers have comes before any source.
+fn find(
+    app: &App,
+    layers: &Layers,
+    view: View,
+    typed: &str,
+    flags: &SourceArgs,
+    found: &mut Found,
+) -> Result<()> {
+    let source = Source::parse(typed, &app.context)?;
+    let unlisted_name = match &source {
+        Source::Name(name) if catalog::text(name).is_none() => Some(name),
+        _ => None,
     };
-    if app.options.yes && !app.options.force {
-        apply.force = Force::Implied;
+    // Under another name, a server comes from its source if the word is one, and is copied otherwise.
+    if (flags.name.is_none() || unlisted_name.is_some())
+        && let Some(selected) = layers.find_selection(&source, view)?
+    {
+        return take_known(app, selected, flags, found);
     }
-    if app.ui.json {
-        apply.extra = gather::describe(&bound);
+    match unlisted_name {
+        Some(name) if kit::available(&app.context)?.contains_key(name) => {
+            found.push_fresh(
+                kit::read(&app.resolver()?, name)?.resolution,
+                Some(name.clone()),
+            );
+        }
+        Some(name) => return Err(unknown_name(layers, view, name)),
+        None => found.push_fresh(gather::fetch(app, &source, typed)?, None),
     }
-    let world = app.world()?;
-    let exit = apply.run(app, |txn, force| {
-        let (mut plan, mut servers) = (Plan::default(), Vec::new());
-        for found in &stored {
-            for server in &found.servers {
-                if found.by_name {
-                    app.store.keep_despite_kits(txn, &server.name)?;
-                }
-                servers.push((
-                    give_values(world, txn, &server.name, &given, &mut plan)?,
-                    found.by_name,
-                ));
-            }
-        }
-        for (index, bound) in bound.iter().enumerate() {
-            let (stocked, changes) = match kits.get(&index) {
-                Some(kit) => sync::kit::load(world, txn, kit, bound, force)?,
-                None => stock(world, txn, bound, force, !app.options.force)?,
-            };
-            servers.extend(stocked.into_iter().map(|server| (server, false)));
-            plan.absorb(changes);
-        }
-        plan.changes
-            .retain(|change| change.agent != STORE || change.action != Action::Unchanged);
-        let settings = Settings {
-            force: force.clone(),
-            inline_secrets: args.inline_secrets.then_some(true),
-        };
-        let mut planner = Planner::new(world, txn, &settings)?;
-        for target in &targets {
-            for (server, _) in servers
-                .iter()
-                .filter(|(server, by_name)| *by_name || server.is_for(&target.agent.id))
-            {
-                planner.put(server, *target)?;
-            }
-        }
-        plan.absorb(planner.finish()?);
-        Ok(plan)
-    })?;
-    if exit == Exit::Done {
-        let all = stored
-            .iter()
-            .map(|stored| &stored.instructions)
-            .chain(bound.iter().map(|bound| &bound.resolution.instructions));
-        all.for_each(|instructions| print_instructions(app, instructions, &targets));
-    }
-    Ok(exit)
+    Ok(())
 }
 
-#[derive(Default)]
-struct Found {
-    stored: Vec<Stored>,
-    /// What had to be resolved.
-    fresh: Vec<Resolution>,
-    /// The names of those of `fresh` that are kits, by index.
-    kits: HashMap<usize, String>,
+fn take_known(app: &App, selected: Selected, flags: &SourceArgs, found: &mut Found) -> Result<()> {
+    let mut renewed = newer_manifest(app, &selected)?;
+    if renewed.is_none() {
+        renewed = resolve_for_values(app, &selected, &flags.given())?;
+    }
+    if let Some(resolution) = renewed {
+        found.push_fresh(resolution, None);
+        return Ok(());
+    }
+    for name in &selected.missing {
+        app.ui.warn(&format!(
+            "`{name}` belongs to the bundle but is not stored, and is skipped"
+        ));
+    }
+    found.known.push(selected);
+    Ok(())
 }
 
-fn find(app: &App, args: &Args) -> Result<Found> {
-    if args.source.is_by_hand() {
-        return Ok(Found {
-            fresh: vec![args.source.by_hand(&args.sources)?],
-            ..Found::default()
-        });
+fn unknown_name(layers: &Layers, view: View, name: &str) -> anyhow::Error {
+    let stored = layers.names(view).unwrap_or_default();
+    let mut known: Vec<&str> = stored.iter().map(|name| &**name).collect();
+    known.extend(catalog::names().collect::<Vec<_>>());
+    unknown(
+        format!("`{name}` is neither stored nor in the catalog"),
+        name,
+        known,
+        &format!("Find it with `mcpsmgr search {name}`, or give its repository as `owner/repo`"),
+    )
+}
+
+/// A value that is no secret is part of the definition, so only the source can put another in its place.
+fn resolve_for_values(
+    app: &App,
+    selected: &Selected,
+    given: &IndexMap<String, String>,
+) -> Result<Option<Resolution>> {
+    let references = selected.references()?;
+    let Some(name) = given.keys().find(|name| !references.contains(name)) else {
+        return Ok(None);
+    };
+    let Some(typed) = selected.common_source() else {
+        return Ok(None);
+    };
+    let source = Source::parse(typed, &app.context)?;
+    if source.is_file() {
+        return Ok(None);
     }
-    let Found {
-        mut stored,
-        mut fresh,
-        mut kits,
-    } = Found::default();
-    for typed in &args.sources {
-        let source = Source::parse(typed, &app.context)?;
-        let found = if args.source.name.is_some() {
-            None
-        } else {
-            stored::find(&app.store, &source)?
-        };
-        match (found, &source) {
-            (Some(found), _) => match newer_manifest(app, &found)? {
-                Some(resolution) => fresh.push(resolution),
-                None => {
-                    found.missing.iter().for_each(|name| {
-                        app.ui.warn(&format!(
-                            "`{name}` belongs to the bundle but is not stored, and is skipped"
-                        ))
-                    });
-                    stored.push(found);
-                }
-            },
-            (None, Source::Name(name))
-                if catalog::text(name).is_none()
-                    && kit::available(&app.context)?.contains_key(name) =>
-            {
-                kits.insert(fresh.len(), name.clone());
-                fresh.push(kit::read(&app.resolver()?, name)?.resolution);
-            }
-            (None, Source::Name(name)) if catalog::text(name).is_none() => {
-                let names = app.store.names()?;
-                let message = format!("`{name}` is neither stored nor in the catalog");
-                let known = names
-                    .iter()
-                    .map(|name| &**name)
-                    .chain(catalog::names().map(|name| name as &str));
-                return Err(unknown(
-                    message,
-                    name,
-                    known,
-                    &format!(
-                        "Find it with `mcpsmgr search {name}`, or give its repository as `owner/repo`"
-                    ),
-                ));
-            }
-            (None, source) => fresh.push(gather::fetch(app, source, typed)?),
-        }
-    }
-    Ok(Found {
-        stored,
-        fresh,
-        kits,
-    })
+    let earlier = Earlier::of(&selected.servers);
+    let found = gather::resolve(app, &source, typed)
+        .with_context(|| format!("a new value for `{name}` means reading {typed} again"))?;
+    let (resolution, gone) = successors(&earlier.definitions, found);
+    Ok(gone.is_empty().then_some(resolution))
 }
 
 /// A stored bundle follows its manifest, where the network allows and the user agrees.
-fn newer_manifest(app: &App, found: &Stored) -> Result<Option<Resolution>> {
-    let Some((repo, typed)) = found.repo().filter(|_| !app.options.offline) else {
+fn newer_manifest(app: &App, selected: &Selected) -> Result<Option<Resolution>> {
+    let (Some((repo, typed)), false) = (selected.repo(), app.options.offline) else {
         return Ok(None);
     };
     let resolver = app.resolver()?;
-    let fetch = || net::block_on(async { Ok(resolver.current_manifest(&repo, typed).await) });
-    let Some(resolution) = app.ui.waiting(&format!("Checking {repo}"), fetch)? else {
+    let fetched = app.ui.waiting(&format!("Checking {repo}"), || {
+        net::block_on(async { Ok(resolver.current_manifest(&repo, typed).await) })
+    })?;
+    let Some(resolution) = fetched else {
         return Ok(None);
     };
-    if found.matches(&resolution, &app.context, &app.store.secrets()?)
-        || app.options.yes
-        || app.options.force
-        || app.options.dry_run
+    let is_agreed = app.options.yes || app.options.force || app.options.dry_run;
+    if is_agreed
+        || Earlier::of(&selected.servers)
+            .binder(app, &IndexMap::new())
+            .gives_nothing_new(&resolution)
     {
         return Ok(Some(resolution));
     }
-    let changed = format!("The manifest of {repo} has changed");
+    let news = format!("The manifest of {repo} has changed");
     if !app.ui.interactive {
-        app.ui.note(&format!("{changed}; `-y` takes the new one"));
+        app.ui.note(&format!("{news}; `-y` takes the new one"));
+        return Ok(None);
     }
-    Ok((app.ui.interactive
-        && app
-            .ui
-            .confirm(&format!("{changed}. Take the new one?"), true)?)
-    .then_some(resolution))
+    let takes_it = app
+        .ui
+        .confirm(&format!("{news}. Take the new one?"), true)?;
+    Ok(takes_it.then_some(resolution))
 }
 
 fn print_instructions(app: &App, instructions: &Instructions, targets: &[Target]) {
@@ -261,25 +336,19 @@ fn print_instructions(app: &App, instructions: &Instructions, targets: &[Target]
             step.description.as_deref().unwrap_or(lead),
             step.command
         ));
-        step.notes
-            .iter()
-            .for_each(|note| app.ui.say(&format!("  {note}")));
-    }
-    let mut printed = Vec::new();
-    for Target { agent, .. } in targets {
-        let own = instructions
-            .notes
-            .get(&agent.id)
-            .map(|notes| (format!("For {}:", agent.name), notes));
-        let notes = own.or_else(|| {
-            Some((
-                "Next:".to_owned(),
-                instructions.notes.get(manifest::ANY_AGENT)?,
-            ))
-        });
-        if let Some((title, notes)) = notes.filter(|(title, _)| !printed.contains(title)) {
-            app.ui.say(&format!("\n{title}\n  {}", notes.join("\n  ")));
-            printed.push(title);
+        for note in &step.notes {
+            app.ui.say(&format!("  {note}"));
         }
+    }
+    let mut sections = IndexMap::new();
+    for Target { agent, .. } in targets {
+        if let Some(notes) = instructions.notes.get(&agent.id) {
+            sections.insert(format!("For {}:", agent.name), notes);
+        } else if let Some(notes) = instructions.notes.get(manifest::ANY_AGENT) {
+            sections.insert("Next:".to_owned(), notes);
+        }
+    }
+    for (title, notes) in sections {
+        app.ui.say(&format!("\n{title}\n  {}", notes.join("\n  ")));
     }
 }

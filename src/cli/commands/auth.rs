@@ -1,3 +1,5 @@
+//! `mcpsmgr auth`.
+
 use anyhow::Result;
 use serde_json::json;
 

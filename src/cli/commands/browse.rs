@@ -1,3 +1,5 @@
+//! `mcpsmgr browse`.
+
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
@@ -5,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::cli::repl::Repl;
 use crate::cli::{App, Exit};
-use crate::store::files;
+use crate::txn::files;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,7 +28,7 @@ pub struct Args {
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     let read = |path: &PathBuf| {
-        files::read_text(&app.context.project.join(path))?
+        files::read_text(&app.context.resolve(path))?
             .with_context(|| format!("there is no `{}`", path.display()))
     };
     let mut scripts = args.scripts.iter().map(read).collect::<Result<Vec<_>>>()?;

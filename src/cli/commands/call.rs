@@ -1,3 +1,5 @@
+//! `mcpsmgr call`.
+
 use anyhow::Result;
 
 use crate::cli::client::Client;
@@ -19,17 +21,9 @@ pub struct Args {
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     net::block_on(async {
-        let client = Client::connect(
-            app,
-            Selection {
-                only: Some(vec![args.server]),
-                ..Selection::default()
-            },
-            true,
-            Vec::new(),
-        )?
-        .ready()
-        .await?;
+        let client = Client::connect(app, Selection::of(&args.server), true, Vec::new())?
+            .ready()
+            .await?;
         let outcome = client.call(app, &args.tool, &args.arguments).await;
         client.gateway.shut_down().await;
         outcome.map(Exit::unless)

@@ -1,10 +1,12 @@
+//! `mcpsmgr curate`.
+
 use anyhow::Result;
 
 use crate::cli::apply::Apply;
-use crate::cli::gather::pair;
+use crate::cli::source_args::assignment;
 use crate::cli::{App, Exit};
-use crate::server::Definition;
-use crate::sync::{Plan, amend};
+use crate::model::{Curation, Definition};
+use crate::ops::edit;
 
 #[derive(clap::Args)]
 #[command(after_help = "Tools go by the names that their server gives them.
@@ -18,10 +20,10 @@ pub struct Args {
     #[arg(long, group = "change")]
     prefix: Option<String>,
     /// Show a tool under another name
-    #[arg(long, value_name = "TOOL=NAME", value_parser = pair::<'='>, group = "change")]
+    #[arg(long, value_name = "TOOL=NAME", value_parser = assignment, group = "change")]
     rename: Vec<(String, String)>,
     /// Give a tool another description
-    #[arg(long, value_name = "TOOL=TEXT", value_parser = pair::<'='>, group = "change")]
+    #[arg(long, value_name = "TOOL=TEXT", value_parser = assignment, group = "change")]
     describe: Vec<(String, String)>,
     /// Put tools out of reach
     #[arg(long, value_name = "TOOL", value_delimiter = ',', group = "change")]
@@ -39,49 +41,49 @@ pub struct Args {
 
 impl Args {
     fn apply(&self, server: &mut Definition) {
-        let config = &mut server.variants.default;
+        let options = &mut server.variants.default.options;
         if self.reset {
-            (
-                server.prefix,
-                server.tools,
-                config.include_tools,
-                config.exclude_tools,
-            ) = Default::default();
+            server.prefix = None;
+            server.tools.clear();
+            options.include_tools = None;
+            options.exclude_tools = None;
         }
-        server.prefix = self.prefix.clone().or(server.prefix.take());
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        self.rename.iter().for_each(|(tool, name)| {
-            server.tools.entry(tool.clone()).or_default().name = given(name)
-        });
-        self.describe.iter().for_each(|(tool, text)| {
-            server.tools.entry(tool.clone()).or_default().description = given(text)
-        });
+        if self.prefix.is_some() {
+            server.prefix.clone_from(&self.prefix);
+        }
+        for (tool, name) in &self.rename {
+            server.tools.entry(tool.clone()).or_default().name = unless_empty(name);
+        }
+        for (tool, text) in &self.describe {
+            server.tools.entry(tool.clone()).or_default().description = unless_empty(text);
+        }
         server
             .tools
-            .retain(|_, curation| *curation != Default::default());
-        for (list, more) in [
-            (&mut config.exclude_tools, &self.hide),
-            (&mut config.include_tools, &self.allow),
-        ] {
-            for tool in more {
-                let list = list.get_or_insert_default();
-                list.extend((!list.contains(tool)).then(|| tool.clone()));
-            }
+            .retain(|_, curation| *curation != Curation::default());
+
+        add_tools(&mut options.exclude_tools, &self.hide);
+        add_tools(&mut options.include_tools, &self.allow);
+        if let Some(hidden) = &mut options.exclude_tools {
+            hidden.retain(|tool| !self.unhide.contains(tool) && !self.allow.contains(tool));
         }
-        config.exclude_tools.iter_mut().for_each(|hidden| {
-            hidden.retain(|tool| !self.unhide.contains(tool) && !self.allow.contains(tool))
-        });
-        config.exclude_tools.take_if(|hidden| hidden.is_empty());
+        options.exclude_tools.take_if(|hidden| hidden.is_empty());
     }
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    Apply::new(app, &format!("curate {}", args.server)).run(app, |txn, _| {
-        Ok(Plan {
-            changes: vec![amend(&app.store, txn, &args.server, |server| {
-                args.apply(server)
-            })?],
-            ..Plan::default()
-        })
-    })
+fn unless_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+fn add_tools(list: &mut Option<Vec<String>>, tools: &[String]) {
+    for tool in tools {
+        let list = list.get_or_insert_default();
+        if !list.contains(tool) {
+            list.push(tool.clone());
+        }
+    }
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    Apply::new(app, format!("curate {}", args.server))
+        .run(|workspace| edit::change(workspace, &args.server, |server| args.apply(server)))
 }

@@ -1,19 +1,18 @@
-use std::cell::Cell;
+//! `mcpsmgr deploy`.
 
-use crate::agent::Target;
-use crate::context::Context;
-use anyhow::Result;
-use indexmap::IndexMap;
+use anyhow::{Result, ensure};
 
-use super::add;
+use super::add::{self, EntryArgs};
+use crate::agent::{Scope, Style, Target};
 use crate::cli::apply::Apply;
 use crate::cli::targets::TargetArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::server::Definition;
-use crate::source::{kit, stored};
-use crate::store::Transaction;
-use crate::sync::{self, Force, Note, Planner, Settings, World, team};
+use crate::ops::add::{Add, Known};
+use crate::ops::refresh::{self, Coverage, Refresh};
+use crate::ops::{self, status};
+use crate::project::{Layers, View};
+use crate::source::kit;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -24,284 +23,237 @@ pub struct Args {
     /// Stored servers or bundles; without any, tick them
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Bring the entries that are already there in line with the store
-    #[arg(short, long)]
+    /// Bring the entries that are already there in line with their servers
+    #[arg(short, long, conflicts_with = "local")]
     refresh: bool,
     /// With --refresh: in every project that has had something deployed
-    #[arg(long, requires = "refresh", conflicts_with = "global")]
+    #[arg(long, requires = "refresh", conflicts_with_all = ["global", "portable"])]
     all: bool,
     /// Replace the agents' direct entries with one for `mcpsmgr serve`
-    #[arg(long, conflicts_with_all = ["refresh", "inline_secrets"])]
+    #[arg(long, conflicts_with_all = ["refresh", "inline_secrets", "local", "portable"])]
     gateway: bool,
     #[command(flatten)]
     targets: TargetArgs,
-    /// Write secret values into the agents' files
-    #[arg(long)]
-    inline_secrets: bool,
-    /// Move secret values back out of the agents' files
-    #[arg(long, conflicts_with = "inline_secrets")]
+    #[command(flatten)]
+    entries: EntryArgs,
+    /// Have the launcher supply the secrets again, after --inline-secrets or --portable
+    #[arg(long, conflicts_with_all = ["inline_secrets", "portable"])]
     hide_secrets: bool,
 }
 
 impl Args {
-    fn settings(&self, force: &Force) -> Settings {
-        Settings {
-            force: force.clone(),
-            inline_secrets: (self.inline_secrets || self.hide_secrets)
-                .then_some(self.inline_secrets),
+    fn style(&self) -> Option<Style> {
+        if self.hide_secrets {
+            Some(Style::Hidden)
+        } else {
+            self.entries.style()
+        }
+    }
+
+    fn view(&self) -> View {
+        if self.targets.global {
+            View::MACHINE
+        } else {
+            View::PROJECT
         }
     }
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    match (args.refresh, args.names.is_empty()) {
-        _ if args.gateway => gateway(app, &args),
-        (true, _) => refresh(app, &args),
-        (false, false) => by_name(app, &args),
-        (false, true) if app.ui.interactive => by_ticking(app, &args),
-        (false, true) => Err(advise(
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    if args.gateway {
+        switch_to_gateway(app, args)
+    } else if args.entries.portable && args.names.is_empty() {
+        make_portable(app, args)
+    } else if args.refresh && !args.entries.portable {
+        refresh(app, args)
+    } else if !args.names.is_empty() {
+        by_name(app, args)
+    } else if app.ui.interactive && !args.entries.local {
+        by_ticking(app, args)
+    } else {
+        Err(advise(
             "no server was named, and nothing can be ticked here",
             "Name the servers to deploy, or pass `--refresh`",
-        )),
+        ))
     }
+}
+
+fn switch_to_gateway(app: &App, args: &Args) -> Result<Exit> {
+    let targets = args.targets.choose(app, &[], |_| true)?;
+    Apply::new(app, "deploy --gateway")
+        .asking_first(true)
+        .run(|workspace| ops::gateway::switch_to_gateway(workspace, &targets, &args.names))
+}
+
+fn make_portable(app: &App, args: &Args) -> Result<Exit> {
+    let coverage = args.targets.coverage(app)?;
+    Apply::new(app, "deploy --portable")
+        .asking_first(true)
+        .run(|workspace| refresh::make_portable(workspace, &coverage))
+}
+
+fn refresh(app: &App, args: &Args) -> Result<Exit> {
+    let mut request = Refresh {
+        coverage: args.targets.coverage(app)?,
+        names: None,
+        style: args.style(),
+        is_everywhere: args.all,
+    };
+    if !args.names.is_empty() {
+        request.names = Some(app.layers()?.select_names(&args.names, args.view())?);
+    }
+    Apply::new(app, "deploy --refresh")
+        .asking_first(true)
+        .allowing_partial()
+        .run(|workspace| refresh::refresh(workspace, &request))
 }
 
 fn by_name(app: &App, args: &Args) -> Result<Exit> {
-    let kits = kit::available(&app.context)?;
-    if args
-        .names
-        .iter()
-        .any(|name| kits.contains_key(name) && stored::get(&app.store, name, &app.context).is_err())
-    {
-        let targets = TargetArgs {
-            agents: args.targets.agents.clone(),
-            global: args.targets.global,
-        };
-        return add::run(
-            app,
-            add::Args {
-                sources: args.names.clone(),
-                targets,
-                inline_secrets: args.inline_secrets,
-                source: <_>::default(),
-            },
+    let layers = app.layers()?;
+    let mut selections = Vec::new();
+    for name in &args.names {
+        match layers.select(name, args.view()) {
+            Ok(selected) => selections.push(selected),
+            Err(_) if kit::available(&app.context)?.contains_key(name) => {
+                return add_with_kits(app, args);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let known: Vec<Known> = selections.iter().flat_map(Known::of).collect();
+    let mut holders = Vec::new();
+    if !args.targets.agents.is_given() && !args.entries.local {
+        holders = holders_of_all(app, &layers, args, &known)?;
+    }
+    let has_server_for = |id: &str| {
+        selections
+            .iter()
+            .any(|selected| selected.has_server_for(id))
+    };
+    let targets = args.targets.choose(app, &holders, |agent| {
+        has_server_for(&agent.id) && args.entries.suit(agent)
+    })?;
+    for Target { agent, .. } in &targets {
+        ensure!(
+            has_server_for(&agent.id),
+            "the bundle has no server for {}",
+            agent.id
         );
     }
-    let found = args
-        .names
-        .iter()
-        .map(|name| stored::get(&app.store, name, &app.context))
-        .collect::<Result<Vec<_>>>()?;
-    let for_agent = |agent: &str| {
-        let suited = found.iter().flat_map(|found| {
-            found
-                .servers
-                .iter()
-                .filter(|server| found.by_name || server.is_for(agent))
-        });
-        suited.collect::<Vec<_>>()
+    let request = Add {
+        known,
+        targets,
+        is_local: args.entries.local,
+        style: args.style(),
+        prefers_stored: true,
+        ..Add::default()
     };
-    let targets = args
-        .targets
-        .choose(app, |agent| !for_agent(&agent.id).is_empty())?;
-    let (summary, world) = (format!("deploy {}", args.names.join(" ")), app.world()?);
-    Apply {
-        confirm: args.targets.agents.is_empty(),
-        ..Apply::new(app, &summary)
-    }
-    .run(app, |txn, force| {
-        found
-            .iter()
-            .filter(|found| found.by_name)
-            .try_for_each(|found| app.store.keep_despite_kits(txn, &found.servers[0].name))?;
-        let settings = args.settings(force);
-        let mut planner = Planner::new(world, txn, &settings)?;
-        for target in &targets {
-            let servers = for_agent(&target.agent.id);
-            anyhow::ensure!(
-                !servers.is_empty(),
-                "the bundle has no server for {}",
-                target.agent.id
-            );
-            servers
-                .into_iter()
-                .try_for_each(|server| planner.put(server, *target))?;
-        }
-        planner.finish()
-    })
+    Apply::new(app, format!("deploy {}", args.names.join(" ")))
+        .asking_first(!args.targets.agents.is_given())
+        .run(|workspace| ops::add::add(workspace, &request))
 }
 
-fn gateway(app: &App, args: &Args) -> Result<Exit> {
-    let (targets, world) = (args.targets.choose(app, |_| true)?, app.world()?);
+/// A kit that is not loaded has to be read, shown and stored first.
+fn add_with_kits(app: &App, args: &Args) -> Result<Exit> {
+    let args = add::Args {
+        sources: args.names.clone(),
+        targets: args.targets.clone(),
+        entries: args.entries,
+        ..add::Args::default()
+    };
+    add::run(app, &args)
+}
 
-    Apply {
-        confirm: true,
-        ..Apply::new(app, "deploy --gateway")
-    }
-    .run(app, |txn, force| {
-        let settings = args.settings(force);
-        let mut planner = Planner::new(world, txn, &settings)?;
-        targets
+/// The targets in the chosen scope that have every one of the servers.
+fn holders_of_all<'a>(
+    app: &'a App,
+    layers: &Layers,
+    args: &Args,
+    servers: &[Known],
+) -> Result<Vec<Target<'a>>> {
+    let scope = if args.targets.global {
+        Scope::Global
+    } else {
+        Scope::Project
+    };
+    let held = status::deployed(layers, app.agents()?, &Coverage::Usual)?;
+    let mut holders = Vec::new();
+    for &(target, _) in held.iter().filter(|(target, _)| target.scope == scope) {
+        let has_all = servers
             .iter()
-            .try_for_each(|target| planner.switch_to_gateway(*target, &args.names))?;
-        planner.finish()
-    })
+            .all(|server| held.contains(&(target, server.name.clone())));
+        if has_all && !holders.contains(&target) {
+            holders.push(target);
+        }
+    }
+    Ok(holders)
 }
 
 fn by_ticking(app: &App, args: &Args) -> Result<Exit> {
-    let (servers, world) = (app.listing()?.servers, app.world()?);
+    let layers = app.layers()?;
+    let mut servers = app.catalog(&layers, args.view())?.servers;
+    // Ticking a server that is deployed with `--local` would hand it to the team.
+    servers.retain(|server| {
+        args.targets.global
+            || !layers
+                .personal()
+                .is_some_and(|personal| personal.state.has_local_entries(server.name()))
+    });
     if servers.is_empty() {
         return Err(advise(
             "no server is stored yet",
             "Add one with `mcpsmgr add <source>`",
         ));
     }
-    let targets = args.targets.choose(app, |_| true)?;
-    // A namesake written by hand is not the stored server, so it is neither pre-ticked nor removed.
-    let mut holds = Vec::new();
-    let (mut scratch, settings) = (Transaction::default(), Settings::default());
-    let mut planner = Planner::detached(world, &mut scratch, &settings)?;
-    for target in &targets {
-        let held = planner.held(*target)?;
-        let owns = |server: &Definition| {
-            held.iter()
-                .any(|held| held.name == *server.name && Planner::owns(*target, held, server))
-        };
-        holds.push(servers.iter().map(owns).collect::<Vec<bool>>());
-    }
-    let item = |(index, server): (usize, &Definition)| {
-        (
-            server.name.to_string(),
-            holds.iter().any(|holds| holds[index]),
-        )
+    let targets = args.targets.choose(app, &[], |_| true)?;
+    let held = status::deployed(&layers, app.agents()?, &Coverage::Named(targets.clone()))?;
+    let holds = |target: &Target, name: &str| {
+        held.iter()
+            .any(|(holder, held)| holder == target && held == name)
     };
-    let ticked = app.ui.tick(
-        "Which servers?",
-        &servers.iter().enumerate().map(item).collect::<Vec<_>>(),
-    )?;
-
-    Apply {
-        confirm: true,
-        ..Apply::new(app, "deploy")
-    }
-    .run(app, |txn, force| {
-        let settings = args.settings(force);
-        let mut planner = Planner::new(world, txn, &settings)?;
-        for (target, holds) in targets.iter().zip(&holds) {
-            for (index, server) in servers.iter().enumerate() {
-                match (ticked.contains(&index), holds[index]) {
-                    (true, false) if !server.is_for(&target.agent.id) => {
-                        planner.note(Note::Info(format!(
-                            "`{}` is not meant for {}, and is left out there",
-                            server.name, target.agent.name
-                        )));
-                    }
-                    (true, _) => planner.put(server, *target)?,
-                    (false, true) => planner.take(&server.name, *target)?,
-                    (false, false) => {}
-                }
-            }
-        }
-        planner.finish()
-    })
-}
-
-fn refresh(app: &App, args: &Args) -> Result<Exit> {
-    let (servers, broken) = if args.names.is_empty() {
-        let listing = app.listing()?;
-        (listing.servers, listing.broken)
-    } else {
-        let found = args
-            .names
-            .iter()
-            .map(|name| stored::get(&app.store, name, &app.context))
-            .collect::<Result<Vec<_>>>()?;
-        (
-            found.into_iter().flat_map(|found| found.servers).collect(),
-            Vec::new(),
-        )
-    };
-    let stored: IndexMap<&str, &Definition> = servers
+    let items: Vec<(String, bool)> = servers
         .iter()
-        .map(|server| (&*server.name, server))
+        .map(|server| {
+            (
+                server.name().to_owned(),
+                targets.iter().any(|target| holds(target, server.name())),
+            )
+        })
         .collect();
-    let (targets, world, failed) = (args.targets.existing(app)?, app.world()?, Cell::new(false));
-    let refresh = |world: World, txn: &mut Transaction, targets: &[Target], force: &Force| {
-        let settings = args.settings(force);
-        let mut planner = Planner::new(world, txn, &settings)?;
-        for target in targets {
-            planner.refresh(*target, &stored, args.targets.is_explicit())?;
-            if !broken.is_empty()
-                && planner
-                    .names(*target)?
-                    .iter()
-                    .any(|held| broken.iter().any(|(name, _)| **name == *held))
-            {
-                failed.set(true);
-            }
-        }
-        planner.finish()
+    let ticked = app.ui.tick("Which servers?", &items)?;
+
+    let mut request = Add {
+        targets: targets.clone(),
+        style: args.style(),
+        ..Add::default()
     };
-    let exit = Apply {
-        confirm: true,
-        partial: true,
-        ..Apply::new(app, "deploy --refresh")
-    }
-    .run(app, |txn, force| {
-        let mut plan = refresh(world, txn, &targets, force)?;
-        let (present, gone) = if args.all {
-            sync::projects(&app.store, txn)?
-        } else {
-            Default::default()
-        };
-        gone.iter().for_each(|project| {
-            plan.note(Note::Warning(format!(
-                "`{}` is gone, and is forgotten",
-                app.context.show(project)
-            )))
-        });
-        for project in present
-            .into_iter()
-            .filter(|project| *project != app.context.project)
-        {
-            let (context, mut own) = (
-                Context {
-                    project,
-                    ..app.context.clone()
-                },
-                Transaction::default(),
-            );
-            let (world, shown) = (
-                World {
-                    context: &context,
-                    ..world
-                },
-                app.context.show(&context.project),
-            );
-            let mut there = team::project_targets(world);
-            there.retain(|target| args.targets.agents.is_empty() || targets.contains(target));
-            // Each project is all or nothing by itself, so that one broken file does not hold up the others.
-            match refresh(world, &mut own, &there, force) {
-                Ok(mut found) => {
-                    found
-                        .changes
-                        .iter_mut()
-                        .for_each(|change| change.label += &format!(" in {shown}"));
-                    plan.absorb(found);
-                    txn.absorb(own);
-                }
-                Err(error) => {
-                    plan.note(Note::Warning(format!(
-                        "`{shown}` is left as it is: {error:#}"
-                    )));
-                    failed.set(true);
-                }
+    for (index, server) in servers.iter().enumerate() {
+        let name = server.name();
+        if !ticked.contains(&index) {
+            let holders = targets.iter().filter(|target| holds(target, name));
+            request
+                .dropped
+                .extend(holders.map(|target| (*target, name.to_owned())));
+            continue;
+        }
+        let mut agents = Vec::new();
+        for target in &targets {
+            if holds(target, name) || server.definition.is_for(&target.agent.id) {
+                agents.push(target.agent.id.clone());
+            } else {
+                app.ui.note(&format!(
+                    "`{name}` is not meant for {}, and is left out there",
+                    target.agent.name
+                ));
             }
         }
-        if plan.changes.is_empty() {
-            plan.note(Note::Info("No stored server is deployed here".into()));
-        }
-        Ok(plan)
-    })?;
-    Ok(Exit::unless(exit != Exit::Done || failed.get()))
+        request.known.push(Known {
+            name: name.to_owned(),
+            only_for: Some(agents),
+            by_name: false,
+        });
+    }
+    Apply::new(app, "deploy")
+        .asking_first(true)
+        .run(|workspace| ops::add::add(workspace, &request))
 }

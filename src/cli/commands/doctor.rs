@@ -1,3 +1,5 @@
+//! `mcpsmgr doctor`.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -6,7 +8,7 @@ use serde_json::json;
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
 use crate::cli::{App, Exit, gather};
-use crate::doctor::{self, Patient, Severity};
+use crate::doctor::{self, Check, Severity};
 use crate::net;
 
 #[derive(clap::Args)]
@@ -25,85 +27,103 @@ pub struct Args {
     targets: TargetArgs,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (world, ui) = (app.world()?, app.ui);
-    let mut patients = doctor::examine(world, &args.targets.existing(app)?, &args.names)?;
-    let strangers: Vec<&Patient> = patients
-        .iter()
-        .filter(|patient| patient.needs_consent && patient.launch.is_some())
-        .collect();
-    let mut consents = args.trust;
-    if ui.interactive && !consents && !strangers.is_empty() {
-        ui.say("This project's files hold servers that mcpsmgr did not write:");
-        strangers.iter().for_each(|patient| {
-            ui.say(&format!(
-                "  {}: {}",
-                patient.server,
-                patient
-                    .launch
-                    .iter()
-                    .map(|launch| gather::summary(&launch.written))
-                    .collect::<String>()
-            ))
-        });
-        consents = ui.confirm("Start them?", false)?;
-    }
-    let (limit, offline) = (Duration::from_secs(args.timeout), app.options.offline);
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let ui = app.ui;
+    let mut checks = doctor::examine(
+        &app.layers()?,
+        app.agents()?,
+        &args.targets.coverage_to_read(app)?,
+        &args.names,
+    )?;
+    let consents = args.trust || ask_for_consent(app, &checks)?;
     if !app.options.dry_run {
+        let limit = Duration::from_secs(args.timeout);
         ui.waiting("Starting the servers", || {
             net::block_on(async {
-                doctor::probe(&mut patients, &app.context, limit, consents, offline).await;
+                doctor::probe(
+                    &mut checks,
+                    &app.context,
+                    limit,
+                    consents,
+                    app.options.offline,
+                )
+                .await;
                 Ok(())
             })
         })?;
     }
 
-    let failures = patients
+    let failures = checks
         .iter()
-        .filter(|patient| patient.worst() == Some(Severity::Failure))
+        .filter(|check| check.worst() == Some(Severity::Failure))
         .count();
     if ui.json {
-        ui.print_json(&json!({"ok": failures == 0, "checks": patients}));
+        ui.print_json(&json!({"ok": failures == 0, "checks": checks}));
         return Ok(Exit::unless(failures > 0));
     }
-    for (index, patient) in patients.iter().enumerate() {
-        if index == 0 || patients[index - 1].label != patient.label {
-            ui.print(&patient.label);
+    for group in checks.chunk_by(|a, b| a.label == b.label) {
+        ui.print(&group[0].label);
+        for check in group {
+            print_check(app, check);
         }
-        let verdict = match patient.worst() {
-            Some(Severity::Failure) => "FAIL",
-            Some(Severity::Warning) => "warn",
-            None => "ok",
-        };
-        let figures = patient.vitals.as_ref().map(|vitals| {
-            format!(
-                "  {} ms, {}, about {} tokens",
-                vitals.startup_ms,
-                count(vitals.tools, "tool", "tools"),
-                vitals.context_tokens
-            )
-        });
-        ui.print(&format!(
-            "  {verdict:<4} {}{}",
-            if patient.server.is_empty() {
-                "(the file)"
-            } else {
-                &patient.server
-            },
-            figures.unwrap_or_default()
-        ));
-        patient.findings.iter().for_each(|finding| {
-            ui.print(&format!(
-                "       {}\n       fix: {}",
-                finding.cause.replace('\n', "\n       "),
-                finding.fix
-            ))
-        });
     }
-    ui.say(&match (patients.len(), failures) {
-        (0, _) => "No server is deployed here, or stored".to_owned(),
-        (_, 0) => "No failure".to_owned(),
-        (_, failures) => count(failures, "failure", "failures"),
-    });
+    if checks.is_empty() {
+        ui.say("No server is deployed here, or stored");
+    } else if failures == 0 {
+        ui.say("No failure");
+    } else {
+        ui.say(&count(failures, "failure", "failures"));
+    }
     Ok(Exit::unless(failures > 0))
+}
+
+/// Whether a terminal user wants the servers started that came with the project.
+fn ask_for_consent(app: &App, checks: &[Check]) -> Result<bool> {
+    let mut lines = Vec::new();
+    for check in checks.iter().filter(|check| check.needs_consent) {
+        if let Some(start) = &check.start {
+            lines.push(format!(
+                "  {}: {}",
+                check.server,
+                gather::summary(&start.written)
+            ));
+        }
+    }
+    if lines.is_empty() || !app.ui.interactive {
+        return Ok(false);
+    }
+    app.ui.say(&format!(
+        "This project's files hold servers that mcpsmgr did not write:\n{}",
+        lines.join("\n")
+    ));
+    app.ui.confirm("Start them?", false)
+}
+
+fn print_check(app: &App, check: &Check) {
+    let verdict = match check.worst() {
+        Some(Severity::Failure) => "FAIL",
+        Some(Severity::Warning) => "warn",
+        None => "ok",
+    };
+    let subject = if check.server.is_empty() {
+        "(the file)"
+    } else {
+        &check.server
+    };
+    let mut line = format!("  {verdict:<4} {subject}");
+    if let Some(measured) = &check.measurements {
+        let tools = count(measured.tools, "tool", "tools");
+        line += &format!(
+            "  {} ms, {tools}, about {} tokens",
+            measured.startup_ms, measured.context_tokens
+        );
+    }
+    app.ui.print(&line);
+    for finding in &check.findings {
+        app.ui.print(&format!(
+            "       {}\n       fix: {}",
+            finding.cause.replace('\n', "\n       "),
+            finding.fix
+        ));
+    }
 }

@@ -1,102 +1,166 @@
+//! `mcpsmgr edit`.
+
 use std::io::IsTerminal;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::cli::apply::Apply;
+use crate::cli::source_args::{assignment, from_project_root, header};
+use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::server::ServerName;
-use crate::store::{Access, files, parse_definition};
-use crate::sync::hide_literals;
+use crate::model::ServerName;
+use crate::ops::draft::{self, Draft, Edited};
+use crate::ops::edit;
+use crate::ops::{Amendments, ArgsChange};
+use crate::txn::files;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  mcpsmgr edit playwright && mcpsmgr deploy --refresh")]
+#[command(
+    after_help = "Without a flag that changes something, it opens $VISUAL or $EDITOR.
+
+Examples:
+  mcpsmgr edit playwright -- --headless
+  mcpsmgr edit db --local --env DB_NAME=scratch
+  mcpsmgr edit github --name work"
+)]
 pub struct Args {
-    name: String,
+    #[arg(value_name = "NAME")]
+    server: String,
+    /// Rename it; its secrets and entries follow
+    #[arg(long = "name", value_name = "NEW")]
+    new_name: Option<String>,
+    /// Set a variable; repeatable
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    /// Set a header; repeatable
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE", value_parser = header)]
+    headers: Vec<(String, String)>,
+    /// Take a variable or a header out; repeatable
+    #[arg(long, value_name = "NAME")]
+    unset: Vec<String>,
+    #[command(flatten)]
+    layer: LayerArgs,
+    /// The arguments that follow the package or script, in place of those that you gave before
+    #[arg(last = true, value_name = "ARGS")]
+    args: Vec<String>,
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let new_name: Option<ServerName> = args.new_name.as_deref().map(str::parse).transpose()?;
+    let mut amendments = Amendments {
+        env: args.env.clone(),
+        headers: args.headers.clone(),
+        unset: args.unset.clone(),
+        ..Amendments::default()
+    };
+    if !args.args.is_empty() {
+        amendments.args = Some(ArgsChange::Replace(from_project_root(app, &args.args)));
+    }
+    let apply = Apply::new(app, format!("edit {}{}", args.server, args.layer.flag()));
+    if amendments.is_empty() && new_name.is_none() {
+        return in_editor(app, apply, args);
+    }
+    apply.run(|workspace| {
+        edit::amend(
+            workspace,
+            &args.server,
+            &amendments,
+            new_name.as_ref(),
+            args.layer.choice(),
+        )
+    })
 }
 
 /// The editor gets a copy, so that a typo never reaches a running agent and the edit can be undone.
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let name = ServerName::of_file(&args.name).ok_or_else(|| app.store.not_stored(&args.name))?;
-    let path = app.store.server_path(&name);
-    let original = files::read_text(&path)?.ok_or_else(|| app.store.not_stored(&name))?;
-    let chosen = app.context.var("VISUAL").or(app.context.var("EDITOR"));
-    let fallback =
-        std::io::stdin()
-            .is_terminal()
-            .then_some(if cfg!(windows) { "notepad" } else { "vi" });
-    let Some(editor) = chosen.or(fallback) else {
-        return Err(advise(
-            "there is no terminal and no editor",
-            format!(
-                "Set `EDITOR`, or change `{}` directly",
-                app.context.show(&path)
-            ),
-        ));
-    };
-    let words = if app.context.which(editor).is_some() {
-        Some(vec![editor.to_owned()])
-    } else {
-        shlex::split(editor)
-    };
-    let Some([program, options @ ..]) = words.as_deref() else {
-        bail!("`EDITOR` is not a command line")
+fn in_editor(app: &App, apply: Apply, args: &Args) -> Result<Exit> {
+    let choice = args.layer.choice();
+    let draft = Draft::open(&app.layers()?, &args.server, choice)?;
+    let editor = editor(app)?;
+    app.store.prepare_private()?;
+    let copy = app
+        .store
+        .private("drafts")
+        .join(format!("{}.json", draft.name));
+    files::replace_private(&copy, &draft.text)?;
+    let Some(edited) = edit_until_valid(app, &editor, &draft, &copy)? else {
+        return Ok(Exit::Failed);
     };
 
-    app.store.prepare_private()?;
-    let draft = app.store.private("drafts").join(format!("{name}.json"));
-    files::replace_private(&draft, &original)?;
-    let kept = || format!("Your text is kept in `{}`", app.context.show(&draft));
-    let text = loop {
+    let mut exit = Exit::Done;
+    if edited.text == draft.text {
+        app.ui.say("Nothing was changed");
+    } else {
+        exit = apply
+            .run(|workspace| draft::save(workspace, &draft, &edited, choice))
+            .map_err(|error| advise(format!("{error:#}"), where_kept(app, &copy)))?;
+    }
+    if exit == Exit::Done {
+        // The copy may hold a secret, and is of no use now.
+        let _ = std::fs::remove_file(&copy);
+    }
+    Ok(exit)
+}
+
+fn where_kept(app: &App, copy: &Path) -> String {
+    format!("Your text is kept in `{}`", app.context.show(copy))
+}
+
+/// The editor's program and its options. The list is not empty.
+fn editor(app: &App) -> Result<Vec<String>> {
+    let editor = match app.context.var("VISUAL").or(app.context.var("EDITOR")) {
+        Some(editor) => editor,
+        None if !std::io::stdin().is_terminal() => {
+            return Err(advise(
+                "there is no terminal and no editor",
+                "Set `EDITOR`, or say what to change with a flag such as `--env`",
+            ));
+        }
+        None if cfg!(windows) => "notepad",
+        None => "vi",
+    };
+    if app.context.which(editor).is_some() {
+        return Ok(vec![editor.to_owned()]);
+    }
+    match shlex::split(editor) {
+        Some(words) if !words.is_empty() => Ok(words),
+        _ => bail!("`EDITOR` is not a command line"),
+    }
+}
+
+/// Returns `None` when the user gives up.
+fn edit_until_valid(
+    app: &App,
+    editor: &[String],
+    draft: &Draft,
+    copy: &Path,
+) -> Result<Option<Edited>> {
+    let program = &editor[0];
+    loop {
         let status = Command::new(program)
-            .args(options)
-            .arg(&draft)
+            .args(&editor[1..])
+            .arg(copy)
             .status()
             .with_context(|| format!("cannot start `{program}`"))?;
         ensure!(
             status.success(),
             "the editor failed ({status}); nothing was changed"
         );
-        let text = files::read_text(&draft)?.unwrap_or_default();
-        let error = match parse_definition(&name, text.clone(), &draft) {
-            Ok(_) => break text,
-            Err(error) => advise(format!("{error:#}; nothing was changed"), kept()),
+        let error = match draft.read_back(copy) {
+            Ok(edited) => return Ok(Some(edited)),
+            Err(error) => advise(
+                format!("{error:#}; nothing was changed"),
+                where_kept(app, copy),
+            ),
         };
         if !app.ui.interactive {
             return Err(error);
         }
         app.ui.error(&error);
         if !app.ui.confirm("Edit it again?", true)? {
-            return Ok(Exit::Failed);
+            return Ok(None);
         }
-    };
-
-    let moved = app.change(&format!("edit {name}"), |txn| {
-        if txn.read(&path)?.as_ref() != Some(&original) {
-            return Err(advise(
-                format!("`{name}` was changed while you were editing it"),
-                kept(),
-            ));
-        }
-        txn.write(&path, Some(text.clone()), Access::Private)?;
-        if text == original {
-            Ok(Vec::new())
-        } else {
-            hide_literals(&app.store, txn, &name)
-        }
-    })?;
-    let _ = std::fs::remove_file(&draft);
-    if text == original {
-        app.ui.say("Nothing was changed");
-    } else {
-        app.ui.result(&format!("  ~ {name} -> store"));
-        moved.iter().for_each(|secret| {
-            app.ui.note(&format!(
-                "The value of `{secret}` moved to the secrets file"
-            ))
-        });
-        app.ui
-            .note("`mcpsmgr deploy --refresh` carries this to the agents");
     }
-    Ok(Exit::Done)
 }

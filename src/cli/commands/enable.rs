@@ -1,39 +1,39 @@
+//! `mcpsmgr enable` and `mcpsmgr disable`.
+
 use anyhow::Result;
 
 use crate::cli::apply::Apply;
+use crate::cli::targets::{AgentArgs, LayerArgs};
 use crate::cli::{App, Exit};
-use crate::source::stored;
-use crate::sync::{Note, Plan, set_enabled};
+use crate::ops::switch::{self, Switch};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Stored servers or bundles
+    /// Servers or bundles
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
+    #[command(flatten)]
+    agents: AgentArgs,
+    #[command(flatten)]
+    layer: LayerArgs,
 }
 
-pub fn run(app: &App, args: Args, enabled: bool) -> Result<Exit> {
-    let found = args
-        .names
-        .iter()
-        .map(|name| stored::get(&app.store, name, &app.context))
-        .collect::<Result<Vec<_>>>()?;
-    let summary = format!(
-        "{} {}",
-        if enabled { "enable" } else { "disable" },
-        args.names.join(" ")
-    );
-    Apply::new(app, &summary).run(app, |txn, _| {
-        let mut plan = Plan::default();
-        for server in found.iter().flat_map(|found| &found.servers) {
-            plan.changes
-                .push(set_enabled(&app.store, txn, &server.name, enabled)?);
-        }
-        if plan.writes() {
-            plan.note(Note::Info(
-                "`mcpsmgr deploy --refresh` carries this to the agents".into(),
-            ));
-        }
-        Ok(plan)
-    })
+pub fn enable(app: &App, args: &Args) -> Result<Exit> {
+    run(app, args, "enable", true)
+}
+
+pub fn disable(app: &App, args: &Args) -> Result<Exit> {
+    run(app, args, "disable", false)
+}
+
+fn run(app: &App, args: &Args, verb: &str, is_on: bool) -> Result<Exit> {
+    let choice = args.layer.choice();
+    let request = Switch {
+        names: app.layers()?.select_names(&args.names, choice.view())?,
+        is_on,
+        agents: args.agents.limit(app)?,
+        choice,
+    };
+    let summary = format!("{verb} {}{}", args.names.join(" "), args.layer.flag());
+    Apply::new(app, summary).run(|workspace| switch::switch(workspace, &request))
 }

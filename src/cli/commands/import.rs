@@ -1,24 +1,36 @@
+//! `mcpsmgr import`.
+
+use std::path::Path;
+
 use anyhow::Result;
+use indexmap::IndexMap;
 
 use crate::agent::{Scope, Target};
 use crate::cli::apply::Apply;
+use crate::cli::gather::{self, Earlier};
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
-use crate::cli::{App, Exit, gather};
+use crate::cli::{App, Exit};
+use crate::error::advise;
+use crate::ops::import::{self, Found, Wanted};
+use crate::ops::{self, Amendments};
+use crate::project::View;
 use crate::source::Source;
-use crate::sync::import::{self, Found};
-use crate::sync::{Note, stock};
+use crate::source::bind::Bound;
 
-/// Where Magg keeps its servers.
-const OTHER_TOOLS: [&str; 2] = [".magg/config.json", "~/.magg/config.json"];
+/// Where Magg keeps its servers, from the project's root.
+const MAGG_FILES: [&str; 2] = [".magg/config.json", "~/.magg/config.json"];
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  mcpsmgr import --dry-run\n  mcpsmgr import -y\n  mcpsmgr import ~/mcp-store/config.json"
-)]
+#[command(after_help = "Examples:
+  mcpsmgr import --dry-run
+  mcpsmgr import -y
+  mcpsmgr import github
+  mcpsmgr import ~/mcp-store/config.json")]
 pub struct Args {
-    /// Config files of Magg, mcp-store or any agent [default: every agent's, and Magg's]
-    #[arg(value_name = "FILE")]
+    /// Config files of Magg, mcp-store or any agent; or entries to take in, with your edits
+    /// [default: every agent's files, and Magg's]
+    #[arg(value_name = "FILE|NAME")]
     files: Vec<String>,
     /// Leave literal secrets in the agents' files
     #[arg(long)]
@@ -27,105 +39,148 @@ pub struct Args {
     targets: TargetArgs,
 }
 
-pub fn run(app: &App, mut args: Args) -> Result<Exit> {
-    let (world, context) = (app.world()?, &app.context);
-    let mut targets = Vec::new();
-    if args.files.is_empty() || args.targets.is_explicit() {
-        let named = args.targets.named(app)?;
-        let agents: Vec<_> = world
-            .agents
-            .iter()
-            .filter(|agent| {
-                named.is_empty() || named.iter().any(|target| target.agent.id == agent.id)
-            })
-            .collect();
-        for scope in [Scope::Project, Scope::Global]
-            .into_iter()
-            .filter(|scope| !args.targets.global || *scope == Scope::Global)
-        {
-            targets.extend(
-                agents
-                    .iter()
-                    .filter(|agent| agent.has(scope))
-                    .map(|agent| Target { agent, scope }),
-            );
-        }
-    }
-    if args.files.is_empty() && !args.targets.is_explicit() {
-        args.files.extend(
-            OTHER_TOOLS
-                .iter()
-                .filter(|path| {
-                    context
-                        .project
-                        .join(context.expand_home(path.as_ref()))
-                        .exists()
-                })
-                .map(|path| path.to_string()),
-        );
-    }
-    let from_file = |path: &String| {
-        gather::bind(
-            app,
-            gather::fetch(app, &Source::Path(path.into()), path)?,
-            &Default::default(),
-        )
-    };
-    let bound = args
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let (files, names): (Vec<String>, Vec<String>) = args
         .files
         .iter()
-        .map(from_file)
-        .collect::<Result<Vec<_>>>()?;
-    let (found, notes) = import::survey(world, &targets)?;
+        .cloned()
+        .partition(|word| is_file(app, word));
+    let bound = read_files(app, args, &files)?;
+    let mut targets = Vec::new();
+    if files.is_empty() || !names.is_empty() || args.targets.is_explicit() {
+        targets = targets_to_read(app, &args.targets)?;
+    }
 
-    let exposed: Vec<&Found> = found
+    let layers = app.layers()?;
+    let wanted = Wanted {
+        includes_edited: app.options.force || !names.is_empty(),
+        names,
+    };
+    let (mut found, notes) = import::find(&layers, &targets, &wanted);
+    for name in &wanted.names {
+        if found.iter().all(|entry| entry.key != *name)
+            && layers.find(name, View::PROJECT)?.is_none()
+        {
+            return Err(advise(
+                format!("`{name}` is neither a file nor an entry that can be imported"),
+                "See the entries with `mcpsmgr list --deployed`",
+            ));
+        }
+    }
+    if !args.inline_secrets {
+        choose_secrets_to_move(app, args, &mut found)?;
+    }
+
+    let summary = std::iter::once("import")
+        .chain(wanted.names.iter().map(String::as_str))
+        .collect::<Vec<_>>()
+        .join(" ");
+    Apply::new(app, summary)
+        .asking_first(true)
+        .allowing_partial()
+        .run(|workspace| {
+            import::import(workspace, &found)?;
+            ops::add::install(workspace, &bound, &Amendments::default())?;
+            for note in &notes {
+                workspace.report.note(note.clone());
+            }
+            if found.is_empty() && bound.is_empty() {
+                workspace.report.info("There is nothing to import");
+            }
+            Ok(())
+        })
+}
+
+fn is_file(app: &App, word: &str) -> bool {
+    app.context.resolve(Path::new(word)).is_file()
+        || word.contains(['/', '\\'])
+        || matches!(Source::parse(word, &app.context), Ok(Source::Path(_)))
+}
+
+/// Reads the named files, or Magg's when nothing at all was named.
+fn read_files(app: &App, args: &Args, named: &[String]) -> Result<Vec<Bound>> {
+    let context = &app.context;
+    let mut paths: Vec<_> = named
         .iter()
-        .filter(|entry| entry.holds_secrets() && !args.inline_secrets)
+        .map(|word| context.resolve(Path::new(word)))
+        .collect();
+    if args.files.is_empty() && !args.targets.is_explicit() {
+        for file in MAGG_FILES {
+            let path = context.project.join(context.expand_home(Path::new(file)));
+            if path.exists() && !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+    }
+    let mut bound = Vec::new();
+    for path in paths {
+        let shown = context.show(&path);
+        let resolution = gather::fetch(app, &Source::Path(path), &shown)?;
+        bound.push(gather::bind(
+            app,
+            resolution,
+            &Earlier::default(),
+            &IndexMap::new(),
+        )?);
+    }
+    Ok(bound)
+}
+
+fn targets_to_read<'a>(app: &'a App, args: &TargetArgs) -> Result<Vec<Target<'a>>> {
+    args.check(app)?;
+    let mut agents = args.agents.limit(app)?;
+    if agents.is_empty() {
+        agents.extend(app.agents()?.iter());
+    }
+    let scopes: &[Scope] = if args.global || !app.context.is_in_project() {
+        &[Scope::Global]
+    } else {
+        &[Scope::Project, Scope::Local, Scope::Global]
+    };
+    let mut targets = Vec::new();
+    for &scope in scopes {
+        targets.extend(
+            agents
+                .iter()
+                .filter(|agent| agent.has(scope))
+                .map(|agent| agent.target(scope)),
+        );
+    }
+    Ok(targets)
+}
+
+/// Moving a secret means rewriting its entry, which happens in a machine-wide file only when asked for.
+fn choose_secrets_to_move(app: &App, args: &Args, found: &mut [Found]) -> Result<()> {
+    let mut exposed: Vec<&mut Found> = found
+        .iter_mut()
+        .filter(|entry| entry.holds_secrets())
         .collect();
     let is_asked_for =
         |entry: &Found| entry.target.scope == Scope::Project || args.targets.is_explicit();
-    let chosen: Vec<&Found> = if app.ui.interactive && !exposed.is_empty() {
-        let items: Vec<_> = exposed
-            .iter()
-            .map(|entry| {
-                (
-                    format!("{} in {}", entry.name, entry.target.label()),
-                    is_asked_for(entry),
-                )
-            })
-            .collect();
-        let question = format!(
-            "{} a secret in clear text. Move it to the secrets file for which?",
-            count(items.len(), "entry holds", "entries hold")
-        );
-        app.ui
-            .tick(&question, &items)?
-            .into_iter()
-            .map(|index| exposed[index])
-            .collect()
-    } else {
-        exposed
-            .into_iter()
-            .filter(|entry| (app.options.yes || app.options.dry_run) && is_asked_for(entry))
-            .collect()
-    };
-
-    Apply {
-        confirm: true,
-        partial: true,
-        ..Apply::new(app, "import")
+    if !app.ui.interactive {
+        for entry in exposed {
+            entry.moves_secrets = app.can_confirm() && is_asked_for(entry);
+        }
+        return Ok(());
     }
-    .run(app, |txn, force| {
-        let mut plan = import::plan(world, txn, &found, force, |entry| {
-            chosen.iter().any(|chosen| std::ptr::eq(*chosen, entry))
-        })?;
-        for bound in &bound {
-            plan.absorb(stock(world, txn, bound, force, false)?.1);
-        }
-        notes.iter().for_each(|note| plan.note(note.clone()));
-        if plan.changes.is_empty() {
-            plan.note(Note::Info("There is nothing to import".into()));
-        }
-        Ok(plan)
-    })
+    if exposed.is_empty() {
+        return Ok(());
+    }
+    let items: Vec<_> = exposed
+        .iter()
+        .map(|entry| {
+            (
+                format!("{} in {}", entry.name, entry.target.label()),
+                is_asked_for(entry),
+            )
+        })
+        .collect();
+    let question = format!(
+        "{} a secret in clear text. Move it to the secrets file for which?",
+        count(items.len(), "entry holds", "entries hold")
+    );
+    for index in app.ui.tick(&question, &items)? {
+        exposed[index].moves_secrets = true;
+    }
+    Ok(())
 }

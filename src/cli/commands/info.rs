@@ -1,114 +1,178 @@
-use anyhow::Result;
-use serde_json::{Value, json};
+//! `mcpsmgr info`.
 
-use crate::agent::BUILTINS;
+use anyhow::Result;
+use serde_json::json;
+
 use crate::cli::{App, Exit};
-use crate::server::{Config, credentials};
-use crate::sync;
+use crate::deploy::{Deployment, deployments};
+use crate::model::credentials;
+use crate::ops::status::{self, Variable};
+use crate::project::{ALL_AGENTS, Layer, Server, View};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpsmgr info playwright --json")]
 pub struct Args {
     name: String,
+    /// Show the stored one, even where this project has its own
+    #[arg(short, long)]
+    global: bool,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (server, secrets) = (app.store.get(&args.name)?, app.store.secrets()?);
-    let (known, mut deployed) = (secrets.values(), sync::deployments(&app.store)?);
-    deployed.retain(|found| found.server == *server.name && found.file.exists());
-    let provenance = |(name, required): (String, bool)| {
-        let from = match (secrets.get(&server.name, &name), app.context.var(&name)) {
-            (Some(_), _) => "stored secret",
-            (None, Some(_)) => "environment",
-            (None, None) if required => "not set",
-            (None, None) => "default",
-        };
-        (name, from)
-    };
-    let references = server
-        .variants
-        .references()?
-        .into_iter()
-        .filter(|(name, _)| !BUILTINS.contains(&name.as_str()));
-    let variables: Vec<(String, &str)> = references.map(provenance).collect();
-    let path = app.store.server_path(&server.name);
+/// All that is shown of a server.
+struct Info {
+    server: Server,
+    path: std::path::PathBuf,
+    /// The layers further down that have the name too.
+    hidden: Vec<Layer>,
+    variables: Vec<Variable>,
+    deployed: Vec<Deployment>,
+    /// The values to mask.
+    secrets: Vec<String>,
+}
 
-    if app.ui.json {
-        let mut output = credentials::mask(&server.to_map().into(), &known);
-        output["path"] = json!(path);
-        output["variables"] = variables
-            .iter()
-            .map(|(name, from)| json!({"name": name, "from": from}))
-            .collect::<Value>();
-        output["deployed"] = json!(deployed);
-        app.ui.print_json(&output);
-        return Ok(Exit::Done);
-    }
-    let mut lines = vec![format!(
-        "{}{}",
-        server.name,
-        if server.is_enabled() {
-            ""
-        } else {
-            " (disabled)"
-        }
-    )];
-    let mut field = |label: &str, text: &str| {
-        lines.extend((!text.is_empty()).then(|| format!("  {label:<12} {text}")))
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let layers = app.layers()?;
+    let view = if args.global {
+        View::MACHINE
+    } else {
+        View::PROJECT
     };
-    field("about", server.description.as_deref().unwrap_or_default());
-    field(
-        "source",
-        &credentials::mask_text(None, &server.source, &known),
-    );
-    field(
-        "commit",
-        server
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.commit.as_deref())
-            .unwrap_or_default(),
-    );
-    field("file", &app.context.show(&path));
-    let Config {
-        transport,
-        env,
-        headers,
-        cwd,
-        ..
-    } = &credentials::mask_config(&server.variants.default, &known);
-    field(
-        transport.name(),
-        &credentials::mask_config(&server.variants.default, &known).summary(),
-    );
-    field("cwd", cwd.as_deref().unwrap_or_default());
-    env.iter()
-        .for_each(|(name, value)| field("env", &format!("{name}={value}")));
-    headers
-        .iter()
-        .for_each(|(name, value)| field("header", &format!("{name}: {value}")));
-    for (agent, fields) in &server.variants.overrides {
-        field(
-            "override",
-            &format!(
-                "{agent}: {}",
-                credentials::mask(&fields.clone().into(), &known)
-            ),
-        );
+    let server = layers.with_origin(layers.get(&args.name, view)?)?;
+    let mut deployed = deployments(&layers, Some(server.name()))?;
+    deployed.retain(|deployment| deployment.file.exists());
+    let info = Info {
+        path: layers.path_in(server.layer, server.name())?,
+        hidden: layers.hidden_by(&server)?,
+        variables: status::variables(&server, &app.context)?,
+        deployed,
+        secrets: layers.values_to_mask(),
+        server,
+    };
+    if app.ui.json {
+        print_json(app, &info);
+    } else {
+        print_text(app, &info);
     }
-    field(
-        "meant for",
-        &server.agents.clone().unwrap_or_default().join(", "),
-    );
-    variables
-        .iter()
-        .for_each(|(name, from)| field("variable", &format!("{name} ({from})")));
-    deployed.iter().for_each(|found| {
-        field(
-            "deployed",
-            &format!("{}: {}", found.agent, app.context.show(&found.file)),
-        )
-    });
-    app.ui.print(&lines.join("\n"));
     Ok(Exit::Done)
+}
+
+fn print_json(app: &App, info: &Info) {
+    let server = &info.server;
+    let mut output = credentials::mask(&server.definition.to_map().into(), &info.secrets);
+    output["path"] = json!(info.path);
+    output["layer"] = json!(server.layer);
+    output["hides"] = json!(info.hidden);
+    output["accepted"] = json!(server.is_accepted);
+    output["switches"] = json!(server.switches);
+    output["variables"] = json!(info.variables);
+    output["deployed"] = json!(info.deployed);
+    app.ui.print_json(&output);
+}
+
+fn print_text(app: &App, info: &Info) {
+    let state = if info.server.is_on(None) {
+        ""
+    } else {
+        " (disabled)"
+    };
+    let mut lines = vec![format!("{}{state}", info.server.name())];
+    for (label, text) in definition_fields(app, info)
+        .into_iter()
+        .chain(usage_fields(app, info))
+    {
+        if !text.is_empty() {
+            lines.push(format!("  {label:<12} {text}"));
+        }
+    }
+    app.ui.print(&lines.join("\n"));
+}
+
+fn definition_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
+    let definition = &info.server.definition;
+    let mut layer = info.server.layer.describe().to_owned();
+    if !info.server.is_accepted {
+        layer += " (not accepted; see `mcpsmgr sync`)";
+    }
+    let hidden: Vec<&str> = info.hidden.iter().map(|layer| layer.describe()).collect();
+    if !hidden.is_empty() {
+        layer += &format!(", in place of the one in {}", hidden.join(" and "));
+    }
+    let launch = credentials::mask_launch(definition.launch(), &info.secrets);
+    let mut fields = vec![
+        ("about", definition.description.clone().unwrap_or_default()),
+        ("from", layer),
+        (
+            "source",
+            credentials::mask_text(None, &definition.provenance.to_string(), &info.secrets),
+        ),
+        (
+            "commit",
+            definition
+                .origin
+                .as_ref()
+                .and_then(|origin| origin.commit.clone())
+                .unwrap_or_default(),
+        ),
+        ("file", app.context.show(&info.path)),
+        (launch.transport().name(), launch.summary()),
+    ];
+    if let Some(cwd) = launch.as_local().and_then(|local| local.cwd.as_ref()) {
+        fields.push(("cwd", cwd.to_string()));
+    }
+    for (name, value) in launch.settings() {
+        fields.push(if launch.is_remote() {
+            ("header", format!("{name}: {value}"))
+        } else {
+            ("env", format!("{name}={value}"))
+        });
+    }
+    for (agent, keys) in &definition.variants.overrides {
+        fields.push((
+            "override",
+            format!(
+                "{agent}: {}",
+                credentials::mask(&keys.clone().into(), &info.secrets)
+            ),
+        ));
+    }
+    fields.push((
+        "meant for",
+        definition.agents.clone().unwrap_or_default().join(", "),
+    ));
+    fields
+}
+
+fn usage_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
+    let mut fields = Vec::new();
+    for Variable { name, from, layer } in &info.variables {
+        let place = layer
+            .map(|layer| format!(" in {}", layer.describe()))
+            .unwrap_or_default();
+        fields.push(("variable", format!("{name} ({from}){place}")));
+    }
+    for (agent, is_on) in &info.server.switches {
+        let whom = if agent == ALL_AGENTS {
+            "every agent"
+        } else {
+            agent
+        };
+        fields.push((
+            "switched",
+            format!(
+                "{} for {whom}, for you in this project",
+                if *is_on { "on" } else { "off" }
+            ),
+        ));
+    }
+    for deployment in &info.deployed {
+        fields.push((
+            "deployed",
+            format!(
+                "{}: {}",
+                deployment.agent,
+                app.context.show(&deployment.file)
+            ),
+        ));
+    }
+    fields
 }

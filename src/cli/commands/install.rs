@@ -1,11 +1,15 @@
+//! `mcpsmgr install`.
+
 use anyhow::Result;
 
 use crate::cli::apply::Apply;
-use crate::cli::gather::{self, SourceArgs};
+use crate::cli::gather::{self, Earlier};
+use crate::cli::source_args::{Refinements, SourceArgs};
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::source::{Basis, Source};
-use crate::sync::{Plan, stock};
+use crate::ops;
+use crate::project::{Layers, View};
+use crate::source::{Basis, Resolution, Source};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -20,68 +24,65 @@ pub struct Args {
     source: SourceArgs,
 }
 
-pub fn run(
-    app: &App,
-    Args {
-        mut sources,
-        source,
-    }: Args,
-) -> Result<Exit> {
-    if sources.is_empty() && !source.is_by_hand() {
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let layers = app.layers()?;
+    let (found, Refinements { given, amendments }) = find(app, &layers, args)?;
+    gather::check_values(&given, &found, &[])?;
+    let asks_first = found
+        .iter()
+        .any(|resolution| resolution.basis != Basis::Own);
+    let mut summary = "install".to_owned();
+    let mut bound = Vec::new();
+    for resolution in found {
+        for server in &resolution.servers {
+            summary += &format!(" {}", server.name);
+        }
+        let earlier = Earlier::find(&layers, View::STORE, &resolution)?;
+        bound.push(gather::bind(app, resolution, &earlier, &given)?);
+    }
+    let extra = if app.ui.json {
+        gather::describe(&bound)
+    } else {
+        Default::default()
+    };
+    Apply::new(app, summary)
+        .asking_first(asks_first)
+        .execute(|workspace| ops::add::install(workspace, &bound, &amendments))?
+        .report(extra)
+}
+
+fn find(app: &App, layers: &Layers, args: &Args) -> Result<(Vec<Resolution>, Refinements)> {
+    let only_values = Refinements {
+        given: args.source.given(),
+        ..Refinements::default()
+    };
+    if args.source.is_by_hand(layers, &args.sources)? {
+        return Ok((vec![args.source.by_hand(app, &args.sources)?], only_values));
+    }
+    let mut sources = args.sources.clone();
+    if sources.is_empty() {
         if !app.ui.interactive {
             return Err(advise(
                 "no source was given",
                 "Give one, or define a server with `--name` and `--url` or `-- COMMAND`",
             ));
         }
-        sources.extend(
-            Some(
-                app.ui
-                    .text("Source (empty to enter a server by hand)", true)?,
-            )
-            .filter(|typed| !typed.is_empty()),
-        );
-    }
-    let found = if source.is_by_hand() {
-        vec![source.by_hand(&sources)?]
-    } else if sources.is_empty() {
-        vec![gather::enter_by_hand(app)?]
-    } else {
-        let fetch =
-            |typed: &String| gather::fetch(app, &Source::parse(typed, &app.context)?, typed);
-        let mut found = sources.iter().map(fetch).collect::<Result<Vec<_>>>()?;
-        source.refine(&mut found)?;
-        found
-    };
-    let given = source.given();
-    gather::check_values(&given, &found, &[])?;
-    let confirm = found.iter().any(|found| found.basis != Basis::Own);
-    let bound = found
-        .into_iter()
-        .map(|found| gather::bind(app, found, &given))
-        .collect::<Result<Vec<_>>>()?;
-
-    let names: Vec<&str> = bound
-        .iter()
-        .flat_map(|bound| &bound.resolution.servers)
-        .map(|server| &*server.name)
-        .collect();
-    let (summary, world) = (format!("install {}", names.join(" ")), app.world()?);
-    let extra = if app.ui.json {
-        gather::describe(&bound)
-    } else {
-        <_>::default()
-    };
-    Apply {
-        confirm,
-        extra,
-        ..Apply::new(app, &summary)
-    }
-    .run(app, |txn, force| {
-        let mut plan = Plan::default();
-        for bound in &bound {
-            plan.absorb(stock(world, txn, bound, force, !app.options.force)?.1);
+        let typed = app
+            .ui
+            .text("Source (empty to enter a server by hand)", true)?;
+        if typed.is_empty() {
+            return Ok((vec![gather::enter_by_hand(app)?], only_values));
         }
-        Ok(plan)
-    })
+        sources.push(typed);
+    }
+    let mut found = Vec::new();
+    for typed in &sources {
+        found.push(gather::fetch(
+            app,
+            &Source::parse(typed, &app.context)?,
+            typed,
+        )?);
+    }
+    let refinements = args.source.refine(app, &mut found, 0)?;
+    Ok((found, refinements))
 }

@@ -1,14 +1,21 @@
+//! `mcpsmgr kit`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::cli::apply::Apply;
-use crate::cli::{App, Exit, gather};
+use crate::cli::gather::{self, Earlier};
+use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::source::{Basis, kit, stored};
-use crate::store::Access;
-use crate::sync;
+use crate::model::Definition;
+use crate::ops;
+use crate::project::View;
+use crate::source::{Basis, kit};
+use crate::txn::Access;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,99 +37,112 @@ enum Action {
     /// Delete the servers that no other kit, and not you, asked for
     Unload { kit: String },
     /// Print stored servers as a kit, without their secrets
-    Export {
-        /// Servers or loaded kits [default: all servers]
-        #[arg(value_name = "NAME")]
-        servers: Vec<String>,
-        #[arg(long)]
-        name: Option<String>,
-        #[arg(long, default_value = "", hide_default_value = true)]
-        description: String,
-        /// Write it to this file
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
+    Export(Export),
 }
 
-pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
-    match action {
-        Action::List => list(app)?,
-        Action::Info { kit } => info(app, &kit)?,
-        Action::Load { kit } => {
-            let (kit, world) = (kit::read(&app.resolver()?, &kit)?, app.world()?);
-            let (confirm, bound) = (
-                kit.resolution.basis == Basis::Cloned,
-                gather::bind(app, kit.resolution, &Default::default())?,
-            );
-            let summary = format!("kit load {}", kit.name);
-            return Apply {
-                confirm,
-                ..Apply::new(app, &summary)
-            }
-            .run(app, |txn, force| {
-                Ok(sync::kit::load(world, txn, &kit.name, &bound, force)?.1)
-            });
-        }
-        Action::Unload { kit } => {
-            return Apply::new(app, &format!("kit unload {kit}"))
-                .run(app, |txn, _| sync::kit::unload(&app.store, txn, &kit));
-        }
-        Action::Export {
-            servers,
-            name,
-            description,
-            output,
-        } => {
-            let found = servers
-                .iter()
-                .map(|name| Ok(stored::get(&app.store, name, &app.context)?.servers))
-                .collect::<Result<Vec<_>>>()?;
-            let members = if servers.is_empty() {
-                app.listing()?.servers
-            } else {
-                found.concat()
-            };
-            let stem = output
-                .as_ref()
-                .and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-            let text = format!(
-                "{:#}\n",
-                kit::export(
-                    &name
-                        .or(stem)
-                        .or(servers.first().cloned())
-                        .unwrap_or("servers".into()),
-                    &description,
-                    &members
-                )
-            );
-            match output.map(|path| app.context.project.join(app.context.expand_home(&path))) {
-                Some(path) if path.exists() && !app.options.force => {
-                    return Err(advise(
-                        format!("`{}` exists already", app.context.show(&path)),
-                        "Replace it with `--force`",
-                    ));
-                }
-                Some(path) => {
-                    app.change("kit export", |txn| {
-                        txn.write(&path, Some(text.clone()), Access::Shared)
-                    })?;
-                    app.ui.result(&format!("  + {}", app.context.show(&path)));
-                }
-                None => app.ui.print(text.trim_end()),
-            }
-        }
+#[derive(clap::Args)]
+struct Export {
+    /// Servers or loaded kits [default: all servers]
+    #[arg(value_name = "NAME")]
+    servers: Vec<String>,
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long, default_value = "", hide_default_value = true)]
+    description: String,
+    /// Write it to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct KitSummary {
+    name: String,
+    loaded: bool,
+    servers: Vec<String>,
+    description: String,
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    match &args.action {
+        Action::List => list(app),
+        Action::Info { kit } => info(app, kit),
+        Action::Load { kit } => load(app, kit),
+        Action::Unload { kit } => Apply::new(app, format!("kit unload {kit}"))
+            .run(|workspace| ops::kit::unload(workspace, kit)),
+        Action::Export(args) => export(app, args),
     }
-    Ok(Exit::Done)
 }
 
-fn list(app: &App) -> Result<()> {
-    let (loaded, resolver) = (app.store.kits()?.loaded, app.resolver()?);
-    let names: indexmap::IndexSet<String> = kit::available(&app.context)?
-        .into_keys()
-        .chain(loaded.keys().cloned())
-        .collect();
-    let mut rows = Vec::new();
+fn load(app: &App, typed: &str) -> Result<Exit> {
+    let kit::Kit {
+        name, resolution, ..
+    } = kit::read(&app.resolver()?, typed)?;
+    let came_with_project = resolution.basis == Basis::Cloned;
+    let earlier = Earlier::find(&app.layers()?, View::STORE, &resolution)?;
+    let bound = gather::bind(app, resolution, &earlier, &IndexMap::new())?;
+    Apply::new(app, format!("kit load {name}"))
+        .asking_first(came_with_project)
+        .run(|workspace| ops::kit::load(workspace, &name, &bound))
+}
+
+fn definitions_of(app: &App, typed: &[String]) -> Result<Vec<Definition>> {
+    let layers = app.layers()?;
+    let servers = match typed {
+        [] => app.catalog(&layers, View::PROJECT)?.servers,
+        _ => layers.select_all(typed, View::PROJECT)?,
+    };
+    Ok(servers
+        .into_iter()
+        .map(|server| server.definition)
+        .collect())
+}
+
+fn export(app: &App, args: &Export) -> Result<Exit> {
+    let stem = args
+        .output
+        .as_ref()
+        .and_then(|path| path.file_stem()?.to_str());
+    let name = args
+        .name
+        .as_deref()
+        .or(stem)
+        .or(args.servers.first().map(String::as_str))
+        .unwrap_or("servers");
+    let servers = definitions_of(app, &args.servers)?;
+    for plugin in servers.iter().filter(|server| server.is_plugin()) {
+        app.ui.warn(&format!(
+            "`{}` is a plugin, whose code a kit cannot carry, and is left out",
+            plugin.name
+        ));
+    }
+    let exit = Exit::unless(!args.servers.is_empty() && servers.iter().any(Definition::is_plugin));
+    let kit = kit::export(name, &args.description, &servers);
+    let Some(output) = &args.output else {
+        app.ui.print(&format!("{kit:#}"));
+        return Ok(exit);
+    };
+    let path = app.context.resolve(output);
+    let shown = app.context.show(&path);
+    if path.exists() && !app.options.force {
+        return Err(advise(
+            format!("`{shown}` exists already"),
+            "Replace it with `--force`",
+        ));
+    }
+    app.write_files("kit export", |txn| {
+        txn.write(&path, format!("{kit:#}\n"), Access::Shared)
+    })?;
+    app.ui.result(&format!("  + {shown}"));
+    Ok(exit)
+}
+
+/// Every kit that has a file or is loaded. One whose file cannot be read is reported, and hides no other.
+fn summaries(app: &App) -> Result<Vec<KitSummary>> {
+    let loaded = app.store.kits()?.loaded;
+    let resolver = app.resolver()?;
+    let mut names: IndexSet<String> = kit::available(&app.context)?.into_keys().collect();
+    names.extend(loaded.keys().cloned());
+    let mut kits = Vec::new();
     for name in names {
         let (servers, description) = match (kit::read(&resolver, &name), loaded.get(&name)) {
             (Ok(kit), _) => (
@@ -139,55 +159,60 @@ fn list(app: &App) -> Result<()> {
                 continue;
             }
         };
-        rows.push((loaded.contains_key(&name), name, servers, description));
+        kits.push(KitSummary {
+            loaded: loaded.contains_key(&name),
+            name,
+            servers,
+            description,
+        });
     }
+    Ok(kits)
+}
+
+fn list(app: &App) -> Result<Exit> {
+    let kits = summaries(app)?;
     if app.ui.json {
-        let item = |(loaded, name, servers, description): &(bool, String, Vec<String>, String)| json!({"name": name, "loaded": loaded, "servers": servers, "description": description});
-        app.ui
-            .print_json(&json!({"kits": rows.iter().map(item).collect::<Value>()}));
-    } else if rows.is_empty() {
+        app.ui.print_json(&json!({"kits": kits}));
+    } else if kits.is_empty() {
         app.ui
             .say("There is no kit. Make one with `mcpsmgr kit export`");
     } else {
-        let rows = rows
-            .into_iter()
-            .map(|(loaded, name, servers, description)| {
-                vec![
-                    name,
-                    if loaded { "yes" } else { "no" }.into(),
-                    servers.join(","),
-                    description,
-                ]
-            });
-        app.ui.table(
-            &["KIT", "LOADED", "SERVERS", "DESCRIPTION"],
-            &rows.collect::<Vec<_>>(),
-        );
+        let mut rows = Vec::new();
+        for kit in kits {
+            let loaded = if kit.loaded { "yes" } else { "no" };
+            rows.push(vec![
+                kit.name,
+                loaded.into(),
+                kit.servers.join(","),
+                kit.description,
+            ]);
+        }
+        app.ui
+            .table(&["KIT", "LOADED", "SERVERS", "DESCRIPTION"], &rows);
     }
-    Ok(())
+    Ok(Exit::Done)
 }
 
-fn info(app: &App, name: &str) -> Result<()> {
+fn info(app: &App, name: &str) -> Result<Exit> {
     let (description, servers) = match kit::read(&app.resolver()?, name) {
         Ok(kit) => (kit.description, kit.resolution.servers),
-        Err(_) if app.store.kits()?.loaded.contains_key(name) => (
-            String::new(),
-            stored::get(&app.store, name, &app.context)?.servers,
-        ),
+        Err(_) if app.store.kits()?.loaded.contains_key(name) => {
+            (String::new(), definitions_of(app, &[name.to_owned()])?)
+        }
         Err(error) => return Err(error),
     };
     if app.ui.json {
         app.ui
             .print_json(&kit::export(name, &description, &servers));
-    } else {
-        app.ui.print(format!("{name}  {description}").trim_end());
-        servers.iter().for_each(|server| {
-            app.ui.print(&format!(
-                "  {}: {}",
-                server.name,
-                gather::summary(&server.variants.default)
-            ))
-        });
+        return Ok(Exit::Done);
     }
-    Ok(())
+    app.ui.print(format!("{name}  {description}").trim_end());
+    for server in &servers {
+        app.ui.print(&format!(
+            "  {}: {}",
+            server.name,
+            gather::summary(server.launch())
+        ));
+    }
+    Ok(Exit::Done)
 }

@@ -1,14 +1,15 @@
-use std::collections::BTreeMap;
+//! `mcpsmgr list`.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::agent::{self, Target};
 use crate::cli::targets::TargetArgs;
+use crate::cli::ui::Matrix;
 use crate::cli::{App, Exit};
-use crate::server::{Definition, credentials};
-use crate::store::Transaction;
-use crate::sync::{Held, Planner, Settings};
+use crate::deploy::{Entry, Inventory};
+use crate::model::credentials;
+use crate::project::{Layer, Layers, Server, View};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mcpsmgr list\n  mcpsmgr list --deployed --json")]
@@ -20,110 +21,126 @@ pub struct Args {
     targets: TargetArgs,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
     if args.deployed || args.targets.is_explicit() {
-        deployed(app, &args.targets)
-    } else {
-        stored(app)
+        return list_deployed(app, &args.targets);
     }
-}
-
-fn stored(app: &App) -> Result<Exit> {
-    let listing = app.listing()?;
-    let source = |server: &Definition| credentials::mask_text(None, &server.source, &[]);
+    let servers = app.catalog(&app.layers()?, View::PROJECT)?.servers;
     if app.ui.json {
-        let item = |server: &Definition| {
-            json!({
-                "name": server.name,
-                "transport": server.variants.default.transport,
-                "enabled": server.is_enabled(),
-                "overrides": server.variants.overrides.keys().collect::<Vec<_>>(),
-                "source": source(server),
-            })
-        };
         app.ui
-            .print_json(&json!({"servers": listing.servers.iter().map(item).collect::<Value>()}));
-    } else if listing.servers.is_empty() {
+            .print_json(&json!({"servers": servers.iter().map(server_to_json).collect::<Value>()}));
+    } else if servers.is_empty() {
         app.ui
             .say("No server is stored. Add one with `mcpsmgr add <source>`");
     } else {
-        let row = |server: &Definition| {
-            let transport = format!(
-                "{}{}",
-                server.variants.default.transport.name(),
-                if server.is_enabled() {
-                    ""
-                } else {
-                    " (disabled)"
-                }
-            );
-            vec![
-                server.name.to_string(),
-                transport,
-                server.variants.overrides.len().to_string(),
-                source(server),
-            ]
-        };
-        app.ui.table(
-            &["NAME", "TRANSPORT", "OVERRIDES", "SOURCE"],
-            &listing.servers.iter().map(row).collect::<Vec<_>>(),
-        );
+        print_servers(app, &servers);
     }
     Ok(Exit::Done)
 }
 
-fn deployed(app: &App, targets: &TargetArgs) -> Result<Exit> {
-    let (mut txn, settings) = (Transaction::default(), Settings::default());
-    let mut planner = Planner::detached(app.world()?, &mut txn, &settings)?;
-    let (mut columns, mut failed) = (Vec::<(Target, Vec<Held>)>::new(), false);
-    for target in targets.existing(app)? {
-        match planner.held(target) {
-            Ok(held) => columns.extend((!held.is_empty()).then_some((target, held))),
-            Err(error) => {
-                app.ui.error(&error);
-                failed = true;
+fn source_of(server: &Server) -> String {
+    credentials::mask_text(None, &server.definition.provenance.to_string(), &[])
+}
+
+fn server_to_json(server: &Server) -> Value {
+    let definition = &server.definition;
+    json!({
+        "name": definition.name,
+        "transport": definition.launch().transport(),
+        "enabled": server.is_on(None),
+        "overrides": definition.variants.overrides.keys().collect::<Vec<_>>(),
+        "source": source_of(server),
+        "layer": server.layer,
+    })
+}
+
+fn print_servers(app: &App, servers: &[Server]) {
+    let shows_layers = servers.iter().any(|server| server.layer != Layer::Store);
+    let mut header = vec!["NAME", "TRANSPORT", "OVERRIDES", "SOURCE"];
+    if shows_layers {
+        header.push("FROM");
+    }
+    let mut rows = Vec::new();
+    for server in servers {
+        let state = if server.is_on(None) {
+            ""
+        } else {
+            " (disabled)"
+        };
+        let mut row = vec![
+            server.name().to_owned(),
+            format!("{}{state}", server.definition.launch().transport().name()),
+            server.definition.variants.overrides.len().to_string(),
+            source_of(server),
+        ];
+        if shows_layers {
+            row.push(server.layer.label().to_owned());
+        }
+        rows.push(row);
+    }
+    app.ui.table(&header, &rows);
+}
+
+fn list_deployed(app: &App, args: &TargetArgs) -> Result<Exit> {
+    let layers = app.layers()?;
+    let mut inventory = Inventory::default();
+    let mut found = Vec::new();
+    let mut has_failed = false;
+    for target in args
+        .coverage_to_read(app)?
+        .targets(&layers, app.agents()?)?
+    {
+        for target in Inventory::with_personal_layer(target) {
+            match inventory.entries(&layers, target) {
+                Ok(entries) => found.extend(entries.into_iter().map(|entry| (target, entry))),
+                Err(error) => {
+                    app.ui.error(&error);
+                    has_failed = true;
+                }
             }
         }
     }
-    // The launcher always speaks stdio, but what the user wants to know is the server behind it.
-    let transport = |target: Target, held: &Held| {
-        let config = agent::decode(&held.entry, Some(target.agent)).ok()?;
-        let launched = agent::launched_server(&config).and_then(|name| {
-            app.store
-                .find(name)
-                .ok()??
-                .variants
-                .for_agent(&target.agent.id)
-                .ok()
-        });
-        Some(launched.unwrap_or(config).transport.name())
-    };
 
     if app.ui.json {
-        let item = |target: Target, held: &Held| json!({"name": held.name, "agent": target.agent.id, "scope": target.scope, "path": held.path, "transport": transport(target, held), "managed": held.recorded});
-        let items = columns
-            .iter()
-            .flat_map(|(target, held)| held.iter().map(|held| item(*target, held)));
+        let items = found.iter().map(|(target, entry)| {
+            json!({
+                "name": entry.name,
+                "agent": target.agent.id,
+                "scope": target.scope,
+                "path": entry.path,
+                "transport": transport_of(&layers, *target, entry),
+                "managed": entry.is_recorded,
+            })
+        });
         app.ui
             .print_json(&json!({"deployed": items.collect::<Value>()}));
-    } else if columns.is_empty() {
+    } else if found.is_empty() {
         app.ui.say("No server is deployed here");
     } else {
-        let mut rows = BTreeMap::new();
-        for (column, (target, entries)) in columns.iter().enumerate() {
-            for held in entries {
-                rows.entry(held.name.as_str())
-                    .or_insert_with(|| vec![None; columns.len()])[column] =
-                    transport(*target, held).or(Some("?"));
-            }
+        let mut matrix = Matrix::default();
+        for (target, entry) in &found {
+            matrix.set(
+                &entry.name,
+                target.label(),
+                transport_of(&layers, *target, entry).unwrap_or("?"),
+            );
         }
-        app.ui.matrix(
-            &columns
-                .iter()
-                .map(|(target, _)| target.label())
-                .collect::<Vec<_>>(),
-            &rows,
-        );
+        matrix.print(app.ui);
     }
-    Ok(Exit::unless(failed))
+    Ok(Exit::unless(has_failed))
+}
+
+/// The launcher always speaks stdio, but what the user wants to know is the server behind it.
+fn transport_of(layers: &Layers, target: Target, entry: &Entry) -> Option<&'static str> {
+    let mut config = agent::decode(&entry.fields, Some(target.agent)).ok()?;
+    if let Some(name) = agent::launched_server(&config.launch)
+        && let Ok(Some(server)) = layers.find(name, View::of(target.scope))
+    {
+        config = server
+            .definition
+            .variants
+            .for_agent(&target.agent.id)
+            .ok()?;
+    }
+    Some(config.launch.transport().name())
 }

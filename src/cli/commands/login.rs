@@ -1,73 +1,147 @@
+//! `mcpsmgr login` and `mcpsmgr logout`.
+
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 
+use crate::cli::apply::Apply;
 use crate::cli::client::Client;
+use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::gateway::Selection;
-use crate::mcp::oauth::INTERACTIVE_VARIABLE;
+use crate::mcp::launch::ResolvedLaunch;
+use crate::mcp::oauth::{self, INTERACTIVE_VARIABLE};
 use crate::net;
+use crate::ops::edit::Choice;
+use crate::ops::secret;
+use crate::project::{Server, TokenOwner};
 
 #[derive(clap::Args)]
 pub struct Args {
     server: String,
+    #[command(flatten)]
+    layer: LayerArgs,
 }
 
-/// Connects with no token, so that the server's own refusal says where to sign in.
-pub fn login(app: &App, Args { server }: Args) -> Result<Exit> {
-    let config = app.store.get(&server)?.variants.default.effective();
-    ensure!(
-        config.is_remote(),
-        "`{server}` is a local server, which has no sign-in"
+/// The file that has, or would get, the server's tokens.
+fn tokens_of(app: &App, server: &Server) -> PathBuf {
+    let launch = ResolvedLaunch::resolve(server, None, &app.context).map_or_else(
+        |_| server.definition.launch().to_plain(),
+        |resolved| resolved.launch,
     );
+    let url = launch.as_remote().map_or("", |remote| &remote.url);
+    oauth::token_path(&server.tokens, url).to_owned()
+}
+
+fn set_own_sign_in(app: &App, summary: String, name: &str, has_own: bool) -> Result<()> {
+    let applied = Apply::new(app, summary)
+        .execute(|workspace| secret::set_own_sign_in(workspace, name, has_own))?;
+    if !app.ui.json && (applied.outcome.report.writes() || !applied.outcome.report.notes.is_empty())
+    {
+        applied.report(Default::default())?;
+    }
+    Ok(())
+}
+
+pub fn login(app: &App, args: &Args) -> Result<Exit> {
+    let name = &args.server;
+    let choice = args.layer.choice();
+    let layers = app.layers()?;
+    let server = layers.get(name, choice.view())?;
+    let launch = server.definition.launch().effective();
+    let Some(remote) = launch.as_remote() else {
+        anyhow::bail!("`{name}` is a local server, which has no sign-in");
+    };
     ensure!(
-        config.authorization().is_none(),
-        "`{server}` has an `Authorization` header, which is used instead of a sign-in"
+        remote.authorization().is_none(),
+        "`{name}` has an `Authorization` header, which is used instead of a sign-in"
     );
     ensure!(
         !app.options.dry_run && !app.options.offline,
         "a sign-in cannot be a dry run, or offline"
     );
-    let (path, mut app) = (app.store.tokens_path(&server), app.clone_settings());
-    app.context
+
+    let mut needs_own = choice == Choice::Local && server.tokens.owner != TokenOwner::Project;
+    let is_shared =
+        tokens_of(app, &server) == server.tokens.shared && server.tokens.shared.exists();
+    if app.options.force
+        && choice == Choice::InEffect
+        && is_shared
+        && layers.checkout().is_some()
+        && let Some(users) = secret::sharers_of_sign_in(&layers, name)?
+    {
+        app.ui.note(&format!("The new sign-in is for this project alone, and the present one stays for {users}; `--global` replaces that"));
+        needs_own = true;
+    }
+    if needs_own {
+        set_own_sign_in(app, format!("login {name} --local"), name, true)?;
+    }
+    let outcome = sign_in(app, name, choice);
+    if needs_own && !matches!(outcome, Ok(true)) {
+        set_own_sign_in(app, format!("logout {name} --local"), name, false)?;
+    }
+    app.ui.result(&if outcome? {
+        format!("Signed in to `{name}`")
+    } else {
+        format!("`{name}` does not ask for a sign-in")
+    });
+    Ok(Exit::Done)
+}
+
+/// Connects, so that the server's own refusal says where to sign in. Returns whether there are tokens then.
+fn sign_in(app: &App, name: &str, choice: Choice) -> Result<bool> {
+    let server = app.layers()?.get(name, choice.view())?;
+    let tokens = tokens_of(app, &server);
+    if app.options.force && tokens.exists() {
+        std::fs::remove_file(&tokens)?;
+    }
+    let mut context = app.context.clone();
+    context
         .variables
         .insert(INTERACTIVE_VARIABLE.into(), "always".into());
-    if app.options.force {
-        let _ = std::fs::remove_file(&path);
-    }
+    let selection = Selection {
+        view: choice.view(),
+        ..Selection::of(name)
+    };
     net::block_on(async {
-        let client = Client::connect(
-            &app,
-            Selection {
-                only: Some(vec![server.clone()]),
-                ..Selection::default()
-            },
-            true,
-            Vec::new(),
-        )?;
+        let client = Client::connect(&app.with_context(context), selection, true, Vec::new())?;
         for upstream in client.gateway.upstreams() {
             upstream.peer().await.map_err(anyhow::Error::msg)?;
         }
         client.gateway.shut_down().await;
         Ok(())
     })?;
-    app.ui.result(&if path.exists() {
-        format!("Signed in to `{server}`")
-    } else {
-        format!("`{server}` does not ask for a sign-in")
-    });
-    Ok(Exit::Done)
+    Ok(tokens_of(app, &server).exists())
 }
 
-pub fn logout(app: &App, Args { server }: Args) -> Result<Exit> {
-    let path = app.store.tokens_path(&app.store.get(&server)?.name);
-    let was_signed_in = path.exists();
-    // Not through the journal: `undo` must not be able to bring a token back.
-    if was_signed_in && !app.options.dry_run {
+pub fn logout(app: &App, args: &Args) -> Result<Exit> {
+    let name = &args.server;
+    let choice = args.layer.choice();
+    let layers = app.layers()?;
+    let server = layers.get(name, choice.view())?;
+    let tokens = match choice {
+        Choice::Local => server.tokens.personal.clone(),
+        Choice::InEffect | Choice::Store => Some(tokens_of(app, &server)),
+    };
+    let tokens = tokens.filter(|path| path.exists());
+    // This does not go through the journal, since `undo` must not be able to bring a token back.
+    if let Some(path) = &tokens
+        && !app.options.dry_run
+    {
         std::fs::remove_file(path)?;
     }
-    app.ui.result(&if was_signed_in {
-        format!("Signed out of `{server}`")
-    } else {
-        format!("You were not signed in to `{server}`")
+    app.ui.result(&match tokens {
+        Some(_) => format!("Signed out of `{name}`"),
+        None => format!("You were not signed in to `{name}`"),
     });
+    if tokens.as_ref() == Some(&server.tokens.shared)
+        && let Some(users) = secret::sharers_of_sign_in(&layers, name)?
+    {
+        app.ui
+            .note(&format!("That sign-in was also the one of {users}"));
+    }
+    if choice == Choice::Local && server.tokens.owner == TokenOwner::Project {
+        set_own_sign_in(app, format!("logout {name} --local"), name, false)?;
+    }
     Ok(Exit::Done)
 }

@@ -1,3 +1,5 @@
+//! `mcpsmgr manifest`.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -5,9 +7,9 @@ use serde_json::json;
 
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::server::{Config, ServerName};
+use crate::model::{Launch, ServerName};
 use crate::source::{self, Source, authoring, manifest};
-use crate::store::{Access, files};
+use crate::txn::{Access, files};
 
 const FILE: &str = "mcpsmgr.json";
 
@@ -32,12 +34,13 @@ enum Action {
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     match args.action {
         Action::Init => init(app),
-        Action::Check { file } => check(app, &app.context.project.join(file)),
+        Action::Check { file } => check(app, &app.context.resolve(&file)),
     }
 }
 
 fn init(app: &App) -> Result<Exit> {
-    let (project, resolver) = (&app.context.project, app.resolver()?);
+    let directory = &app.context.directory;
+    let resolver = app.resolver()?;
     let read = |file: &str| {
         resolver
             .resolve_local(&Source::Path(file.into()), file)
@@ -57,28 +60,26 @@ fn init(app: &App) -> Result<Exit> {
             ),
         ),
         None => {
-            let name = project
+            let name = directory
                 .file_name()
                 .and_then(|name| ServerName::nearest(&name.to_string_lossy()))
                 .map_or_else(|| "server".parse(), Ok)?;
             (
-                source::by_hand(name.clone(), Config::stdio("npx", ["-y", &name]))?,
+                source::by_hand(name.clone(), Launch::local("npx", ["-y", &name]))?,
                 "No launch was found here, so the command is a guess; edit it".into(),
             )
         }
     };
-    let (path, text) = (
-        project.join(FILE),
-        format!("{:#}\n", authoring::draft(&resolution)),
-    );
-    app.change("manifest init", |txn| {
+    let path = directory.join(FILE);
+    let text = format!("{:#}\n", authoring::draft(&resolution));
+    app.write_files("manifest init", |txn| {
         if txn.read(&path)?.is_some() && !app.options.force {
             return Err(advise(
                 format!("`{FILE}` exists already"),
                 "Replace it with `--force`",
             ));
         }
-        txn.write(&path, Some(text.clone()), Access::Shared)
+        txn.write(&path, text.clone(), Access::Shared)
     })?;
     if app.options.dry_run || app.ui.json {
         app.ui.print(text.trim_end())

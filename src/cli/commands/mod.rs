@@ -43,13 +43,13 @@ pub enum Command {
     Add(add::Args),
     /// Write stored servers to agents, or refresh what is there
     Deploy(deploy::Args),
-    /// List the stored servers, or what the agents hold
+    /// List the servers, or what the agents hold
     #[command(visible_alias = "ls")]
     List(list::Args),
     /// Take a server out of agents' files
     #[command(visible_alias = "rm")]
     Remove(remove::Args),
-    /// Resolve stored servers again from their sources
+    /// Resolve servers again from their sources
     Update(update::Args),
     /// Serve the stored servers as one MCP endpoint
     Serve(serve::Args),
@@ -61,15 +61,17 @@ pub enum Command {
     Install(install::Args),
     /// Delete a server from the store
     Uninstall(uninstall::Args),
-    /// Show a stored server and where it is deployed
+    /// Show a server, the layers that it comes from, and where it is deployed
     Info(info::Args),
-    /// Edit a stored server in $VISUAL or $EDITOR
+    /// Change or rename a server
     Edit(edit::Args),
-    /// Switch a stored server on
+    /// Switch a server on
     #[command(after_help = "Example:\n  mcpsmgr enable playwright && mcpsmgr deploy --refresh")]
     Enable(enable::Args),
-    /// Switch a stored server off
-    #[command(after_help = "Example:\n  mcpsmgr disable playwright && mcpsmgr deploy --refresh")]
+    /// Switch a server off
+    #[command(
+        after_help = "Examples:\n  mcpsmgr disable playwright && mcpsmgr deploy --refresh\n  mcpsmgr disable playwright --local -a claude-code"
+    )]
     Disable(enable::Args),
     /// Work with named groups of servers
     Kit(kit::Args),
@@ -88,7 +90,9 @@ pub enum Command {
     /// Keep a server's private values
     Secret(secret::Args),
     /// Sign in to a remote server with OAuth
-    #[command(after_help = "With --force it signs in afresh.\n\nExample:\n  mcpsmgr login linear")]
+    #[command(
+        after_help = "With --force it signs in afresh.\n\nExamples:\n  mcpsmgr login linear\n  mcpsmgr login linear --local"
+    )]
     Login(login::Args),
     /// Delete a remote server's OAuth tokens
     #[command(after_help = "Example:\n  mcpsmgr logout linear")]
@@ -103,7 +107,7 @@ pub enum Command {
     Browse(browse::Args),
     /// Rename, redescribe or hide a server's tools
     Curate(curate::Args),
-    /// Start a stored server on standard input and output, as agents do
+    /// Start a server on standard input and output, as agents do
     Run(run::Args),
     /// Chat with a sub-agent, or serve it over MCP
     Subagent(subagent::Args),
@@ -119,33 +123,33 @@ pub enum Command {
 impl Command {
     pub fn run(self, app: &App) -> Result<Exit> {
         match self {
-            Self::Add(args) => add::run(app, args),
-            Self::Deploy(args) => deploy::run(app, args),
-            Self::List(args) => list::run(app, args),
-            Self::Remove(args) => remove::run(app, args),
-            Self::Update(args) => update::run(app, args),
-            Self::Undo(_) => undo::run(app),
-            Self::Install(args) => install::run(app, args),
-            Self::Uninstall(args) => uninstall::run(app, args),
-            Self::Info(args) => info::run(app, args),
-            Self::Edit(args) => edit::run(app, args),
-            Self::Enable(args) => enable::run(app, args, true),
-            Self::Disable(args) => enable::run(app, args, false),
-            Self::Secret(args) => secret::run(app, args),
-            Self::Run(args) => run::run(app, args),
+            Self::Add(args) => add::run(app, &args),
+            Self::Deploy(args) => deploy::run(app, &args),
+            Self::List(args) => list::run(app, &args),
+            Self::Remove(args) => remove::run(app, &args),
+            Self::Update(args) => update::run(app, &args),
+            Self::Undo(args) => undo::run(app, &args),
+            Self::Install(args) => install::run(app, &args),
+            Self::Uninstall(args) => uninstall::run(app, &args),
+            Self::Info(args) => info::run(app, &args),
+            Self::Edit(args) => edit::run(app, &args),
+            Self::Enable(args) => enable::enable(app, &args),
+            Self::Disable(args) => enable::disable(app, &args),
+            Self::Secret(args) => secret::run(app, &args),
+            Self::Run(args) => run::run(app, &args),
             Self::Tools(args) => tools::run(app, args),
             Self::Call(args) => call::run(app, args),
             Self::Browse(args) => browse::run(app, args),
-            Self::Curate(args) => curate::run(app, args),
-            Self::Kit(args) => kit::run(app, args),
-            Self::Login(args) => login::login(app, args),
-            Self::Logout(args) => login::logout(app, args),
+            Self::Curate(args) => curate::run(app, &args),
+            Self::Kit(args) => kit::run(app, &args),
+            Self::Login(args) => login::login(app, &args),
+            Self::Logout(args) => login::logout(app, &args),
             Self::NewPlugin(args) => new_plugin::run(app, args),
-            Self::Init(_) => init::run(app),
-            Self::Sync(args) => sync::run(app, args),
-            Self::Import(args) => import::run(app, args),
-            Self::Status(args) => status::run(app, args),
-            Self::Doctor(args) => doctor::run(app, args),
+            Self::Init(args) => init::run(app, &args),
+            Self::Sync(args) => sync::run(app, &args),
+            Self::Import(args) => import::run(app, &args),
+            Self::Status(args) => status::run(app, &args),
+            Self::Doctor(args) => doctor::run(app, &args),
             Self::Agents(_) => agents::run(app),
             Self::Serve(args) => serve::run(app, args),
             Self::Subagent(args) => subagent::run(app, args),

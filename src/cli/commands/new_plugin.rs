@@ -1,9 +1,13 @@
+//! `mcpsmgr new-plugin`.
+
 use anyhow::Result;
 
+use crate::agent::GATEWAY_ENTRY;
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::server::ServerName;
-use crate::store::Access;
+use crate::model::ServerName;
+use crate::project::View;
+use crate::txn::Access;
 
 const TEMPLATE: &str = include_str!("../../../python/plugin_template.py");
 
@@ -16,14 +20,14 @@ pub struct Args {
 pub fn run(app: &App, Args { name }: Args) -> Result<Exit> {
     let name: ServerName = name.parse()?;
     let path = app.store.plugins_dir().join(&*name).join("tools.py");
-    app.change(&format!("new-plugin {name}"), |txn| {
-        match app.store.find_in(txn, &name)? {
-            Some(_) => Err(advise(
-                format!("there already is a server named `{name}`"),
-                "Choose another name",
-            )),
-            None => txn.write(&path, Some(TEMPLATE.into()), Access::Private),
-        }
+    if app.layers()?.find(&name, View::PROJECT)?.is_some() || *name == *GATEWAY_ENTRY {
+        return Err(advise(
+            format!("there already is a server named `{name}`"),
+            "Choose another name",
+        ));
+    }
+    app.write_files(&format!("new-plugin {name}"), |txn| {
+        txn.write(&path, TEMPLATE.into(), Access::Private)
     })?;
     if app.ui.json {
         app.ui

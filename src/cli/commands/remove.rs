@@ -1,115 +1,153 @@
-use anyhow::Result;
+//! `mcpsmgr remove`.
 
-use crate::agent::{Scope, Target};
+use anyhow::{Result, bail};
+
+use crate::agent::{GATEWAY_ENTRY, Scope, Target};
 use crate::cli::apply::Apply;
 use crate::cli::targets::TargetArgs;
 use crate::cli::{App, Exit};
-use crate::error::{advise, nearest};
-use crate::source::stored;
-use crate::store::Transaction;
-use crate::sync::{Note, Planner, Settings};
+use crate::deploy::Inventory;
+use crate::error::advise;
+use crate::ops::remove::{self, Holding, Remove};
+use crate::project::Layers;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  mcpsmgr remove playwright -y\n  mcpsmgr remove docs -a codex --global"
-)]
+#[command(after_help = "Examples:
+  mcpsmgr remove playwright -y
+  mcpsmgr remove docs -a codex --global
+  mcpsmgr remove docs --all")]
 pub struct Args {
     /// Entries in the agents' files, or bundles
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
     #[command(flatten)]
     targets: TargetArgs,
+    /// Drop what you have for it in this project alone: entries, definition, values and switches
+    #[arg(long, conflicts_with = "global")]
+    local: bool,
+    /// From every project that has it
+    #[arg(long, conflicts_with_all = ["global", "local"])]
+    all: bool,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (world, settings, mut scratch) =
-        (app.world()?, Settings::default(), Transaction::default());
-    let mut planner = Planner::detached(world, &mut scratch, &settings)?;
-    let is_asked_for =
-        |target: &Target| args.targets.is_explicit() || target.scope == Scope::Project;
-    let mut contents = Vec::new();
-    for target in args.targets.existing(app)? {
-        match planner.names(target) {
-            Ok(names) => contents.push((target, names)),
-            Err(error) if is_asked_for(&target) => return Err(error),
-            Err(error) => app.ui.warn(&format!("{error:#}")),
-        }
+impl Args {
+    /// A machine-wide file is changed only when the user says so.
+    fn asks_for(&self, target: Target) -> bool {
+        target.scope == Scope::Project
+            || self.targets.global
+            || self.targets.agents.names_single_agents()
+    }
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let summary = format!("remove {}", args.names.join(" "));
+    let agents: Vec<String> = args
+        .targets
+        .agents
+        .limit(app)?
+        .iter()
+        .map(|agent| agent.id.clone())
+        .collect();
+    if args.local {
+        return Apply::new(app, summary + " --local")
+            .asking_first(agents.is_empty())
+            .run(|workspace| remove::remove_local(workspace, &args.names, &agents));
+    }
+    if args.all {
+        return Apply::new(app, summary + " --all")
+            .asking_first(true)
+            .allowing_partial()
+            .run(|workspace| remove::remove_everywhere(workspace, &args.names, &agents));
     }
 
-    let (mut names, mut notes) = (Vec::new(), Vec::new());
-    let is_held = |name: &str| contents.iter().any(|(_, held)| held.contains(name));
+    let layers = app.layers()?;
+    let asks_which = app.ui.interactive && !args.targets.agents.is_given();
+    let (offered, passed_over): (Vec<Holding>, Vec<Holding>) = read_holdings(app, &layers, args)?
+        .into_iter()
+        .partition(|holding| asks_which || args.asks_for(holding.target));
+    let mut names = Vec::new();
     for typed in &args.names {
-        let members = || {
-            stored::get(&app.store, typed, &app.context)
-                .map(|found| found.servers)
-                .unwrap_or_default()
-                .into_iter()
-                .map(|server| server.name.to_string())
-        };
-        let found: Vec<String> = if is_held(typed) {
-            vec![typed.clone()]
-        } else {
-            members().filter(|name| is_held(name)).collect()
-        };
+        let found = remove::resolve(&layers, &offered, typed);
         if found.is_empty() {
-            let suggestion = nearest(
-                typed,
-                contents
-                    .iter()
-                    .flat_map(|(_, held)| held.iter().map(String::as_str)),
-            );
-            notes.push(format!(
-                "`{typed}` is not deployed here{}",
-                suggestion.map_or(String::new(), |name| format!(". Did you mean `{name}`?"))
-            ));
+            return Err(remove::not_there(&layers, app.agents()?, &offered, typed));
         }
         names.extend(found);
     }
-    let holders: Vec<Target> = contents
-        .iter()
-        .filter(|(_, held)| names.iter().any(|name| held.contains(name)))
-        .map(|(target, _)| *target)
-        .collect();
+    let has_any = |holding: &&Holding| names.iter().any(|name| holding.names.contains(name));
+    let holders = choose_holders(app, args, offered.iter().filter(has_any).collect())?;
+    for Holding {
+        target: Target { agent, .. },
+        ..
+    } in passed_over.iter().filter(has_any)
+    {
+        app.ui.note(&format!(
+            "{} keeps it machine-wide; remove it there with `-a {} --global`",
+            agent.name, agent.id
+        ));
+    }
+    let request = Remove {
+        restores_direct_entries: wants_direct_entries(app, &names, &holders)?,
+        targets: holders.iter().map(|holding| holding.target).collect(),
+        names,
+    };
+    Apply::new(app, summary).run(|workspace| remove::remove(workspace, &request))
+}
 
-    let chosen: Vec<Target> = if holders.is_empty() || !args.targets.agents.is_empty() {
-        holders
-    } else if app.ui.interactive {
-        let items: Vec<_> = holders
-            .iter()
-            .map(|target| (target.label(), is_asked_for(target)))
-            .collect();
-        app.ui
-            .tick("Remove it from which agents?", &items)?
-            .into_iter()
-            .map(|index| holders[index])
-            .collect()
-    } else if app.options.yes || app.options.dry_run {
-        let (chosen, left): (Vec<Target>, Vec<Target>) =
-            holders.into_iter().partition(is_asked_for);
-        notes.extend(left.iter().map(|target| {
-            format!(
-                "{} keeps it machine-wide; remove it there with `-a {} --global`",
-                target.agent.name, target.agent.id
-            )
-        }));
-        chosen
-    } else {
+fn read_holdings<'a>(app: &'a App, layers: &Layers, args: &Args) -> Result<Vec<Holding<'a>>> {
+    let mut inventory = Inventory::default();
+    let mut holdings = Vec::new();
+    for target in args.targets.coverage(app)?.targets(layers, app.agents()?)? {
+        match remove::holding(layers, &mut inventory, target) {
+            Ok(holding) => holdings.push(holding),
+            Err(error) if args.asks_for(target) => return Err(error),
+            Err(error) => app.ui.warn(&format!("{error:#}")),
+        }
+    }
+    Ok(holdings)
+}
+
+fn choose_holders<'h, 'a>(
+    app: &App,
+    args: &Args,
+    holders: Vec<&'h Holding<'a>>,
+) -> Result<Vec<&'h Holding<'a>>> {
+    if args.targets.agents.is_given() || app.options.yes || app.options.dry_run {
+        return Ok(holders);
+    }
+    if !app.ui.interactive {
         return Err(advise(
             "no agent was named, and there is no terminal to ask in",
             "Name one with `-a <id>`, or take all of the project's with `-y`",
         ));
-    };
+    }
+    let items: Vec<_> = holders
+        .iter()
+        .map(|holding| (holding.target.label(), args.asks_for(holding.target)))
+        .collect();
+    let ticked = app.ui.tick("Remove it from which agents?", &items)?;
+    if ticked.is_empty() {
+        bail!("no agent was ticked; nothing was changed");
+    }
+    Ok(ticked.into_iter().map(|index| holders[index]).collect())
+}
 
-    Apply::new(app, &format!("remove {}", names.join(" "))).run(app, |txn, _| {
-        let mut planner = Planner::new(world, txn, &settings)?;
-        for target in &chosen {
-            names
-                .iter()
-                .try_for_each(|name| planner.take(name, *target))?;
-        }
-        notes
-            .iter()
-            .for_each(|note| planner.note(Note::Info(note.clone())));
-        planner.finish()
-    })
+/// Whether the servers behind a gateway entry that is being removed get their own entries back.
+fn wants_direct_entries(app: &App, names: &[String], holders: &[&Holding]) -> Result<bool> {
+    let mut served: Vec<&str> = holders
+        .iter()
+        .flat_map(|holding| &holding.served)
+        .map(String::as_str)
+        .collect();
+    served.sort_unstable();
+    served.dedup();
+    if !app.ui.interactive || served.is_empty() || names.iter().all(|name| name != GATEWAY_ENTRY) {
+        return Ok(true);
+    }
+    app.ui.confirm(
+        &format!(
+            "The gateway serves {}. Put the direct entries back?",
+            served.join(", ")
+        ),
+        true,
+    )
 }

@@ -1,12 +1,16 @@
-use anyhow::Result;
+//! `mcpsmgr run`: the launcher.
 
+use anyhow::{Result, ensure};
+
+use crate::agent::{self, Agents};
 use crate::cli::{App, Exit, serving};
-use crate::error::advise;
 use crate::gateway::{Gateway, Options, Selection};
 use crate::mcp::bridge;
-use crate::mcp::launch::Launch;
+use crate::mcp::launch::ResolvedLaunch;
+use crate::net;
+use crate::ops::launch::Opened;
+use crate::project::Layers;
 use crate::store::settings::Serve;
-use crate::{agent, net};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpsmgr run github")]
@@ -15,67 +19,66 @@ pub struct Args {
     /// Use this agent's variant of the definition
     #[arg(short, long, value_name = "ID")]
     agent: Option<String>,
+    /// Follow the machine-wide list, and not the project's
+    #[arg(short, long)]
+    global: bool,
 }
 
-pub fn run(app: &App, Args { name, agent }: Args) -> Result<Exit> {
-    let definition = app.store.get(&name)?;
-    if definition.disabled {
-        return Err(advise(
-            format!("`{name}` is disabled"),
-            format!("Switch it on with `mcpsmgr enable {name}`"),
-        ));
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let name = &args.name;
+    let agent = args.agent.as_deref().map(Agents::canonical_id);
+    let Opened { layers, view } = app.open_entry(name, args.global)?;
+    let context = &layers.context;
+    let server = layers.get(name, view)?;
+    server.ensure_accepted()?;
+    // An agent's own off switch is in its file, where the user may have turned it on again.
+    if server.definition.disabled || !server.switches.is_empty() {
+        server.ensure_on(agent)?;
     }
-    let config = definition
-        .variants
-        .for_agent(agent.as_deref().unwrap_or_default())?;
-    let is_curated = !definition.tools.is_empty()
-        || config.include_tools.is_some()
-        || config.exclude_tools.is_some();
-    if definition.is_plugin() || is_curated {
-        // Behind a gateway of its own, which reloads a plugin after an edit and applies curation.
-        let (ui, selection) = (
-            app.ui,
-            Selection {
-                only: Some(vec![name]),
-                extra: Vec::new(),
-                agent,
-            },
-        );
-        let settings = Serve {
-            max_name_length: usize::MAX,
-            ..app.store.settings()?.serve
+    let config = server.definition.variants.for_optional_agent(agent)?;
+    let is_curated = !server.definition.tools.is_empty()
+        || config.options.include_tools.is_some()
+        || config.options.exclude_tools.is_some();
+    if server.definition.is_plugin() || is_curated {
+        let selection = Selection {
+            agent: agent.map(str::to_owned),
+            view,
+            ..Selection::of(name)
         };
-        let options = Options {
-            no_prefix: true,
-            report: Box::new(move |text| ui.warn(text)),
-            ..Options::new(selection, settings)
-        };
-        return serving::serve(
-            Gateway::new(app.context.clone(), app.store.clone(), options)?,
-            true,
-            None,
-        )
-        .map(|()| Exit::Done);
+        return run_behind_gateway(app, &layers, selection);
     }
-    let launch = Launch::resolve(
-        &definition,
-        agent.as_deref(),
-        &app.store.secrets()?,
-        &app.context,
-    )?;
-    anyhow::ensure!(
-        agent::launched_server(&launch.config) != Some(&name),
+
+    ensure!(
+        agent::launched_server(&config.launch) != Some(name),
         "the definition of `{name}` only starts itself"
     );
-    let launch = if launch.runs_commands() {
-        net::block_on(launch.ready(&app.context))?
-    } else {
-        launch
-    };
-    if launch.config.is_remote() {
-        net::block_on(async { bridge::run(launch.open(&app.context, &launch.log(None))?).await })
-            .map(|()| Exit::Done)
-    } else {
-        launch.exec(&app.context).map(Exit::Code)
+    let mut resolved = ResolvedLaunch::resolve(&server, agent, context)?;
+    if resolved.runs_commands() {
+        resolved = net::block_on(resolved.ready(context))?;
     }
+    if !resolved.launch.is_remote() {
+        return resolved.exec(context).map(Exit::Code);
+    }
+    net::block_on(async { bridge::run(resolved.open(context, &resolved.log(None))?).await })?;
+    Ok(Exit::Done)
+}
+
+/// A gateway of its own reloads a plugin after an edit, and applies curation.
+fn run_behind_gateway(app: &App, layers: &Layers, selection: Selection) -> Result<Exit> {
+    let ui = app.ui;
+    let settings = Serve {
+        max_name_length: usize::MAX,
+        ..layers.store.settings()?.serve
+    };
+    let options = Options {
+        no_prefix: true,
+        report: Box::new(move |text| ui.warn(text)),
+        ..Options::new(selection, settings)
+    };
+    serving::serve(
+        Gateway::new(layers.context.clone(), layers.store.clone(), options)?,
+        true,
+        None,
+    )?;
+    Ok(Exit::Done)
 }

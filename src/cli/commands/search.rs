@@ -1,3 +1,5 @@
+//! `mcpsmgr search`.
+
 use anyhow::{Result, bail};
 use serde_json::json;
 
@@ -62,11 +64,10 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         ];
         return add::run(
             app,
-            add::Args {
+            &add::Args {
                 sources,
                 targets: args.targets,
-                inline_secrets: false,
-                source: <_>::default(),
+                ..add::Args::default()
             },
         );
     } else {

@@ -1,23 +1,33 @@
+//! `mcpsmgr secret`.
+
 use std::io::{IsTerminal, Read};
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::cli::apply::{Applied, Apply};
+use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
-use crate::error::{advise, unknown};
+use crate::deploy::{Action as ChangeAction, Destination};
+use crate::edit::Map;
+use crate::error::advise;
+use crate::model::template::is_identifier;
+use crate::ops::secret;
+use crate::project::Layer;
 use crate::store::Secret;
-use crate::sync::set_secret;
 
 const MAX_SECRET_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mcpsmgr secret set github GITHUB_TOKEN
-  gh auth token | mcpsmgr secret set github GITHUB_TOKEN
+  gh auth token | mcpsmgr secret set github GITHUB_TOKEN --local
   mcpsmgr secret set github GITHUB_TOKEN -- op read op://dev/github/token")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
+    #[command(flatten)]
+    layer: LayerArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -36,41 +46,55 @@ enum Action {
     Remove { server: String, name: String },
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    match args.action {
+/// What became of one value.
+struct Outcome<'a> {
+    server: &'a str,
+    name: &'a str,
+    layer: Layer,
+    action: ChangeAction,
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    match &args.action {
         Action::Set {
             server,
             name,
             command,
-        } => set(app, &server, &name, command)?,
-        Action::List { server } => list(app, server.as_deref())?,
-        Action::Remove { server, name } => remove(app, &server, &name)?,
+        } => set(app, server, name, command, args.layer),
+        Action::List { server } => list(app, server.as_deref(), args.layer),
+        Action::Remove { server, name } => remove(app, server, name, args.layer),
     }
-    Ok(Exit::Done)
 }
 
-fn set(app: &App, server: &str, name: &str, command: Vec<String>) -> Result<()> {
-    if !crate::server::template::is_identifier(name) {
+fn set(app: &App, server: &str, name: &str, command: &[String], flags: LayerArgs) -> Result<Exit> {
+    if !is_identifier(name) {
         return Err(advise(
             "that is not a variable's name",
             "Give the name alone; the value is read from a prompt or from standard input",
         ));
     }
-    app.store.get(server)?;
-    let secret = if command.is_empty() {
-        Secret::Value(read_value(app, name)?)
-    } else {
-        Secret::Command { command }
+    app.layers()?.get(server, flags.choice().view())?;
+    let secret = match command {
+        [] => Secret::Value(read_value(app, name)?),
+        _ => Secret::Command {
+            command: command.to_vec(),
+        },
     };
-    let is_new = app.change(&format!("secret set {server} {name}"), |txn| {
-        set_secret(&app.store, txn, server, name, secret.clone())
-    })?;
-    report(app, if is_new { '+' } else { '~' }, server, name);
-    if is_new {
-        app.ui
-            .note("`mcpsmgr deploy --refresh` makes the agents use it");
-    }
-    Ok(())
+    let summary = format!("secret set {server} {name}{}", flags.flag());
+    let applied = Apply::new(app, summary)
+        .execute(|workspace| secret::set(workspace, server, name, &secret, flags.choice()))?;
+    let stored = &applied.outcome.value;
+    let outcome = Outcome {
+        server,
+        name,
+        layer: stored.layer,
+        action: if stored.is_new {
+            ChangeAction::Add
+        } else {
+            ChangeAction::Update
+        },
+    };
+    report(app, applied, &outcome)
 }
 
 fn read_value(app: &App, name: &str) -> Result<String> {
@@ -94,54 +118,75 @@ fn read_value(app: &App, name: &str) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn remove(app: &App, server: &str, name: &str) -> Result<()> {
-    app.change(&format!("secret remove {server} {name}"), |txn| {
-        let mut secrets = app.store.secrets_in(txn)?;
-        if !secrets.remove(server, name) {
-            return Err(unknown(
-                format!("`{server}` has no secret `{name}`"),
-                name,
-                secrets.names(server),
-                "See them with `mcpsmgr secret list`",
-            ));
-        }
-        app.store.save_secrets(txn, &secrets)
-    })?;
-    report(app, '-', server, name);
-    Ok(())
+fn remove(app: &App, server: &str, name: &str, flags: LayerArgs) -> Result<Exit> {
+    let summary = format!("secret remove {server} {name}{}", flags.flag());
+    let applied = Apply::new(app, summary)
+        .execute(|workspace| secret::remove(workspace, server, name, flags.choice()))?;
+    let outcome = Outcome {
+        server,
+        name,
+        layer: applied.outcome.value,
+        action: ChangeAction::Remove,
+    };
+    report(app, applied, &outcome)
 }
 
-fn report(app: &App, mark: char, server: &str, name: &str) {
-    if app.ui.json {
-        app.ui.print_json(
-            &json!({"dryRun": app.options.dry_run, "server": server, "name": name, "stored": mark != '-'}),
-        );
-    }
-    app.ui.result(&format!(
-        "  {mark} {name} {} {server}",
-        if mark == '-' { "<-" } else { "->" }
-    ));
-}
-
-fn list(app: &App, only: Option<&str>) -> Result<()> {
-    only.map(|server| app.store.get(server)).transpose()?;
-    let secrets = app.store.secrets()?;
-    let servers = secrets
-        .servers()
-        .filter(|server| only.is_none_or(|only| only == *server));
-    let rows: Vec<Vec<String>> = servers
-        .flat_map(|server| {
-            secrets
-                .names(server)
-                .map(move |name| vec![server.into(), name.into()])
-        })
-        .collect();
-    if app.ui.json {
-        app.ui.print_json(&json!({"secrets": rows.iter().map(|row| json!({"server": row[0], "name": row[1]})).collect::<Value>()}));
-    } else if rows.is_empty() {
-        app.ui.say("No secret is stored");
+/// Prints a line for the value, and then what followed from it.
+fn report<T>(app: &App, mut applied: Applied<T>, outcome: &Outcome) -> Result<Exit> {
+    let Outcome {
+        server,
+        name,
+        layer,
+        action,
+    } = outcome;
+    let place = if *layer == Layer::Personal {
+        " (local)"
     } else {
-        app.ui.table(&["SERVER", "NAME"], &rows);
+        ""
+    };
+    if !applied.outcome.was_refused {
+        app.ui.result(&match action {
+            ChangeAction::Add => format!("  + {name} -> {server}{place}"),
+            ChangeAction::Remove => format!("  - {name} <- {server}{place}"),
+            _ => format!("  ~ {name} -> {server}{place}"),
+        });
     }
-    Ok(())
+    applied.outcome.report.changes.retain(|change| {
+        change.action != ChangeAction::Unchanged
+            && !matches!(
+                change.destination,
+                Destination::Layer(Layer::Store | Layer::Personal)
+            )
+    });
+    applied.report(Map::from_iter([
+        ("server".to_owned(), json!(server)),
+        ("name".to_owned(), json!(name)),
+        ("stored".to_owned(), json!(*action != ChangeAction::Remove)),
+        ("layer".to_owned(), json!(layer)),
+    ]))
+}
+
+fn list(app: &App, only: Option<&str>, flags: LayerArgs) -> Result<Exit> {
+    let secrets = secret::list(&app.layers()?, only, flags.choice())?;
+    if app.ui.json {
+        app.ui.print_json(&json!({"secrets": secrets}));
+        return Ok(Exit::Done);
+    }
+    if secrets.is_empty() {
+        app.ui.say("No secret is stored");
+        return Ok(Exit::Done);
+    }
+    let shows_layers = secrets.iter().any(|secret| secret.layer != Layer::Store);
+    let mut header = vec!["SERVER", "NAME"];
+    if shows_layers {
+        header.push("FROM");
+    }
+    let mut rows = Vec::new();
+    for secret in secrets {
+        let mut row = vec![secret.server, secret.name, secret.layer.label().to_owned()];
+        row.truncate(header.len());
+        rows.push(row);
+    }
+    app.ui.table(&header, &rows);
+    Ok(Exit::Done)
 }

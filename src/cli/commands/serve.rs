@@ -1,16 +1,21 @@
+//! `mcpsmgr serve`.
+
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::agent::{Agents, GATEWAY_ENTRY};
 use crate::cli::serving::{self, Http};
 use crate::cli::{App, Exit};
 use crate::codemode::CodeMode;
 use crate::error::advise;
 use crate::gateway::auth::Verifier;
 use crate::gateway::http::Guard;
-use crate::gateway::tools::{Basics, Inspect, Manage, Search};
+use crate::gateway::tools::{Basics, Inspect, Search};
 use crate::gateway::{Gateway, Options, Toolset};
+use crate::ops::launch::Opened;
+use crate::toolsets::Manage;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,6 +35,9 @@ pub struct Args {
     /// Use this agent's variants of the definitions
     #[arg(short, long, value_name = "ID")]
     agent: Option<String>,
+    /// Follow the machine-wide list, and not the project's
+    #[arg(short, long)]
+    global: bool,
     /// What goes between a server's name and its tool's [default: _]
     #[arg(long, value_name = "TEXT")]
     separator: Option<String>,
@@ -119,6 +127,8 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
+    let Opened { layers, view } = app.open_entry(GATEWAY_ENTRY, args.global)?;
+    let app = &app.with_context(layers.context);
     let mut context = app.context.clone();
     anyhow::ensure!(
         serving::mark_lineage(&mut context, &app.context.store),
@@ -135,10 +145,12 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let http = (args.http || args.hybrid)
         .then(|| listen(app, &args, &settings))
         .transpose()?;
-    let (ui, selection) = (
-        app.ui,
-        serving::selection(app, args.only.as_deref(), args.agent.clone())?,
-    );
+    let ui = app.ui;
+    let mut selection = serving::selection(app, args.only.as_deref(), view)?;
+    selection.agent = args
+        .agent
+        .as_deref()
+        .map(|id| Agents::canonical_id(id).to_owned());
     let options = Options {
         no_prefix: args.no_prefix,
         hides_upstream_tools: args.mode != Mode::Direct,

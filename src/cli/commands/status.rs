@@ -1,158 +1,123 @@
-use std::collections::{BTreeMap, HashMap};
+//! `mcpsmgr status`.
 
 use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use crate::agent::Scope;
 use crate::cli::targets::TargetArgs;
+use crate::cli::ui::{Matrix, report};
 use crate::cli::{App, Exit};
-use crate::store::Transaction;
-use crate::sync::project::Project;
-use crate::sync::{Action, Planner, Settings};
-
-const IN_SYNC: &str = "in sync";
-const UNMANAGED: &str = "unmanaged";
+use crate::ops::status::{self, Row, Sources, State};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpsmgr status --check")]
 pub struct Args {
-    /// Exit 1 if an entry is outdated, edited by hand or missing
+    /// Exit 1 if a refresh would change anything, or fail
     #[arg(long)]
     check: bool,
     #[command(flatten)]
     targets: TargetArgs,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (world, servers, settings, mut txn) = (
-        app.world()?,
-        app.listing()?.servers,
-        Settings::default(),
-        Transaction::default(),
-    );
-    let stored = servers
-        .iter()
-        .map(|server| (&*server.name, server))
-        .collect();
-    let project = Project::load(world, &mut txn)?;
-    let mut targets = args.targets.existing(app)?;
-    for id in project
-        .iter()
-        .filter(|_| !args.targets.is_explicit())
-        .flat_map(|project| &project.agents)
-    {
-        targets.extend(
-            world
-                .agents
-                .find(id)
-                .map(|agent| agent.target(false))
-                .filter(|target| !targets.contains(target)),
-        );
-    }
-
-    let mut planner = Planner::new(world, &mut txn, &settings)?;
-    let (mut columns, mut failed) = (Vec::new(), false);
-    for target in targets {
-        let mut survey = || {
-            let names = planner.present(target)?;
-            planner.refresh(target, &stored, args.targets.is_explicit())?;
-            anyhow::Ok((names, planner.recorded(target)?))
-        };
-        match survey() {
-            Ok((present, recorded)) => columns.push((target, present, recorded)),
-            Err(error) => {
-                app.ui.error(&error);
-                failed = true;
-            }
-        }
-    }
-    let changes = planner.into_changes();
-    let actions: HashMap<_, _> = changes
-        .iter()
-        .map(|change| {
-            (
-                (change.agent.as_str(), change.scope, change.server.as_str()),
-                change.action,
-            )
-        })
-        .collect();
-
-    let mut rows: BTreeMap<&str, Vec<Option<&str>>> = BTreeMap::new();
-    for (column, (target, present, recorded)) in columns.iter().enumerate() {
-        let id = &target.agent.id;
-        let shared = project
-            .iter()
-            .filter(|project| target.scope == Scope::Project && !project.gateways.contains_key(id))
-            .flat_map(|project| &project.servers);
-        let listed: Vec<&String> = shared
-            .filter(|(_, shared)| shared.agents.contains(id) && !shared.definition.disabled)
-            .map(|(name, _)| name)
-            .collect();
-        for name in present.iter().chain(recorded).chain(listed.iter().copied()) {
-            let state = match (
-                actions.get(&(id.as_str(), target.scope, name.as_str())),
-                present.contains(name),
-            ) {
-                (Some(Action::Unchanged), true) => IN_SYNC,
-                (Some(Action::Unchanged), false) => continue,
-                (Some(Action::Drift), _) => "edited by hand",
-                (Some(Action::Update | Action::Remove), _) => "outdated",
-                (None, true) if listed.contains(&name) => "outdated",
-                (_, true) => UNMANAGED,
-                (_, false) if stored.contains_key(name.as_str()) || listed.contains(&name) => {
-                    "missing"
-                }
-                (_, false) => continue,
-            };
-            rows.entry(name)
-                .or_insert_with(|| vec![None; columns.len()])[column] = Some(state);
-        }
-    }
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let agents = app.agents()?;
+    let layers = app.layers()?;
+    let mut status = status::status(&layers, agents, &args.targets.coverage_to_read(app)?, None)?;
+    status
+        .rows
+        .sort_by_key(|row| (agents.position(row.target.agent), row.target.scope));
+    let sources = status::sources(&layers, &status.rows)?;
 
     if app.ui.json {
-        let cells = rows.iter().flat_map(|(name, states)| {
-            states
-                .iter()
-                .zip(&columns)
-                .filter_map(move |(state, (target, ..))| Some((name, (*state)?, target)))
-        });
-        let entries = cells.map(|(name, state, target)| json!({"name": name, "agent": target.agent.id, "scope": target.scope, "state": state}));
-        app.ui
-            .print_json(&json!({"entries": entries.collect::<Value>()}));
-    } else if rows.is_empty() {
+        let mut entries: Vec<_> = status.rows.iter().zip(&sources).collect();
+        entries.sort_by_key(|(row, _)| &row.name);
+        let entries: Value = entries
+            .into_iter()
+            .map(|(row, sources)| row_to_json(row, sources.as_ref()))
+            .collect();
+        app.ui.print_json(&json!({"entries": entries}));
+    } else if status.rows.is_empty() {
         app.ui.say("No server is deployed here");
     } else {
-        app.ui.matrix(
-            &columns
-                .iter()
-                .map(|(target, ..)| target.label())
-                .collect::<Vec<_>>(),
-            &rows,
-        );
+        print_table(app, &status.rows, &sources);
     }
-    let drifts = rows
-        .values()
-        .flatten()
-        .flatten()
-        .any(|state| ![IN_SYNC, UNMANAGED].contains(state));
-    if drifts {
-        app.ui.note(&format!(
-            "`mcpsmgr {}` brings the entries in line{}",
-            if project.is_some() {
-                "sync` or `mcpsmgr deploy --refresh"
-            } else {
-                "deploy --refresh"
-            },
-            if rows
-                .values()
-                .flatten()
-                .any(|state| *state == Some("edited by hand"))
-            {
-                "; `--force` replaces hand edits"
-            } else {
-                ""
-            }
-        ));
+    for failure in &status.report.failures {
+        app.ui.error(failure);
     }
-    Ok(Exit::unless(failed || (args.check && drifts)))
+    report::show_notes(app, &status.report.notes);
+    print_advice(app, &status.rows);
+    Ok(Exit::unless(
+        !status.report.failures.is_empty() || (args.check && !status.is_in_step()),
+    ))
+}
+
+fn row_to_json(row: &Row, sources: Option<&Sources>) -> Value {
+    json!({
+        "name": row.name,
+        "agent": row.target.agent.id,
+        "scope": row.target.scope,
+        "state": row.state,
+        "reason": row.reason.as_ref().map(ToString::to_string),
+        "layer": sources.map(|sources| sources.layer),
+        "variables": sources.map_or(&[][..], |sources| &sources.variables),
+    })
+}
+
+/// The layer of the definition, and then that of each value.
+fn describe(sources: &Sources) -> String {
+    let values: Vec<String> = sources
+        .variables
+        .iter()
+        .map(|variable| format!("{}: {}", variable.name, variable.label()))
+        .collect();
+    if values.is_empty() {
+        return sources.layer.label().to_owned();
+    }
+    format!("{} ({})", sources.layer.label(), values.join(", "))
+}
+
+fn print_table(app: &App, rows: &[Row], sources: &[Option<Sources>]) {
+    let mut matrix = Matrix::default();
+    // A name has two descriptions when the project's server is not the machine-wide one.
+    let mut descriptions: IndexMap<&str, IndexSet<String>> = IndexMap::new();
+    for (row, sources) in rows.iter().zip(sources) {
+        matrix.set(&row.name, row.target.label(), <&str>::from(row.state));
+        if let Some(sources) = sources {
+            descriptions
+                .entry(&row.name)
+                .or_default()
+                .insert(describe(sources));
+        }
+    }
+    let is_all_stored = sources.iter().flatten().all(Sources::is_only_the_store);
+    if !is_all_stored {
+        for (name, descriptions) in &descriptions {
+            let cell: Vec<&str> = descriptions.iter().map(String::as_str).collect();
+            matrix.set(name, "FROM".into(), cell.join(" / "));
+        }
+    }
+    matrix.print(app.ui);
+    if is_all_stored && !descriptions.is_empty() {
+        app.ui.say("The definitions come from the store");
+    }
+}
+
+fn print_advice(app: &App, rows: &[Row]) {
+    let mut remedies = IndexSet::new();
+    for row in rows
+        .iter()
+        .filter(|row| row.state.is_out_of_step() || row.state == State::Removed)
+    {
+        if let Some(reason) = &row.reason {
+            app.ui.say(&format!(
+                "  ! {} -> {}: {reason}",
+                row.name,
+                row.target.label()
+            ));
+        }
+        remedies.insert(row.remedy());
+    }
+    for remedy in remedies {
+        app.ui.note(&remedy);
+    }
 }

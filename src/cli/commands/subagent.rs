@@ -1,3 +1,5 @@
+//! `mcpsmgr subagent`.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use serde_json::json;
 use crate::cli::client::{self, Client};
 use crate::cli::{App, Exit, serving};
 use crate::gateway::{Gateway, Options};
+use crate::project::View;
 use crate::source::subagent::AgentFile;
 use crate::subagent::Subagent;
 
@@ -32,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let file = AgentFile::read(&app.context.project.join(&args.config))?;
+    let file = AgentFile::read(&app.context.resolve(&args.config))?;
     let mut context = app.context.clone();
     ensure!(
         serving::mark_lineage(&mut context, &file.path),
@@ -40,7 +43,7 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         file.agent_name
     );
     let (stored, defined) = file.servers(&context)?;
-    let mut selection = serving::selection(app, Some(&stored), None)?;
+    let mut selection = serving::selection(app, Some(&stored), View::PROJECT)?;
     selection.extra.extend(defined);
     let is_server = args.server_mode || (file.server_mode && args.prompt.is_none());
     let name = args

@@ -1,16 +1,17 @@
+//! `mcpsmgr sync`.
+
 use anyhow::Result;
 use indexmap::IndexMap;
+use serde_json::json;
 
 use crate::cli::apply::Apply;
-use crate::cli::ui::report;
+use crate::cli::source_args::assignment;
+use crate::cli::ui::{count, report};
 use crate::cli::{App, Exit, gather};
 use crate::error::advise;
-use crate::source::Resolution;
+use crate::ops::sync::{self, Missing, Pending, Sync};
+use crate::project::ListKind;
 use crate::source::bind::check_given;
-use crate::store::Transaction;
-use crate::sync::project::{FILE, Project, Shared, Standing};
-use crate::sync::team::{self, SecretKey};
-use crate::sync::{Action, Force, Note};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mcpsmgr sync -y\n  mcpsmgr sync --check")]
@@ -19,154 +20,138 @@ pub struct Args {
     #[arg(long)]
     check: bool,
     /// Give a secret that the file asks for; repeatable
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = gather::pair::<'='>)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
     vars: Vec<(String, String)>,
+    /// Rebuild the machine-wide files from the list in the store
+    #[arg(short, long)]
+    global: bool,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let world = app.world()?;
-    let project = team::load(world, &mut Transaction::default())?;
-    if args.check {
-        return check(app, &project);
-    }
-    let seen: Vec<Shared> = project.servers.values().cloned().collect();
-    let is_news = review(app, &project)?;
-    let values = secrets(app, project, args.vars.into_iter().collect())?;
-    Apply {
-        confirm: is_news,
-        ..Apply::new(app, "sync")
-    }
-    .run(app, |txn, force| {
-        let mut project = team::load(world, txn)?;
-        anyhow::ensure!(
-            project.servers.values().eq(&seen),
-            "{FILE} changed while it was being applied"
-        );
-        let (mut plan, missing) = team::plan_store(world, txn, &mut project, &values, force)?;
-        if let Some((server, name)) = missing.first() {
-            let error = advise(
-                format!("`{server}` needs the secret `{name}`"),
-                format!("Pass `--var {name}=...`, or export it"),
-            );
-            if !app.options.dry_run && !app.ui.interactive {
-                return Err(error);
-            }
-            plan.note(Note::Warning(format!(
-                "{error}; store it with `mcpsmgr secret set {server} {name}`"
-            )));
-        }
-        plan.absorb(team::plan_files(world, txn, &project, force)?);
-        Ok(plan)
-    })
-}
-
-/// Shows what the user has not seen before, and tells whether there was any.
-fn review(app: &App, project: &Project) -> Result<bool> {
-    let secrets = app.store.secrets()?;
-    let is_stored = |shared: &Shared| {
-        app.store
-            .find(&shared.definition.name)
-            .ok()
-            .flatten()
-            .and_then(|stored| Shared::of(&stored, &secrets).ok())
-            .is_some_and(|stored| stored.digest() == shared.digest())
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let kind = if args.global {
+        ListKind::Machine
+    } else {
+        ListKind::Team
     };
-    let unseen = project.servers.iter().filter(|(name, shared)| {
-        matches!(project.standing(name), Some(Standing::Unaccepted)) && !is_stored(shared)
-    });
-    let servers: Vec<_> = unseen
-        .map(|(_, shared)| shared.definition.clone())
-        .collect();
-    if servers.is_empty() {
-        return Ok(false);
+    if args.check {
+        return check(app, kind);
     }
-    gather::present(
+    let pending = sync::pending(&app.layers()?, kind)?;
+    if !pending.unaccepted.is_empty() {
+        gather::present(app, kind.label(), &pending.unaccepted)?;
+        if !app.can_confirm() {
+            return Err(advise(
+                "these commands are new here, and there is no terminal to confirm them in",
+                "Check them, then accept them with `-y`",
+            ));
+        }
+        // Accepting may change no file, so there may be no plan to confirm.
+        if app.ui.interactive && !app.ui.confirm("Accept them?", true)? {
+            anyhow::bail!("cancelled; nothing was changed");
+        }
+    }
+    let mut request = Sync {
+        kind,
+        versions: pending.versions.clone(),
+        values: IndexMap::new(),
+        confirmed: Vec::new(),
+        tolerates_missing: app.options.dry_run || app.ui.interactive,
+    };
+    gather_secrets(
         app,
-        &Resolution {
-            servers,
-            evidence: Some(FILE.into()),
-            ..Resolution::default()
-        },
+        &pending,
+        &args.vars.iter().cloned().collect(),
+        &mut request,
     )?;
-    if !(app.ui.interactive || app.options.yes || app.options.dry_run) {
+    Apply::new(app, format!("sync{}", kind.flag())).run(|workspace| sync::sync(workspace, &request))
+}
+
+/// Finds values for the list's secrets: in `--var`, and for those that are missing, in the environment
+/// or at a prompt.
+fn gather_secrets(
+    app: &App,
+    pending: &Pending,
+    given: &IndexMap<String, String>,
+    request: &mut Sync,
+) -> Result<()> {
+    check_given(
+        given,
+        pending.declared.iter().map(|(_, name)| name.as_str()),
+    )?;
+    for key @ (_, name) in &pending.declared {
+        if let Some(value) = given.get(name).filter(|value| !value.is_empty()) {
+            request.values.insert(key.clone(), value.clone());
+        }
+    }
+    for Missing {
+        key,
+        is_stored_for_another,
+    } in &pending.missing
+    {
+        let (server, name) = key;
+        if request.values.contains_key(key) {
+            continue;
+        }
+        if let Some(value) = app.context.var(name) {
+            app.ui.note(&format!(
+                "`{name}` is taken from the environment and stored for `{server}`"
+            ));
+            request.values.insert(key.clone(), value.to_owned());
+            continue;
+        }
+        if !app.ui.interactive {
+            continue;
+        }
+        let question = format!(
+            "The stored `{name}` was given for another command or host. Hand it to this `{server}`?"
+        );
+        if *is_stored_for_another && app.ui.confirm(&question, false)? {
+            request.confirmed.push(key.clone());
+            continue;
+        }
+        let value = app.ui.hidden(&format!("{name} for {server}"), true)?;
+        if !value.is_empty() {
+            request.values.insert(key.clone(), value);
+        }
+    }
+    Ok(())
+}
+
+fn check(app: &App, kind: ListKind) -> Result<Exit> {
+    let sync::Check { report, problems } = sync::check(&app.layers()?, app.agents()?, kind)?;
+    if app.ui.json {
+        let mut output = report::to_json(app, &report);
+        output.insert("problems".into(), json!(problems));
+        app.ui.print_json(&output);
+    } else {
+        for change in &report.changes {
+            app.ui
+                .print_raw(&report::diff(app, change, &report.secrets));
+        }
+    }
+    for (change, _) in report.blocked() {
+        app.ui.list_problem(&report::line(change));
+    }
+    for problem in &problems {
+        app.ui.list_problem(&format!("  ! {problem}"));
+    }
+    report::show_notes(app, &report.notes);
+
+    let list = kind.label();
+    let hint = format!("Bring them in line with `mcpsmgr sync{}`", kind.flag());
+    if !report.changes.is_empty() {
         return Err(advise(
-            "these commands are new here, and there is no terminal to confirm them in",
-            "Check them, then accept them with `-y`",
+            format!("the agents' files differ from {list}"),
+            hint,
         ));
     }
-    Ok(true)
-}
-
-/// The values of the secrets that the store lacks: from `--var`, the environment, or a prompt.
-fn secrets(
-    app: &App,
-    mut project: Project,
-    given: IndexMap<String, String>,
-) -> Result<IndexMap<SecretKey, String>> {
-    let wanted: Vec<SecretKey> = project
-        .servers
-        .iter()
-        .flat_map(|(server, shared)| {
-            shared
-                .secrets
-                .iter()
-                .map(|name| (server.clone(), name.clone()))
-        })
-        .collect();
-    check_given(&given, wanted.iter().map(|(_, name)| name.as_str()))?;
-    let mut values: IndexMap<SecretKey, String> = wanted
-        .into_iter()
-        .filter_map(|key| given.get(&key.1).map(|value| (key, value.clone())))
-        .collect();
-    let force = if app.options.force {
-        Force::All
-    } else {
-        Force::None
-    };
-    for (server, name) in team::plan_store(
-        app.world()?,
-        &mut Transaction::default(),
-        &mut project,
-        &values,
-        &force,
-    )?
-    .1
-    {
-        let value = match app.context.var(&name) {
-            Some(value) => {
-                app.ui.note(&format!(
-                    "`{name}` is taken from the environment and stored for `{server}`"
-                ));
-                value.to_owned()
-            }
-            None if app.ui.interactive => app.ui.hidden(&format!("{name} for {server}"), true)?,
-            None => continue,
-        };
-        values.extend((!value.is_empty()).then_some(((server, name), value)));
+    if !problems.is_empty() {
+        let found = count(problems.len(), "problem", "problems");
+        return Err(advise(
+            format!("the check found {found}"),
+            format!("Mend that, then run `mcpsmgr sync{}`", kind.flag()),
+        ));
     }
-    Ok(values)
-}
-
-fn check(app: &App, project: &Project) -> Result<Exit> {
-    let world = app.world()?;
-    let mut plan = team::plan_files(world, &mut Transaction::default(), project, &Force::None)?;
-    plan.changes.retain(|change| {
-        change.action != Action::Unchanged && !team::differs_only_by_machine(world, change)
-    });
-    plan.notes.clear();
-    if app.ui.json {
-        app.ui.print_json(&report::to_json(app, &plan));
-    } else {
-        plan.changes
-            .iter()
-            .for_each(|change| app.ui.print_raw(&report::diff(app, change, &plan.secrets)));
-    }
-    if plan.changes.is_empty() {
-        app.ui.say(&format!("The agents' files match {FILE}"));
-        return Ok(Exit::Done);
-    }
-    Err(advise(
-        format!("the agents' files differ from {FILE}"),
-        "Bring them in line with `mcpsmgr sync`",
-    ))
+    app.ui.say(&format!("The agents' files match {list}"));
+    Ok(Exit::Done)
 }

@@ -1,3 +1,5 @@
+//! `mcpsmgr tools`.
+
 use anyhow::{Result, anyhow};
 
 use crate::cli::client::{self, Client};
@@ -5,18 +7,20 @@ use crate::cli::{App, Exit};
 use crate::gateway::Selection;
 use crate::mcp::peer::Kind;
 use crate::net;
+use crate::project::View;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpsmgr tools playwright --json")]
 pub struct Args {
-    /// A stored server [default: all that are enabled, named as `serve` names them]
+    /// A server [default: all that are enabled, named as `serve` names them]
     server: Option<String>,
 }
 
 pub fn run(app: &App, Args { server }: Args) -> Result<Exit> {
+    let layers = app.layers()?;
     let is_one = server
         .as_ref()
-        .is_some_and(|name| app.store.find(name).is_ok_and(|found| found.is_some()));
+        .is_some_and(|name| matches!(layers.find(name, View::PROJECT), Ok(Some(_))));
     net::block_on(async {
         let client = Client::connect(
             app,

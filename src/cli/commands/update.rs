@@ -1,179 +1,182 @@
-use anyhow::{Result, anyhow};
-use indexmap::IndexMap;
+//! `mcpsmgr update`.
+
+use anyhow::{Result, anyhow, bail};
+use indexmap::{IndexMap, IndexSet};
 
 use crate::cli::apply::Apply;
+use crate::cli::gather::{self, Earlier};
+use crate::cli::source_args::assignment;
 use crate::cli::ui::report;
 use crate::cli::{App, Exit};
-use crate::error::advise;
+use crate::deploy::Report;
+use crate::error::{advise, with_hint};
 use crate::net;
-use crate::server::{Definition, Input};
-use crate::source::bind::{Ask, Binder, Bound};
-use crate::source::{Resolution, stored};
-use crate::store::Transaction;
-use crate::sync::{Action, Force, Note, Plan, stock};
+use crate::ops::update::{self, Renewal};
+use crate::project::{Layer, Server};
+use crate::source::Resolution;
+use crate::source::successors::successors;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  mcpsmgr update --dry-run\n  mcpsmgr update docs -y && mcpsmgr deploy --refresh"
 )]
 pub struct Args {
-    /// Stored servers or bundles [default: all that have a source]
+    /// Servers or bundles [default: all that have a source]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Give or change a value that the server asks for; repeatable
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = crate::cli::gather::pair::<'='>)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
     vars: Vec<(String, String)>,
 }
 
-pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let (mut servers, mut failed) = (Vec::new(), 0);
-    if args.names.is_empty() {
-        let listing = app.listing()?;
-        (servers, failed) = (listing.servers, listing.broken.len());
+/// The servers of one layer that have one source, and what that gives now.
+struct Group {
+    source: String,
+    layer: Layer,
+    earlier: Earlier,
+    resolution: Result<Resolution>,
+}
+
+pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let candidates = update::candidates(&app.layers()?, &args.names)?;
+    let mut failed = candidates.broken.len();
+    for (_, error) in &candidates.broken {
+        app.ui.warn(&with_hint(error));
     }
-    for name in &args.names {
-        servers.extend(stored::get(&app.store, name, &app.context)?.servers);
-    }
-    let mut by_source: IndexMap<String, Vec<Definition>> = IndexMap::new();
-    for server in servers {
-        if server.has_source() {
-            by_source
-                .entry(server.source.clone())
-                .or_default()
-                .push(server);
-        } else if !args.names.is_empty() {
+    for server in &candidates.servers {
+        if server.definition.source().is_none() && !args.names.is_empty() {
             app.ui.note(&format!(
-                "`{}` was defined here, so there is no source to update it from",
-                server.name
+                "`{}` in {} was defined by hand, so there is no source to update it from",
+                server.name(),
+                server.layer.describe()
             ));
         }
     }
-    let resolver = app.resolver()?;
-    let sources: Vec<&str> = by_source.keys().map(String::as_str).collect();
-    let fetched = app.ui.waiting("Fetching sources", || {
-        net::block_on(async { Ok(resolver.resolve_all(&sources).await) })
-    })?;
+    let groups = fetch(app, &candidates.servers)?;
+    let given: IndexMap<String, String> = args.vars.iter().cloned().collect();
+    if groups.iter().all(|group| group.resolution.is_ok()) {
+        gather::check_values(
+            &given,
+            groups.iter().flat_map(|group| &group.resolution),
+            &[],
+        )?;
+    }
 
-    let (given, world) = (args.vars.into_iter().collect(), app.world()?);
-    let (mut accepted, mut current, mut updated) = (Vec::new(), 0, 0);
-    for ((source, servers), found) in by_source.iter().zip(fetched) {
-        let outcome = found
-            .and_then(|found| rebind(app, servers, found, &given))
-            .and_then(|bound| {
-                let preview = stock(
-                    world,
-                    &mut Transaction::default(),
-                    &bound,
-                    &Force::None,
-                    true,
-                )?
-                .1;
-                Ok((accept(app, &preview)?.then_some(bound), preview))
-            });
-        match outcome {
-            Ok((Some(bound), preview)) => {
-                let unchanged = preview
-                    .changes
-                    .iter()
-                    .filter(|change| change.action == Action::Unchanged)
-                    .count();
-                let blocked = if app.options.force || app.ui.interactive {
-                    0
-                } else {
-                    preview.blocked().count()
-                };
-                (current, updated, failed) = (
-                    current + unchanged,
-                    updated + preview.changes.len() - unchanged - blocked,
-                    failed + blocked,
-                );
-                accepted.push(bound);
-            }
-            Ok((None, _)) => {}
+    let apply = Apply::new(app, "update").allowing_partial();
+    let mut renewals = Vec::new();
+    for Group {
+        source,
+        layer,
+        earlier,
+        resolution,
+    } in groups
+    {
+        let reviewed = resolution.and_then(|resolution| {
+            let bound = gather::ask_and_bind(app, &earlier.binder(app, &given), resolution)?;
+            let renewal = [Renewal { layer, bound }];
+            let preview = apply.preview(|workspace| update::update(workspace, &renewal))?;
+            Ok(accept(app, &preview.report)?.then_some(renewal))
+        });
+        match reviewed {
+            Ok(renewal) => renewals.extend(renewal.into_iter().flatten()),
             Err(error) => {
                 app.ui
                     .error(&error.context(format!("cannot update from {source}")));
-                failed += servers.len();
+                failed += earlier.definitions.len();
             }
         }
     }
 
-    let exit = Apply {
-        partial: true,
-        ..Apply::new(app, "update")
-    }
-    .run(app, |txn, force| {
-        let mut plan = Plan::default();
-        for bound in &accepted {
-            plan.absorb(stock(world, txn, bound, force, true)?.1);
-        }
-        if plan.writes() {
-            plan.note(Note::Info(
-                "`mcpsmgr deploy --refresh` carries this to the agents".into(),
-            ));
-        }
-        Ok(plan)
-    })?;
+    let applied = apply.execute(|workspace| update::update(workspace, &renewals))?;
+    let tally = applied.outcome.value;
+    let exit = applied.report(Default::default())?;
     let verb = if app.options.dry_run {
         "to update"
     } else {
         "updated"
     };
     app.ui.say(&format!(
-        "{updated} {verb}, {current} up to date, {failed} failed"
+        "{} {verb}, {} up to date, {} failed",
+        tally.updated,
+        tally.current,
+        failed + tally.blocked
     ));
     Ok(Exit::unless(exit != Exit::Done || failed > 0))
 }
 
-fn rebind(
-    app: &App,
-    servers: &[Definition],
-    found: Vec<Resolution>,
-    given: &IndexMap<String, String>,
-) -> Result<Bound> {
-    let (resolution, gone) = stored::successors(servers, found);
-    if resolution.servers.is_empty() {
-        return Err(anyhow!("it no longer defines {}", gone.join(", ")));
+/// Resolves each source once, however many layers have a server from it.
+fn fetch(app: &App, servers: &[Server]) -> Result<Vec<Group>> {
+    let mut members: IndexMap<(&str, Layer), Vec<&Server>> = IndexMap::new();
+    for server in servers {
+        if let Some(source) = server.definition.source() {
+            members
+                .entry((source, server.layer))
+                .or_default()
+                .push(server);
+        }
     }
-    gone.iter().for_each(|name| {
+    let sources: IndexSet<&str> = members.keys().map(|(source, _)| *source).collect();
+    let sources = Vec::from_iter(sources);
+    let resolver = app.resolver()?;
+    let fetched = app.ui.waiting("Fetching sources", || {
+        net::block_on(async { Ok(resolver.resolve_all(&sources).await) })
+    })?;
+    let fetched: IndexMap<&str, _> = sources.into_iter().zip(fetched).collect();
+
+    let mut groups = Vec::new();
+    for ((source, layer), servers) in members {
+        let earlier = Earlier::of(servers);
+        let resolution = match &fetched[source] {
+            Ok(found) => renewed(app, &earlier, found.clone()),
+            Err(error) => Err(anyhow!(with_hint(error))),
+        };
+        groups.push(Group {
+            source: source.to_owned(),
+            layer,
+            earlier,
+            resolution,
+        });
+    }
+    Ok(groups)
+}
+
+/// What the earlier servers become.
+fn renewed(app: &App, earlier: &Earlier, found: Vec<Resolution>) -> Result<Resolution> {
+    let (resolution, gone) = successors(&earlier.definitions, found);
+    if resolution.servers.is_empty() {
+        bail!("it no longer defines {}", gone.join(", "));
+    }
+    for name in gone {
         app.ui.warn(&format!(
             "`{name}` is no longer in its source, and stays as it is"
-        ))
-    });
-    let secrets = app.store.secrets()?;
-    let binder = Binder {
-        context: &app.context,
-        given,
-        earlier: servers,
-        secrets: &secrets,
-        keep_missing: app.options.dry_run,
-    };
-    let mut ask = |input: &Input| app.ui.value_for(input);
-    binder.bind(resolution, app.ui.interactive.then_some(&mut ask as Ask))
+        ));
+    }
+    Ok(resolution)
 }
 
 /// Shows what would change, and settles whether it may.
-fn accept(app: &App, preview: &Plan) -> Result<bool> {
-    let changed: Vec<_> = preview
-        .changes
-        .iter()
-        .filter(|change| change.action.writes())
-        .collect();
-    if changed.is_empty() || app.options.dry_run {
+fn accept(app: &App, preview: &Report) -> Result<bool> {
+    if !preview.writes() || app.options.dry_run {
         return Ok(true);
     }
     if !app.ui.json && !app.ui.verbose {
-        changed.iter().for_each(|change| {
+        for change in preview
+            .changes
+            .iter()
+            .filter(|change| change.action.writes() && change.before != change.after)
+        {
             app.ui
-                .print_raw(&report::diff(app, change, &preview.secrets))
-        });
+                .print_raw(&report::diff(app, change, &preview.secrets));
+        }
     }
-    match (app.ui.interactive, app.options.yes || app.options.force) {
-        (_, true) => Ok(true),
-        (true, false) => app.ui.confirm("Take this update?", true),
-        (false, false) => Err(advise(
+    if app.options.yes || app.options.force {
+        return Ok(true);
+    }
+    if !app.ui.interactive {
+        return Err(advise(
             "it has changed, and there is no terminal to confirm that in",
             "Accept it with `-y`",
-        )),
+        ));
     }
+    app.ui.confirm("Take this update?", true)
 }

@@ -11,13 +11,15 @@ use tokio::runtime::Handle;
 
 use super::App;
 use super::client::{self, Client};
-use crate::agent::{self, transport_by_url};
+use crate::agent;
 use crate::error::unknown;
-use crate::gateway::tools::{Basics, Inspect, Manage};
+use crate::gateway::tools::{Basics, Inspect};
 use crate::gateway::{Selection, Toolset};
 use crate::mcp::peer::Kind;
-use crate::server::{Config, Definition, credentials, identity};
-use crate::store::files;
+use crate::model::{Definition, Launch, Provenance, ServerName, credentials, identity};
+use crate::project::View;
+use crate::toolsets::Manage;
+use crate::txn::files;
 use complete::Completions;
 
 const COMMANDS: [(&str, &str); 16] = [
@@ -74,7 +76,7 @@ impl<'a> Repl<'a> {
         let outcome = script::commands(text).iter().try_for_each(|command| match &script::words(command)?[..] {
             _ if self.has_quit => Ok(()),
             [name, .., file] if name == "script" => {
-                self.run_script(&files::read_text(&self.app.context.project.join(file))?.with_context(|| format!("there is no `{file}`"))?)
+                self.run_script(&files::read_text(&self.app.context.resolve(file.as_ref()))?.with_context(|| format!("there is no `{file}`"))?)
             }
             [name, args @ ..] => runtime.block_on(async {
                 let name = name.to_lowercase();
@@ -129,13 +131,7 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
         )]);
         choices.insert(
             "connect".into(),
-            self.app
-                .store
-                .names()
-                .unwrap_or_default()
-                .iter()
-                .map(|name| name.to_string())
-                .collect(),
+            super::help::server_names(self.app).unwrap_or_default(),
         );
         choices.insert(
             "info".into(),
@@ -340,65 +336,48 @@ impl Drop for Repl<'_> {
     }
 }
 
+/// `target` is empty for the server called `name`, or else a server's name, a URL or a command line.
 async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
-    let stored = match target {
-        [] => Some(name),
-        [word] if app.store.find(word)?.is_some() => Some(word.as_str()),
-        _ => None,
-    };
-    if let Some(stored) = stored {
-        return Client::connect(
-            app,
-            Selection {
-                only: Some(vec![stored.to_owned()]),
-                ..Selection::default()
-            },
-            true,
-            Vec::new(),
-        )?
-        .ready()
-        .await;
-    }
-    let config = match &target[0] {
-        url if url.starts_with("http://") || url.starts_with("https://") => {
-            Config::remote(transport_by_url(url), url)
+    let launch = match target {
+        [] => return connect_to(app, Selection::of(name)).await,
+        [word] if app.layers()?.find(word, View::PROJECT)?.is_some() => {
+            return connect_to(app, Selection::of(word)).await;
         }
-        command => agent::decode(
-            json!({"command": command, "args": target[1..]})
-                .as_object()
-                .context("an object")?,
-            None,
-        )?,
+        [url, ..] if url.starts_with("http://") || url.starts_with("https://") => {
+            Launch::at_url(url)
+        }
+        [command, args @ ..] => {
+            agent::decode(
+                &crate::edit::to_map(&json!({"command": command, "args": args})),
+                None,
+            )?
+            .launch
+        }
     };
     // An mbro script manages Magg this way, and here that means us.
-    if identity::program(&config.command) == "magg"
-        && config.args.contains(&"serve".into())
-        && app.context.which(&config.command).is_none()
+    if let Launch::Local(local) = &launch
+        && identity::program(&local.command) == "magg"
+        && local.has_arg("serve")
+        && app.context.which(&local.command).is_none()
     {
-        let toolsets: Vec<Box<dyn Toolset>> = vec![
-            Box::new(Basics),
-            Box::new(Inspect),
-            Box::new(Manage {
-                offline: app.options.offline,
-            }),
-        ];
+        let manage = Manage {
+            offline: app.options.offline,
+        };
+        let toolsets: Vec<Box<dyn Toolset>> =
+            vec![Box::new(Basics), Box::new(Inspect), Box::new(manage)];
         return Client::connect(app, Selection::default(), false, toolsets);
     }
-    let definition = Definition::new(
-        crate::server::ServerName::nearest(name).context("the name is not usable")?,
-        "",
-        config,
-    );
-    Client::connect(
-        app,
-        Selection {
-            only: Some(Vec::new()),
-            extra: vec![definition],
-            agent: None,
-        },
-        true,
-        Vec::new(),
-    )?
-    .ready()
-    .await
+    let name = ServerName::nearest(name).context("the name is not usable")?;
+    let selection = Selection {
+        only: Some(Vec::new()),
+        extra: vec![Definition::new(name, Provenance::ByHand, launch)],
+        ..Selection::default()
+    };
+    connect_to(app, selection).await
+}
+
+async fn connect_to(app: &App, selection: Selection) -> Result<Client> {
+    Client::connect(app, selection, true, Vec::new())?
+        .ready()
+        .await
 }

@@ -2,16 +2,18 @@
 
 #[cfg(unix)]
 mod interrupt;
+mod matrix;
 mod prompt;
 pub mod report;
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use console::{Style, measure_text_width};
 use indicatif::ProgressBar;
 use serde::Serialize;
+
+pub use matrix::Matrix;
 
 use super::Options;
 use crate::error::hint_of;
@@ -114,6 +116,11 @@ impl Ui {
         }
     }
 
+    /// A line about something that is wrong, which `--quiet` keeps.
+    pub fn list_problem(&self, line: &str) {
+        self.comment("", Style::new(), line);
+    }
+
     pub fn warn(&self, text: &str) {
         self.comment("warning:", Style::new().yellow(), text);
     }
@@ -135,23 +142,6 @@ impl Ui {
         let outcome = work();
         spinner.finish_and_clear();
         outcome
-    }
-
-    /// A server to a row and an agent to a column. Columns with nothing in them are left out.
-    pub fn matrix(&self, labels: &[String], rows: &BTreeMap<&str, Vec<Option<&str>>>) {
-        let used: Vec<usize> = (0..labels.len())
-            .filter(|column| rows.values().any(|cells| cells[*column].is_some()))
-            .collect();
-        let header: Vec<&str> = std::iter::once("SERVER")
-            .chain(used.iter().map(|column| labels[*column].as_str()))
-            .collect();
-        let row = |(name, cells): (&&str, &Vec<Option<&str>>)| {
-            std::iter::once(*name)
-                .chain(used.iter().map(|column| cells[*column].unwrap_or("-")))
-                .map(str::to_owned)
-                .collect()
-        };
-        self.table(&header, &rows.iter().map(row).collect::<Vec<_>>());
     }
 
     /// Columns padded with spaces, so that the lines also suit `grep` and `awk`.

@@ -5,7 +5,7 @@ use dialoguer::theme::ColorfulTheme;
 use dialoguer::{Confirm, MultiSelect, Password, Select};
 
 use super::{Ui, printable};
-use crate::server::Input;
+use crate::model::Input;
 
 fn ask<T>(question: impl FnOnce(&ColorfulTheme) -> dialoguer::Result<Option<T>>) -> Result<T> {
     #[cfg(unix)]

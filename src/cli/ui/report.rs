@@ -1,31 +1,23 @@
-//! Showing a plan: as lines, as a diff, or as JSON. Entries are masked before anything is made of them.
+//! Showing a report: as lines, as a diff, or as JSON. Entries are masked before anything is made of them.
 
 use serde_json::{Value, json};
-use similar::TextDiff;
+use similar::{ChangeTag, TextDiff};
 
 use super::printable;
 use crate::cli::App;
-use crate::edit::{self, Map};
-use crate::server::credentials;
-use crate::sync::{Action, Change, Note, Plan};
+use crate::deploy::{Action, Change, Destination, Note, Report};
+use crate::edit::{self, Format, Map};
+use crate::model::credentials;
 
+/// One change in a line.
 pub fn line(change: &Change) -> String {
     let Change { server, label, .. } = change;
-    match change.action {
+    match &change.action {
         Action::Add => format!("  + {server} -> {label}"),
         Action::Update => format!("  ~ {server} -> {label}"),
         Action::Remove => format!("  - {server} <- {label}"),
         Action::Unchanged => format!("  = {server} -> {label} (up to date)"),
-        Action::Drift | Action::Conflict => format!("  ! {server} -> {label}: {}", reason(change)),
-    }
-}
-
-pub fn reason(change: &Change) -> String {
-    match (change.action, change.edited.join(", ")) {
-        (Action::Drift, fields) if fields.is_empty() => "edited by hand".into(),
-        (Action::Drift, fields) => format!("edited by hand ({fields})"),
-        (_, reason) if reason.is_empty() => "a different server already has that name".into(),
-        (_, reason) => reason,
+        Action::Blocked(reason) => format!("  ! {server} -> {label}: {reason}"),
     }
 }
 
@@ -33,119 +25,144 @@ fn masked(entry: Option<&Map>, secrets: &[String]) -> Option<Value> {
     entry.map(|entry| credentials::mask(&Value::Object(entry.clone()), secrets))
 }
 
+/// One side of a change, as its file would spell it.
+fn render_side(change: &Change, entry: Option<&Map>, secrets: &[String]) -> Option<String> {
+    let mut key_path = match change.format {
+        Format::Toml => change.section.clone(),
+        _ => Vec::new(),
+    };
+    key_path.push(change.server.clone());
+    let mut data = Map::new();
+    edit::put(&mut data, &key_path, masked(entry, secrets)).ok()?;
+    let text = edit::render(&data, change.format).ok()?;
+    let without_braces = text
+        .strip_prefix("{\n")
+        .and_then(|rest| rest.strip_suffix("}\n"));
+    Some(without_braces.unwrap_or(&text).to_owned())
+}
+
 /// Only the entry is compared, so no context line can show a neighbour's secret.
 pub fn diff(app: &App, change: &Change, secrets: &[String]) -> String {
-    let text = |entry: Option<&Map>| {
-        let mut data = Map::new();
-        let path = [&change.section[..], std::slice::from_ref(&change.server)].concat();
-        let is_toml = change.format == edit::Format::Toml;
-        edit::put(
-            &mut data,
-            if is_toml {
-                &path
-            } else {
-                &path[path.len() - 1..]
-            },
-            masked(entry, secrets),
-        )
-        .ok()?;
-        let text = edit::render(&data, change.format).ok()?;
-        let inner = text
-            .strip_prefix("{\n")
-            .and_then(|rest| rest.strip_suffix("}\n"));
-        Some(inner.unwrap_or(&text).to_owned())
-    };
-    let (before, after) = (
-        text(change.before.as_ref()).unwrap_or_default(),
-        text(change.after.as_ref()).unwrap_or_default(),
-    );
+    let before = render_side(change, change.before.as_ref(), secrets).unwrap_or_default();
+    let after = render_side(change, change.after.as_ref(), secrets).unwrap_or_default();
     let path = printable(&app.context.show(&change.path));
     let mut lines = vec![format!(
         "--- {path}\n+++ {path}\n@@ {} @@",
         printable(&change.server)
     )];
-    lines.extend(
-        TextDiff::from_lines(&before, &after)
-            .iter_all_changes()
-            .map(|line| {
-                let text = console::style(printable(&format!(
-                    "{}{}",
-                    line.tag(),
-                    line.value().trim_end()
-                )));
-                match line.tag() {
-                    similar::ChangeTag::Insert => text.green(),
-                    similar::ChangeTag::Delete => text.red(),
-                    similar::ChangeTag::Equal => text,
-                }
-                .to_string()
-            }),
-    );
+    for line in TextDiff::from_lines(&before, &after).iter_all_changes() {
+        let text = console::style(printable(&format!(
+            "{}{}",
+            line.tag(),
+            line.value().trim_end()
+        )));
+        let coloured = match line.tag() {
+            ChangeTag::Insert => text.green(),
+            ChangeTag::Delete => text.red(),
+            ChangeTag::Equal => text,
+        };
+        lines.push(coloured.to_string());
+    }
     lines.join("\n")
 }
 
-pub fn to_json(app: &App, plan: &Plan) -> Map {
-    let change = |change: &Change| {
-        json!({
-            "action": change.action,
-            "server": change.server,
-            "agent": change.agent,
-            "scope": change.scope,
-            "path": change.path,
-            "before": masked(change.before.as_ref(), &plan.secrets),
-            "after": masked(change.after.as_ref(), &plan.secrets),
-            "reason": change.action.is_blocked().then(|| reason(change)),
-        })
+fn change_to_json(change: &Change, secrets: &[String]) -> Value {
+    let (agent, scope) = match &change.destination {
+        Destination::Layer(layer) => (json!(layer), None),
+        Destination::Agent { id, scope } => (json!(id), Some(scope)),
     };
+    json!({
+        "action": change.action.name(),
+        "server": change.server,
+        "agent": agent,
+        "scope": scope,
+        "path": change.path,
+        "before": masked(change.before.as_ref(), secrets),
+        "after": masked(change.after.as_ref(), secrets),
+        "reason": change.action.blocked_by().map(ToString::to_string),
+    })
+}
+
+pub fn to_json(app: &App, report: &Report) -> Map {
+    let changes = report
+        .changes
+        .iter()
+        .map(|change| change_to_json(change, &report.secrets));
     Map::from_iter([
         ("dryRun".to_owned(), app.options.dry_run.into()),
-        (
-            "changes".to_owned(),
-            plan.changes.iter().map(change).collect(),
-        ),
-        ("notes".to_owned(), json!(plan.notes)),
+        ("changes".to_owned(), changes.collect()),
+        ("notes".to_owned(), json!(report.notes)),
     ])
 }
 
-/// `extra` joins the JSON output.
-pub fn show(app: &App, plan: &Plan, extra: Map) {
-    let ui = app.ui;
-    let visible = plan
+pub fn show_notes(app: &App, notes: &[Note]) {
+    for note in notes {
+        match note {
+            Note::Info(text) => app.ui.note(text),
+            Note::Warning(text) => app.ui.warn(text),
+        }
+    }
+}
+
+/// Shows what an operation would write, and its warnings, before the user is asked.
+pub fn show_plan(app: &App, report: &Report) {
+    app.ui.say("Plan:");
+    for change in report
         .changes
         .iter()
-        .filter(|change| change.action != Action::Unchanged || ui.verbose);
-    let lines: Vec<String> = visible
-        .clone()
-        .filter(|change| !change.action.is_blocked())
-        .map(line)
-        .collect();
+        .filter(|change| change.action.writes())
+    {
+        app.ui.say(&line(change));
+    }
+    for note in &report.notes {
+        if let Note::Warning(text) = note {
+            app.ui.warn(text);
+        }
+    }
+}
+
+/// Shows what an operation did. `extra` joins the JSON output.
+pub fn show(app: &App, report: &Report, mut extra: Map) {
+    let ui = app.ui;
     if ui.json {
-        ui.print_json(&extra.into_iter().chain(to_json(app, plan)).collect::<Map>());
-    } else if !lines.is_empty() {
-        ui.result(&lines.join("\n"));
+        extra.extend(to_json(app, report));
+        ui.print_json(&extra);
+    } else {
+        show_changes(app, report);
     }
-    if !ui.json && (app.options.dry_run || ui.verbose) {
-        visible
-            .filter(|change| change.action != Action::Unchanged)
-            .for_each(|change| ui.print_raw(&format!("\n{}", diff(app, change, &plan.secrets))));
+    for (change, _) in report.blocked() {
+        ui.list_problem(&line(change));
     }
-    plan.blocked()
-        .for_each(|change| ui.comment("", console::Style::new(), &line(change)));
-    if !plan.changes.is_empty()
-        && plan
+    if !report.changes.is_empty()
+        && report
             .changes
             .iter()
             .all(|change| change.action == Action::Unchanged)
     {
         ui.say("Already up to date");
     }
-    for note in &plan.notes {
-        match note {
-            Note::Info(text) => ui.note(text),
-            Note::Warning(text) => ui.warn(text),
-        }
-    }
+    show_notes(app, &report.notes);
     if app.options.dry_run {
         ui.say("Dry run: nothing was written");
+    }
+}
+
+fn show_changes(app: &App, report: &Report) {
+    let ui = app.ui;
+    let listed = report.changes.iter().filter(|change| {
+        change.action.writes() || (ui.verbose && change.action == Action::Unchanged)
+    });
+    let lines: Vec<String> = listed.map(line).collect();
+    if !lines.is_empty() {
+        ui.result(&lines.join("\n"));
+    }
+    if app.options.dry_run || ui.verbose {
+        for change in report
+            .changes
+            .iter()
+            .filter(|change| change.action != Action::Unchanged)
+        {
+            ui.print_raw(&format!("\n{}", diff(app, change, &report.secrets)));
+        }
     }
 }

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::body::{Response, refusal};
 use crate::gateway::auth::Verifier;
-use crate::server::identity;
+use crate::model::identity;
 
 pub struct Guard {
     /// Absent only under `--no-auth`.

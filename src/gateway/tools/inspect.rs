@@ -10,7 +10,8 @@ use super::{reply, tool};
 use crate::gateway::{Caller, Gateway, Index, Toolset};
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::peer::Kind;
-use crate::server::credentials;
+use crate::model::credentials;
+use crate::project::Layers;
 
 pub struct Inspect;
 
@@ -57,7 +58,8 @@ impl Toolset for Inspect {
     }
 }
 
-pub(super) fn tool_names<'a>(index: &'a Index, server: &str) -> Vec<&'a String> {
+/// The names under which the gateway offers one server's tools.
+pub fn tool_names<'a>(index: &'a Index, server: &str) -> Vec<&'a String> {
     index
         .list(Kind::Tools)
         .iter()
@@ -68,30 +70,27 @@ pub(super) fn tool_names<'a>(index: &'a Index, server: &str) -> Vec<&'a String> 
 
 /// What `--only` leaves out is none of the client's business.
 fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
-    let known = gateway.store.secrets()?.values();
-    let describe = |server: &crate::server::Definition| {
-        let (state, error) = gateway
-            .upstream(&server.name)
-            .map_or(("not mounted", None), |upstream| upstream.status());
+    let layers = Layers::load(&gateway.context)?;
+    let known = layers.values_to_mask();
+    let selection = &gateway.options.selection;
+    let mut items = Vec::new();
+    for server in layers.catalog(selection.view)?.servers {
+        let upstream = gateway.upstream(server.name());
+        if selection.only.is_some() && upstream.is_none() {
+            continue;
+        }
+        let (state, error) = upstream.map_or(("not mounted", None), |upstream| upstream.status());
         let mut item = json!({
-            "name": server.name,
-            "enabled": server.is_enabled(),
+            "name": server.name(),
+            "enabled": server.is_on(selection.agent.as_deref()),
             "state": state,
-            "tools": tool_names(index, &server.name).len(),
-            "launch": credentials::mask_config(&server.variants.default, &known).summary(),
+            "tools": tool_names(index, server.name()).len(),
+            "launch": credentials::mask_launch(server.definition.launch(), &known).summary(),
         });
-        error.inspect(|error| item["error"] = credentials::mask_text(None, error, &known).into());
-        item
-    };
-    let is_visible = |server: &&crate::server::Definition| {
-        gateway.options.selection.only.is_none() || gateway.upstream(&server.name).is_some()
-    };
-    Ok(gateway
-        .store
-        .list()?
-        .servers
-        .iter()
-        .filter(is_visible)
-        .map(describe)
-        .collect())
+        if let Some(error) = error {
+            item["error"] = credentials::mask_text(None, &error, &known).into();
+        }
+        items.push(item);
+    }
+    Ok(items.into())
 }

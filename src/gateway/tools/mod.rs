@@ -2,11 +2,10 @@
 
 mod browse;
 mod inspect;
-mod manage;
 
 pub use browse::{Basics, Search};
-pub use inspect::Inspect;
-pub use manage::Manage;
+pub use inspect::{Inspect, tool_names};
+
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use url::Url;
 
 use crate::context::{Context, Platform};
-use crate::server::identity;
+use crate::model::identity;
 
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 /// Browsers open spare connections and send nothing on them.

@@ -13,12 +13,13 @@ use rmcp::transport::auth::{
 };
 use serde_json::Value;
 
-use super::launch::Launch;
 use crate::context::Context;
 use crate::edit::Map;
-use crate::server::scalar_text;
+use crate::model::{RemoteLaunch, scalar_text};
+use crate::project::TokenFiles;
 use browser::Callback;
 use tokens::TokenFile;
+pub use tokens::token_path;
 
 /// `always`, `never`, or `auto`: only when the command has a terminal, for which the CLI sets it to `terminal`.
 pub const INTERACTIVE_VARIABLE: &str = "MCPSMGR_OAUTH_INTERACTIVE";
@@ -43,14 +44,18 @@ fn plainly(error: AuthError) -> anyhow::Error {
 }
 
 impl OAuth {
-    pub fn new(launch: &Launch, context: &Context) -> Self {
-        let (server, url) = (launch.server.clone(), launch.config.url.clone());
-        let file = TokenFile::new(context, &server, &url);
+    pub fn new(
+        server: &str,
+        launch: &RemoteLaunch<String>,
+        files: &TokenFiles,
+        context: &Context,
+    ) -> Self {
+        let file = TokenFile::new(context, files, &launch.url);
         Self {
             token: Mutex::new(file.access_token()),
-            server,
-            url,
-            settings: launch.config.oauth.clone(),
+            server: server.to_owned(),
+            url: launch.url.clone(),
+            settings: launch.oauth.clone(),
             context: context.clone(),
             file,
             sign_ins: <_>::default(),

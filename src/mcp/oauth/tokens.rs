@@ -1,14 +1,16 @@
 //! One server's tokens, in a private file. They are good only for the URL that they were issued for.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rmcp::transport::auth::{AuthError, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::store::{Store, files};
+use crate::project::{TokenFiles, TokenOwner};
+use crate::store::Store;
+use crate::txn::files;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
@@ -32,23 +34,40 @@ pub struct TokenFile {
     resource: String,
 }
 
+fn read_content(path: &Path, resource: &str) -> Option<Content> {
+    let content: Content = serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
+    (content.resource == resource).then_some(content)
+}
+
+/// The file that has, or will have, the tokens for the server at `url`. A project never writes tokens
+/// for another URL over the store's.
+pub fn token_path<'a>(files: &'a TokenFiles, url: &str) -> &'a Path {
+    let Some(personal) = &files.personal else {
+        return &files.shared;
+    };
+    let resource = files::digest(url);
+    let is_shared = match files.owner {
+        TokenOwner::Store => true,
+        TokenOwner::Project => false,
+        TokenOwner::ProjectUnlessSameUrl => {
+            read_content(personal, &resource).is_none()
+                && read_content(&files.shared, &resource).is_some()
+        }
+    };
+    if is_shared { &files.shared } else { personal }
+}
+
 impl TokenFile {
-    pub fn new(context: &Context, server: &str, url: &str) -> Self {
-        let store = Store::at(&context.store);
+    pub fn new(context: &Context, files: &TokenFiles, url: &str) -> Self {
         Self {
-            path: store.tokens_path(server),
-            store,
+            path: token_path(files, url).to_owned(),
+            store: Store::at(&context.store),
             resource: files::digest(url),
         }
     }
 
     fn read(&self) -> Content {
-        let content = std::fs::read(&self.path)
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Content>(&bytes).ok());
-        content
-            .filter(|content| content.resource == self.resource)
-            .unwrap_or_default()
+        read_content(&self.path, &self.resource).unwrap_or_default()
     }
 
     fn write(&self, content: Content) -> Result<()> {

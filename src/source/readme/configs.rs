@@ -5,8 +5,9 @@ use serde_json::Value;
 use super::{Candidate, Form};
 use crate::agent;
 use crate::edit::{Document, Format, MAX_DEPTH, Map};
-use crate::server::template::variable_name;
-use crate::server::{Input, template};
+use crate::model::template::variable_name;
+use crate::model::{Config, Launch};
+use crate::model::{Input, template};
 
 pub fn read(block: &str) -> Vec<Candidate> {
     if !["command", "url", "Url", "cmd", "uri"]
@@ -74,7 +75,7 @@ fn walk(
             .iter()
             .for_each(|item| walk(item, None, holds_servers, found, inputs)),
         Value::Object(map) => match agent::decode(map, None) {
-            Ok(config) => {
+            Ok(Config { launch, .. }) => {
                 // Examples of tool calls have a `url` or a `command` too.
                 let typed = ["type", "transport"]
                     .iter()
@@ -90,27 +91,19 @@ fn walk(
                     ]
                     .contains(&key)
                 });
-                let is_launch = if config.is_remote() {
-                    config.url.contains("mcp")
-                } else {
-                    map.contains_key("args") || !config.args.is_empty()
+                let is_launch = match &launch {
+                    Launch::Remote(remote) => remote.url.contains("mcp"),
+                    Launch::Local(local) => map.contains_key("args") || !local.args.is_empty(),
                 };
                 if among_servers
                     || (!is_call
                         && !map.contains_key("image")
-                        && (is_launch || typed && !config.is_remote()))
+                        && (is_launch || typed && !launch.is_remote()))
                 {
                     let name = key
                         .filter(|_| !holds_servers)
                         .or(map.get("name").and_then(Value::as_str));
-                    found.push(Candidate::new(
-                        name,
-                        crate::server::Config {
-                            enabled: None,
-                            ..config
-                        },
-                        Form::Config,
-                    ));
+                    found.push(Candidate::new(name, launch, Form::Config));
                 }
             }
             Err(_) => map

@@ -22,7 +22,7 @@ use super::{Basis, Resolution};
 use crate::context::Context;
 use crate::edit::{Document, Format};
 use crate::error::advise;
-use crate::server::{Config, Definition, Input, ServerName, identity};
+use crate::model::{Definition, Input, Launch, Provenance, ServerName, identity};
 use markdown::Kind;
 
 /// How a launch was written down, from the most deliberate to the least.
@@ -46,7 +46,7 @@ pub enum Form {
 pub struct Candidate {
     /// The key that the README files it under.
     pub name: Option<String>,
-    pub config: Config,
+    pub launch: Launch,
     /// What the source itself says of the inputs.
     pub inputs: Vec<Input>,
     pub form: Form,
@@ -58,10 +58,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(name: Option<&str>, config: Config, form: Form) -> Self {
+    pub fn new(name: Option<&str>, launch: Launch, form: Form) -> Self {
         Self {
             name: name.map(str::to_owned),
-            config,
+            launch,
             inputs: Vec::new(),
             form,
             offset: 0,
@@ -83,22 +83,22 @@ pub fn resolve(metadata: &Metadata, files: &Files, context: &Context) -> Result<
         .server_json
         .as_deref()
         .and_then(|text| Document::parse(text, Format::Json).ok());
-    for launch in declared
+    for offer in declared
         .iter()
-        .flat_map(|document| server_json::launches(document.data(), Versions::Ignored))
+        .flat_map(|document| server_json::offers(document.data(), Versions::Ignored))
     {
         candidates.push(Candidate {
-            inputs: launch.inputs,
+            inputs: offer.inputs,
             offset: text.len(),
-            ..Candidate::new(None, launch.config, Form::Declared)
+            ..Candidate::new(None, offer.launch, Form::Declared)
         });
     }
     let ranked = rank::rank(candidates, metadata, text, context);
     let mut found: Vec<Resolution> = Vec::new();
     for candidate in ranked.into_iter().take(MAX_CHOICES) {
         let name = server_name(&candidate, metadata);
-        let (config, inputs) = placeholders::resolve(&candidate, &name, metadata, text);
-        if config.validate().is_err() {
+        let (launch, inputs) = placeholders::resolve(&candidate, &name, metadata, text);
+        if launch.validate().is_err() {
             continue;
         }
         let evidence = match candidate.form {
@@ -119,7 +119,7 @@ pub fn resolve(metadata: &Metadata, files: &Files, context: &Context) -> Result<
             .find(|text| !text.is_empty());
         let server = Definition {
             description,
-            ..Definition::new(name, "", config)
+            ..Definition::new(name, Provenance::Unstated, launch)
         };
         let resolution = Resolution {
             servers: vec![server],
@@ -192,10 +192,9 @@ fn server_name(candidate: &Candidate, metadata: &Metadata) -> ServerName {
             && !name.starts_with("my-")
     };
     let given = candidate.name.as_deref().filter(telling).map(str::to_owned);
-    let host = if candidate.config.is_remote() {
-        identity::host(&candidate.config.url)
-    } else {
-        Default::default()
+    let host = match &candidate.launch {
+        Launch::Remote(remote) => identity::host(&remote.url),
+        Launch::Local(_) => String::new(),
     };
     let domain = host.rsplit('.').nth(1).filter(|domain| {
         domain.eq_ignore_ascii_case(&metadata.repo.owner) && !metadata.repo.name.contains("mcp")

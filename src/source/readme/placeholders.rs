@@ -2,9 +2,9 @@
 
 use super::Candidate;
 use super::stand_ins::{BUILD_DIRS, STAND_IN_WORDS, bracketed, is_placeholder, is_stand_in_path};
-use crate::agent::BUILTINS;
-use crate::server::template::{self, is_identifier, variable_name, words};
-use crate::server::{Config, Input, Slot, credentials, identity};
+use crate::model::template::BUILTINS;
+use crate::model::template::{self, is_identifier, variable_name, words};
+use crate::model::{Input, Launch, Slot, credentials, identity};
 use crate::source::metadata::{Metadata, same_name};
 
 /// `$NAME` and `%NAME%` as `${NAME}`, and the shell's ways to say "here" as the project's directory.
@@ -40,30 +40,33 @@ struct Namer<'a> {
     inputs: Vec<Input>,
 }
 
-/// The candidate's config with a reference in place of each stand-in, and the inputs that those name.
+/// The candidate's launch with a reference in place of each stand-in, and the inputs that those name.
 pub fn resolve(
     candidate: &Candidate,
     server: &str,
     metadata: &Metadata,
     readme: &str,
-) -> (Config, Vec<Input>) {
+) -> (Launch, Vec<Input>) {
     let mut namer = Namer {
         candidate,
         server,
         metadata,
         inputs: Vec::new(),
     };
-    let mut config = candidate.config.clone();
-    // A list of example directories stands for one input.
-    config.args.dedup_by(|next, kept| {
-        [&*next, &*kept]
-            .iter()
-            .all(|arg| is_stand_in_path(arg) && !arg.contains(['=', '.']))
-    });
-    config.cwd.take_if(|cwd| cwd.is_empty());
-    let package = identity::package(&config).map(str::to_owned);
-    let target = identity::target_index(&config).map(|at| config.args[at].clone());
-    let config = config.map_strings(|slot, text| {
+    let mut launch = candidate.launch.clone();
+    let mut target = None;
+    if let Launch::Local(local) = &mut launch {
+        // A list of example directories stands for one input.
+        local.args.dedup_by(|next, kept| {
+            [&*next, &*kept]
+                .iter()
+                .all(|arg| is_stand_in_path(arg) && !arg.contains(['=', '.']))
+        });
+        local.cwd.take_if(|cwd| cwd.is_empty());
+        target = identity::target_index(local).map(|at| local.args[at].to_string());
+    }
+    let package = identity::package(&launch).map(str::to_owned);
+    let launch = launch.map_strings(|slot, text| {
         let is_package = matches!(slot, Slot::Arg(_))
             && [&package, &target]
                 .iter()
@@ -76,7 +79,7 @@ pub fn resolve(
     });
 
     let mut inputs = namer.inputs;
-    for name in config
+    for name in launch
         .references()
         .keys()
         .filter(|name| !BUILTINS.contains(name))
@@ -89,14 +92,14 @@ pub fn resolve(
                 .cloned();
             inputs.push(declared.unwrap_or(Input {
                 name: name.to_string(),
-                required: config.references()[name],
+                required: launch.references()[name],
                 ..Input::default()
             }));
         }
     }
     for input in &mut inputs {
         let holders = || {
-            config
+            launch
                 .strings()
                 .into_iter()
                 .filter(|(_, text)| template::references(text).any(|(name, _)| name == input.name))
@@ -110,7 +113,7 @@ pub fn resolve(
             .iter()
             .any(|label| label.len() > 3 && is_called_optional(readme, label));
     }
-    (config, inputs)
+    (launch, inputs)
 }
 
 fn is_called_optional(readme: &str, setting: &str) -> bool {

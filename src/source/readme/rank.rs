@@ -9,8 +9,8 @@ use super::tidy::{from_packages, tidy};
 use super::topic::{claims_to_be_a_server, topic};
 use super::{Candidate, Form};
 use crate::context::Context;
-use crate::server::template::words;
-use crate::server::{Config, Input, Transport, identity};
+use crate::model::template::words;
+use crate::model::{Input, Launch, LocalLaunch, Transport, identity};
 use crate::source::metadata::{Metadata, distinctive_words, same_name};
 
 /// Packages that install, inspect or wrap a server without being one.
@@ -101,7 +101,7 @@ pub fn rank(
     let declared: Vec<String> = candidates
         .iter()
         .filter(|found| found.form == Form::Declared)
-        .map(|found| subject(&found.config))
+        .map(|found| subject(&found.launch))
         .collect();
     let is_server = !declared.is_empty() || claims_to_be_a_server(metadata, readme);
     let judge = Judge {
@@ -115,7 +115,7 @@ pub fn rank(
         .iter()
         .any(|found| found.form <= Form::AddCommand && judge.kinship(found) == Kinship::Checkout);
     let is_published = |found: &Candidate| {
-        let package = identity::package(&found.config).unwrap_or_default();
+        let package = identity::package(&found.launch).unwrap_or_default();
         [
             "install ",
             "-g ",
@@ -148,7 +148,7 @@ pub fn rank(
     let shown: Vec<String> = scored
         .iter()
         .filter(|(.., found)| found.form <= Form::AddCommand)
-        .map(|(.., found)| subject(&found.config))
+        .map(|(.., found)| subject(&found.launch))
         .collect();
     let shows_one = (is_server || metadata.is_vouched_for)
         && !has_own
@@ -157,7 +157,7 @@ pub fn rank(
         Kinship::Foreign => {
             shows_one
                 && found.form <= Form::AddCommand
-                && !subject(&found.config).contains("@modelcontextprotocol/")
+                && !subject(&found.launch).contains("@modelcontextprotocol/")
         }
         Kinship::Checkout => {
             is_server || (metadata.is_vouched_for && found.form <= Form::AddCommand)
@@ -169,10 +169,10 @@ pub fn rank(
     let mut votes: HashMap<String, i32> = HashMap::new();
     scored
         .iter()
-        .for_each(|(.., found)| *votes.entry(subject(&found.config)).or_default() += 1);
+        .for_each(|(.., found)| *votes.entry(subject(&found.launch)).or_default() += 1);
     scored
         .iter_mut()
-        .for_each(|(score, _, found)| *score += votes[&subject(&found.config)].min(3));
+        .for_each(|(score, _, found)| *score += votes[&subject(&found.launch)].min(3));
     scored.sort_by_key(|(score, _, found)| (-score, found.offset));
 
     let floor = scored.first().map_or(0, |(best, ..)| best - SOUND_MARGIN);
@@ -182,12 +182,15 @@ pub fn rank(
         .take_while(|(score, ..)| *score >= floor)
         .take(MAX_CONSIDERED)
     {
-        best.entry(identity::of(&found.config))
+        best.entry(identity::of(&found.launch))
             .or_insert_with(|| with_settings(found, &scored));
     }
     let mut best: Vec<Candidate> = best.into_values().collect();
     best.sort_by_cached_key(|found| {
-        !found.config.is_remote() && context.which(&found.config.command).is_none()
+        found
+            .launch
+            .as_local()
+            .is_some_and(|local| context.which(&local.command).is_none())
     });
     best
 }
@@ -195,11 +198,13 @@ pub fn rank(
 const MAX_CONSIDERED: usize = 50;
 
 /// What is run or reached, without its runner, registry or version.
-fn subject(config: &Config) -> String {
-    if config.is_remote() {
-        return identity::host(&config.url);
-    }
-    let package = identity::without_version(identity::package(config).unwrap_or(&config.command));
+fn subject(launch: &Launch) -> String {
+    let package = match launch {
+        Launch::Remote(remote) => return identity::host(&remote.url),
+        Launch::Local(local) => {
+            identity::without_version(identity::package(launch).unwrap_or(&local.command))
+        }
+    };
     package
         .trim_start_matches("docker.io/")
         .to_ascii_lowercase()
@@ -210,7 +215,7 @@ impl Judge<'_> {
     fn is_something_else(
         &self,
         Candidate {
-            config, form, lead, ..
+            launch, form, lead, ..
         }: &Candidate,
     ) -> bool {
         let sentence = lead.rsplit(". ").next().unwrap_or(lead);
@@ -218,31 +223,30 @@ impl Judge<'_> {
             && ["do not ", "don't ", "never ", "instead of", "不要"]
                 .iter()
                 .any(|word| sentence.contains(word));
-        let subject = subject(config);
+        let subject = subject(launch);
         let is_tool = TOOLS.iter().any(|tool| {
             subject.contains(tool) && !self.metadata.repo.name.to_lowercase().contains(tool)
         });
-        let after_target = &config.args[identity::target_index(config).map_or(0, |at| at + 1)..];
+        if is_warned_of
+            || is_tool
+            || NOT_SERVING.contains(&subject.as_str())
+            || launch.validate().is_err()
+        {
+            return true;
+        }
+        let Launch::Local(local) = launch else {
+            return false;
+        };
+        let after_target = &local.args[identity::target_index(local).map_or(0, |at| at + 1)..];
         let prepares = after_target
             .iter()
             .take(2)
-            .any(|arg| NOT_SERVING.contains(&arg.as_str()))
-            || NOT_SERVING.contains(&subject.as_str());
-        let is_detached = identity::is_container(&config.command)
-            && !config
-                .args
-                .iter()
-                .any(|arg| arg == "-i" || arg == "--interactive");
-        let is_unnamed = !config.is_remote()
-            && identity::is_runner(&config.command)
-            && identity::package(config).is_none();
-        is_warned_of
-            || is_tool
-            || prepares
-            || is_detached
-            || is_unnamed
-            || (listens(config) && *form != Form::Declared)
-            || config.validate().is_err()
+            .any(|arg| NOT_SERVING.contains(&arg.as_str()));
+        let is_detached = identity::is_container(&local.command)
+            && !local.has_arg("-i")
+            && !local.has_arg("--interactive");
+        let is_unnamed = identity::is_runner(&local.command) && identity::package(launch).is_none();
+        prepares || is_detached || is_unnamed || (listens(local) && *form != Form::Declared)
     }
 
     fn resembles(&self, name: &str) -> bool {
@@ -259,10 +263,10 @@ impl Judge<'_> {
     fn kinship(
         &self,
         Candidate {
-            config, name, form, ..
+            launch, name, form, ..
         }: &Candidate,
     ) -> Kinship {
-        let subject = subject(config);
+        let subject = subject(launch);
         let named_alike = name.as_deref().is_some_and(|name| self.resembles(name));
         let by_owner = |text: &str| {
             self.owner
@@ -277,32 +281,34 @@ impl Judge<'_> {
             || [".js", ".mjs", ".ts", ".py", ".jar"]
                 .iter()
                 .any(|end| subject.ends_with(end));
-        let in_checkout = config
-            .args
-            .iter()
-            .any(|arg| arg == "--directory" || arg == "--project")
-            || config.cwd.is_some();
-        if config.is_remote() {
-            return match subject.as_str() {
-                "localhost" => Kinship::Checkout,
-                _ if is_placeholder(&config.url[..config.url.len().min(8 + subject.len())]) => {
-                    Kinship::Checkout
-                }
-                _ if !subject.contains('.') || subject.parse::<std::net::Ipv4Addr>().is_ok() => {
-                    Kinship::Checkout
-                }
-                _ if self.declared.contains(&subject) => Kinship::Published,
-                _ if self.resembles(&subject)
-                    || by_owner(&subject)
-                    || (named_alike && *form != Form::Prose) =>
-                {
-                    Kinship::Alike
-                }
-                _ => Kinship::Foreign,
-            };
-        }
+        let local = match launch {
+            Launch::Local(local) => local,
+            Launch::Remote(remote) => {
+                return match subject.as_str() {
+                    "localhost" => Kinship::Checkout,
+                    _ if is_placeholder(&remote.url[..remote.url.len().min(8 + subject.len())]) => {
+                        Kinship::Checkout
+                    }
+                    _ if !subject.contains('.')
+                        || subject.parse::<std::net::Ipv4Addr>().is_ok() =>
+                    {
+                        Kinship::Checkout
+                    }
+                    _ if self.declared.contains(&subject) => Kinship::Published,
+                    _ if self.resembles(&subject)
+                        || by_owner(&subject)
+                        || (named_alike && *form != Form::Prose) =>
+                    {
+                        Kinship::Alike
+                    }
+                    _ => Kinship::Foreign,
+                };
+            }
+        };
+        let in_checkout =
+            local.has_arg("--directory") || local.has_arg("--project") || local.cwd.is_some();
         // The same name on the other index is somebody else's package.
-        let index = match identity::program(&config.command).as_str() {
+        let index = match identity::program(&local.command).as_str() {
             "uvx" | "uv" | "pipx" => &self.metadata.pypi,
             _ => &self.metadata.npm,
         };
@@ -310,13 +316,11 @@ impl Judge<'_> {
             .as_ref()
             .is_some_and(|package| same_name(&package.name, &subject) && !package.is_private);
         let fetches = matches!(
-            identity::program(&config.command).as_str(),
+            identity::program(&local.command).as_str(),
             "npx" | "bunx" | "uvx" | "pipx" | "pnpm" | "yarn" | "dnx" | "docker" | "podman"
-        ) || config
-            .args
-            .iter()
-            .any(|arg| arg == "--with" || arg == "tool");
-        let is_local_image = identity::is_container(&config.command) && !subject.contains('/');
+        ) || local.has_arg("--with")
+            || local.has_arg("tool");
+        let is_local_image = identity::is_container(&local.command) && !subject.contains('/');
         if subject.contains("node-modules/")
             && !self.resembles(subject.rsplit("node-modules/").next().unwrap_or_default())
         {
@@ -324,7 +328,7 @@ impl Judge<'_> {
         } else if is_script
             || in_checkout
             || is_local_image
-            || is_stand_in_path(&config.command)
+            || is_stand_in_path(&local.command)
             || is_stand_in_path(&subject)
         {
             Kinship::Checkout
@@ -353,11 +357,11 @@ impl Judge<'_> {
 }
 
 /// Whether the launch starts an HTTP listener, which an agent cannot talk to over stdio.
-fn listens(config: &Config) -> bool {
+fn listens(local: &LocalLaunch) -> bool {
     let is_network = |value: &str| {
         Transport::parse(value).is_some_and(|transport| transport != Transport::Stdio)
     };
-    let by_argument = config.args.iter().any(|arg| {
+    let by_argument = local.args.iter().any(|arg| {
         is_network(
             arg.rsplit('=')
                 .next()
@@ -366,19 +370,19 @@ fn listens(config: &Config) -> bool {
         ) && !arg.contains("url")
             || arg.starts_with("--port")
     });
-    let by_variable = config.env.iter().any(|(name, value)| {
+    let by_variable = local.env.iter().any(|(name, value)| {
         (name.contains("TRANSPORT") || name.ends_with("MODE")) && is_network(value)
     });
-    let says_stdio = config.args.iter().any(|arg| arg.ends_with("stdio"));
-    let needs_the_port = config.args.iter().any(|arg| {
+    let says_stdio = local.args.iter().any(|arg| arg.ends_with("stdio"));
+    let needs_the_port = local.args.iter().any(|arg| {
         arg.starts_with("--host") || arg.starts_with("--user") || arg.starts_with("--database")
     });
-    !config.is_remote() && !says_stdio && (by_variable || (by_argument && !needs_the_port))
+    !says_stdio && (by_variable || (by_argument && !needs_the_port))
 }
 
 fn score(
     Candidate {
-        config,
+        launch,
         form,
         headings,
         lead,
@@ -411,26 +415,26 @@ fn score(
             .any(|word| lead.contains(word)),
         -6,
     );
-    adjust(identity::is_container(&config.command), -6);
-    adjust(config.transport == Transport::Sse, -8);
-    adjust(config.is_remote() && kinship == Kinship::Checkout, -12);
+    adjust(identity::runs_container(launch), -6);
+    adjust(launch.transport() == Transport::Sse, -8);
+    adjust(launch.is_remote() && kinship == Kinship::Checkout, -12);
     adjust(
-        identity::package(config)
+        identity::package(launch)
             .is_some_and(|package| package.starts_with("git+") || package.starts_with("github:")),
         -4,
     );
     // An installed command needs no path from the user.
     adjust(
         kinship == Kinship::Checkout
-            && !config.is_remote()
-            && !config
+            && !launch.is_remote()
+            && !launch
                 .strings()
                 .iter()
                 .any(|(_, text)| text.contains(['/', '\\', '.'])),
         4,
     );
     adjust(
-        config
+        launch
             .strings()
             .iter()
             .any(|(_, text)| text.contains(":\\") || text.contains(".exe")),
@@ -441,36 +445,38 @@ fn score(
 
 /// READMEs often show the variables once, beside some other way to launch. Those that the user must fill in carry over.
 fn with_settings(found: &Candidate, all: &[(i32, Kinship, &Candidate)]) -> Candidate {
-    let (is_remote, mut found) = (found.config.is_remote(), found.clone());
+    let (is_remote, mut found) = (found.launch.is_remote(), found.clone());
     let others = || {
         all.iter()
             .map(|(.., other)| *other)
-            .filter(|other| other.config.is_remote() == is_remote)
+            .filter(|other| other.launch.is_remote() == is_remote)
     };
     let declared: Vec<Input> = others()
         .filter(|other| other.form == Form::Declared)
         .flat_map(|other| other.inputs.clone())
         .collect();
-    let is_bare = found.config.env.is_empty()
-        && !found
-            .config
-            .args
-            .iter()
-            .any(|arg| is_placeholder(arg) || arg.contains('$'));
+    let is_bare = found.launch.as_local().is_some_and(|local| {
+        local.env.is_empty()
+            && !identity::is_container(&local.command)
+            && !local
+                .args
+                .iter()
+                .any(|arg| is_placeholder(arg) || arg.contains('$'))
+    });
     let donor = others().find(|other| {
         other.form <= Form::AddCommand
-            && other.config.env.values().any(|value| is_placeholder(value))
+            && other
+                .launch
+                .settings()
+                .values()
+                .any(|value| is_placeholder(value))
     });
     let is_shown_bare = found.form == Form::Config;
-    if let Some(donor) = donor
-        .filter(|_| {
-            is_bare && !found.config.is_remote() && !identity::is_container(&found.config.command)
-        })
-        .cloned()
-    {
+    if is_bare && let Some(donor) = donor {
         for (name, value) in donor
-            .config
-            .env
+            .launch
+            .settings()
+            .clone()
             .into_iter()
             .filter(|(_, value)| !is_shown_bare || is_placeholder(value))
         {
@@ -478,22 +484,22 @@ fn with_settings(found: &Candidate, all: &[(i32, Kinship, &Candidate)]) -> Candi
                 name: name.clone(),
                 ..Input::default()
             }));
-            found.config.env.insert(name, value);
+            found.launch.settings_mut().insert(name, value);
         }
     }
     // What `server.json` requires is required, even where the README's example leaves it out.
     let twin = others().find(|other| {
-        other.form == Form::Declared && subject(&other.config) == subject(&found.config)
+        other.form == Form::Declared && subject(&other.launch) == subject(&found.launch)
     });
-    if let Some(twin) = twin.filter(|_| is_bare && !identity::is_container(&found.config.command)) {
+    if is_bare && let Some(twin) = twin {
         let is_required = |name: &String| {
             twin.inputs
                 .iter()
                 .any(|input| input.name == *name && input.required)
         };
-        found.config.env.extend(
-            twin.config
-                .env
+        found.launch.settings_mut().extend(
+            twin.launch
+                .settings()
                 .clone()
                 .into_iter()
                 .filter(|(name, _)| is_required(name)),

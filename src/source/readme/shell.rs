@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 
 use super::{Candidate, Form, configs};
-use crate::agent::{self, transport_by_url};
-use crate::server::template::is_identifier;
-use crate::server::{Config, Transport, identity};
+use crate::agent;
+use crate::model::template::is_identifier;
+use crate::model::{Launch, LocalLaunch, Protocol, RemoteLaunch, Template, Transport, identity};
 
 /// Options of the agents' `mcp add` commands that take a value we have no use for.
 const IGNORED_OPTIONS: [&str; 10] = [
@@ -54,11 +54,15 @@ pub fn read(block: &str) -> Vec<Candidate> {
             let candidates = match added(&command[start..]) {
                 Some(candidates) => candidates,
                 None if is_launch(program, args) => {
-                    let config = Config {
-                        env: exported.clone().into_iter().chain(env).collect(),
-                        ..Config::stdio(program, args)
-                    };
-                    vec![Candidate::new(None, agent::unwrap(config), Form::Shell)]
+                    let mut local = LocalLaunch::new(program, args);
+                    for (name, value) in exported.iter().chain(&env) {
+                        local.env.insert(name.clone(), value.into());
+                    }
+                    vec![Candidate::new(
+                        None,
+                        agent::unwrap(Launch::Local(local)),
+                        Form::Shell,
+                    )]
                 }
                 None => Vec::new(),
             };
@@ -175,7 +179,11 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
         .windows(2)
         .take(3)
         .position(|pair| pair[0] == "mcp" && pair[1] == "add")?;
-    let (mut config, mut stated, mut positional) = (Config::default(), None, Vec::<String>::new());
+    let mut stated = None;
+    let mut stated_url = String::new();
+    let mut positional: Vec<String> = Vec::new();
+    let mut headers: IndexMap<String, Template> = IndexMap::new();
+    let mut env: IndexMap<String, String> = IndexMap::new();
     let mut rest = words[at + 2..].iter().peekable();
     while let Some(word) = rest.next() {
         let (option, attached) = word
@@ -196,19 +204,16 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
             "--" => positional.extend(rest.by_ref().cloned()),
             _ if !is_agents => positional.push(word.clone()),
             "-t" | "--transport" | "--type" => stated = Transport::parse(&value()?),
-            "--url" => config.url = value()?,
+            "--url" => stated_url = value()?,
             "--command" => positional.push(value()?),
-            "--bearer-token-env-var" => drop(
-                config
-                    .headers
-                    .insert("Authorization".into(), format!("Bearer ${{{}}}", value()?)),
-            ),
+            "--bearer-token-env-var" => {
+                let header = format!("Bearer {}", Template::reference(&value()?));
+                headers.insert("Authorization".into(), header.into());
+            }
             "-H" | "--header" => {
                 let header = value()?;
                 let (name, text) = header.split_once([':', '='])?;
-                config
-                    .headers
-                    .insert(name.trim().to_owned(), text.trim().to_owned());
+                headers.insert(name.trim().to_owned(), text.trim().into());
             }
             "-e" | "--env" => {
                 let is_pair = |word: &&String| {
@@ -219,7 +224,7 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
                     .chain(std::iter::from_fn(|| rest.next_if(is_pair).cloned()))
                 {
                     let (name, text) = pair.split_once('=').unwrap_or((&pair, ""));
-                    config.env.insert(name.to_owned(), text.to_owned());
+                    env.insert(name.to_owned(), text.to_owned());
                 }
             }
             _ if IGNORED_OPTIONS.contains(&option) => drop(value()),
@@ -235,23 +240,23 @@ fn added(words: &[String]) -> Option<Vec<Candidate>> {
     let url = positional
         .first()
         .filter(|target| target.starts_with("http") && target.contains("://"))
-        .unwrap_or(&config.url)
+        .unwrap_or(&stated_url)
         .clone();
-    let config = if url.is_empty() {
-        let entry = serde_json::json!({"command": positional.first()?, "args": positional[1..], "env": config.env});
-        agent::decode(entry.as_object()?, None).ok()?
+    let launch = if url.is_empty() {
+        let entry = serde_json::json!({"command": positional.first()?, "args": positional[1..], "env": env});
+        agent::decode(entry.as_object()?, None).ok()?.launch
     } else {
-        let transport = stated
-            .filter(|stated| *stated != Transport::Stdio)
-            .unwrap_or(transport_by_url(&url));
-        Config {
-            headers: config.headers,
-            ..Config::remote(transport, url)
-        }
+        let protocol = stated
+            .and_then(Transport::protocol)
+            .unwrap_or(Protocol::of_url(&url));
+        Launch::Remote(RemoteLaunch {
+            headers,
+            ..RemoteLaunch::new(protocol, url)
+        })
     };
     Some(vec![Candidate::new(
         name.as_deref(),
-        config,
+        launch,
         Form::AddCommand,
     )])
 }
@@ -300,12 +305,6 @@ pub fn hosted_urls(text: &str) -> Vec<Candidate> {
                     && (path.is_empty() || last.starts_with('v'))))
     };
     urls.filter(is_endpoint)
-        .map(|url| {
-            Candidate::new(
-                None,
-                Config::remote(transport_by_url(url), url),
-                Form::Prose,
-            )
-        })
+        .map(|url| Candidate::new(None, Launch::at_url(url), Form::Prose))
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::server::template::{self, words};
+use crate::model::template::{self, words};
 
 pub const STAND_IN_WORDS: [&str; 14] = [
     "your",

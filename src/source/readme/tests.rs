@@ -15,11 +15,17 @@ fn scan_with(repo: &str, readme: &str, mut files: Files) -> Result<Vec<Resolutio
 
 /// The best launch on one line: the command or URL, then its variables or headers.
 fn best(found: Result<Vec<Resolution>>) -> String {
-    let config = found.unwrap().remove(0).servers.remove(0).variants.default;
+    let config = found
+        .unwrap()
+        .remove(0)
+        .servers
+        .remove(0)
+        .variants
+        .default
+        .launch;
     let settings = config
-        .env
+        .settings()
         .iter()
-        .chain(&config.headers)
         .map(|(name, value)| format!(" | {name}={value}"));
     std::iter::once(config.summary()).chain(settings).collect()
 }
@@ -205,7 +211,16 @@ fn the_launch_whose_runtime_is_installed_comes_first() {
     let commands: Vec<String> = found
         .unwrap()
         .into_iter()
-        .map(|mut found| found.servers.remove(0).variants.default.command)
+        .map(|mut found| {
+            found
+                .servers
+                .remove(0)
+                .launch()
+                .as_local()
+                .unwrap()
+                .command
+                .to_string()
+        })
         .collect();
     assert_eq!(commands, ["npx", "uvx"]);
 }
@@ -278,7 +293,7 @@ proptest! {
         let text = parts.concat();
         for found in scan_with("acme/tides-mcp", &if in_code { fenced(&text) } else { text }, Files::default()).unwrap_or_default() {
             for name in found.servers[0].variants.references().unwrap().keys() {
-                prop_assert!(crate::agent::BUILTINS.contains(&name.as_str()) || found.inputs.iter().any(|input| input.name == *name));
+                prop_assert!(crate::model::template::BUILTINS.contains(&name.as_str()) || found.inputs.iter().any(|input| input.name == *name));
             }
         }
     }

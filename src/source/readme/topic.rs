@@ -1,6 +1,6 @@
 //! What a README is about, and whether that is a server.
 
-use crate::server::template::words;
+use crate::model::template::words;
 use crate::source::metadata::{Metadata, distinctive_words};
 
 /// In a project's name, these say that it talks to servers or helps to write them.

@@ -1,0 +1,4 @@
+//! What single agents need that a descriptor cannot say.
+
+pub mod codex;
+pub mod openclaw;

@@ -1,0 +1,259 @@
+//! The flags of `add` and `install` that define a server by hand, or add to what a source gives.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use indexmap::IndexMap;
+
+use super::App;
+use crate::error::advise;
+use crate::model::{Launch, Protocol, RemoteLaunch, ServerName, Transport, template};
+use crate::ops::{Amendments, ArgsChange};
+use crate::project::{Layers, View};
+use crate::source::{self, Resolution, catalog};
+
+#[derive(Args, Default)]
+pub struct SourceArgs {
+    /// Give a value that the server asks for; repeatable
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    vars: Vec<(String, String)>,
+    /// Set the manifest's `port` variable
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Store the server under this name
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Define a remote server by hand
+    #[arg(long, conflicts_with_all = ["command", "env"], help_heading = "The launch")]
+    url: Option<String>,
+    /// How to reach a remote server [default: sse if its URL ends in /sse, else http]
+    #[arg(long, value_parser = ["stdio", "http", "streamable-http", "sse"], help_heading = "The launch")]
+    transport: Option<String>,
+    /// A header for a remote server; repeatable
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE", value_parser = header, help_heading = "The launch")]
+    headers: Vec<(String, String)>,
+    /// A variable for a local server; repeatable
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = assignment, help_heading = "The launch")]
+    env: Vec<(String, String)>,
+    /// After a name, the command of a server defined by hand; after a source, more arguments for it
+    #[arg(last = true, value_name = "COMMAND", help_heading = "The launch")]
+    command: Vec<String>,
+}
+
+fn split_pair(text: &str, separator: char) -> Result<(String, String), String> {
+    match text.split_once(separator) {
+        Some((name, value)) if !name.trim().is_empty() => {
+            Ok((name.trim().to_owned(), value.to_owned()))
+        }
+        _ => Err(format!("expected NAME{separator}VALUE")),
+    }
+}
+
+/// Parses `NAME=VALUE`.
+pub fn assignment(text: &str) -> Result<(String, String), String> {
+    split_pair(text, '=')
+}
+
+/// Parses `NAME: VALUE` or `NAME=VALUE`.
+pub fn header(text: &str) -> Result<(String, String), String> {
+    let separator = text.chars().find(|c| matches!(c, '=' | ':')).unwrap_or(':');
+    let (name, value) = split_pair(text, separator)?;
+    Ok((name, value.trim().to_owned()))
+}
+
+/// What the flags ask of the servers that were named.
+#[derive(Default)]
+pub struct Refinements {
+    /// Values for inputs and references.
+    pub given: IndexMap<String, String>,
+    pub amendments: Amendments,
+}
+
+impl SourceArgs {
+    pub fn given(&self) -> IndexMap<String, String> {
+        let mut given: IndexMap<String, String> = self.vars.iter().cloned().collect();
+        if let Some(port) = self.port {
+            given.insert("port".into(), port.to_string());
+        }
+        given
+    }
+
+    fn transport(&self) -> Option<Transport> {
+        self.transport.as_deref().and_then(Transport::parse)
+    }
+
+    /// Whether the flags spell a whole launch. `positional` is then at most its name.
+    pub fn is_by_hand(&self, layers: &Layers, positional: &[String]) -> Result<bool> {
+        let Some(first_word) = self.command.first() else {
+            return Ok(self.url.is_some());
+        };
+        if first_word.starts_with('-') {
+            ensure!(
+                !positional.is_empty(),
+                "`{first_word}` is no command; put the program first after `--`"
+            );
+            return Ok(false);
+        }
+        Ok(match (positional, &self.name) {
+            ([], _) => true,
+            ([word], None) if word.parse::<ServerName>().is_ok() => {
+                // A directory cannot be run, so after a known name it is that server's argument.
+                let is_known = || {
+                    catalog::text(word).is_some()
+                        || matches!(layers.find(word, View::PROJECT), Ok(Some(_)))
+                };
+                let is_directory = layers.context.resolve(Path::new(first_word)).is_dir()
+                    && layers.context.which(first_word).is_none();
+                !(is_directory && is_known())
+            }
+            _ => false,
+        })
+    }
+
+    /// The server that the flags spell. `positional` may give its name, as in `add docs -- npx docs-mcp`.
+    pub fn by_hand(&self, app: &App, positional: &[String]) -> Result<Resolution> {
+        let name = match (&self.name, positional) {
+            (Some(name), []) | (None, [name]) => name.parse()?,
+            (None, []) => {
+                return Err(advise(
+                    "a server defined by hand needs a name",
+                    "Pass `--name NAME`",
+                ));
+            }
+            _ => bail!("give either sources, or one name with `--url` or `-- COMMAND`"),
+        };
+        let protocol = self.transport().and_then(Transport::protocol);
+        let words = from_project_root(app, &self.command);
+        let (mut launch, settings) = match (&self.url, words.split_first()) {
+            (Some(url), _) if self.transport() != Some(Transport::Stdio) => {
+                let remote = RemoteLaunch::new(protocol.unwrap_or(Protocol::of_url(url)), url);
+                (Launch::Remote(remote), &self.headers)
+            }
+            (None, Some((command, args))) if self.headers.is_empty() && protocol.is_none() => {
+                (Launch::local(command, args), &self.env)
+            }
+            _ => bail!(
+                "`--header` and a remote `--transport` go with `--url`, and `--transport stdio` with a command"
+            ),
+        };
+        for (key, value) in settings {
+            launch.settings_mut().insert(key.clone(), value.into());
+        }
+        source::by_hand(name, launch)
+    }
+
+    /// Applies `--name` to what the sources gave, and returns what the other flags ask. `known` is the
+    /// number of servers that were named and did not have to be resolved.
+    pub fn refine(
+        &self,
+        app: &App,
+        resolutions: &mut [Resolution],
+        known: usize,
+    ) -> Result<Refinements> {
+        let mut refinements = Refinements {
+            given: self.given(),
+            amendments: Amendments {
+                headers: self.headers.clone(),
+                protocol: self.transport().and_then(Transport::protocol),
+                ..Amendments::default()
+            },
+        };
+        if !self.command.is_empty() {
+            refinements.amendments.args =
+                Some(ArgsChange::Add(from_project_root(app, &self.command)));
+        }
+        for (key, value) in &self.env {
+            if answers_input(resolutions, key, value) {
+                refinements
+                    .given
+                    .insert(key.clone(), template::plain(value));
+            } else {
+                refinements
+                    .amendments
+                    .env
+                    .push((key.clone(), value.clone()));
+            }
+        }
+
+        let servers: Vec<_> = resolutions
+            .iter_mut()
+            .flat_map(|resolution| &mut resolution.servers)
+            .collect();
+        ensure!(
+            servers.len() + known == 1
+                || (self.name.is_none() && refinements.amendments.is_empty()),
+            "`--name`, `--env`, `--header`, `--transport` and arguments need a source with exactly one server"
+        );
+        for server in servers {
+            ensure!(
+                self.transport() != Some(Transport::Stdio) || !server.launch().is_remote(),
+                "`{}` is a remote server, and cannot be reached over stdio",
+                server.name
+            );
+            if let Some(name) = &self.name {
+                *server = server.clone().renamed(name.parse()?);
+            }
+        }
+        Ok(refinements)
+    }
+}
+
+/// Whether `--env KEY=VALUE` gives the value that a source asks for under that name. One that refers
+/// to another variable takes the input's place, so the input is no longer required.
+fn answers_input(resolutions: &mut [Resolution], key: &str, value: &str) -> bool {
+    let mut inputs = resolutions
+        .iter_mut()
+        .flat_map(|resolution| &mut resolution.inputs);
+    let Some(input) = inputs.find(|input| input.name == key && !input.ignores_environment) else {
+        return false;
+    };
+    let is_plain = template::references(value).next().is_none();
+    input.required &= is_plain;
+    is_plain
+}
+
+/// Servers start in the project's root, so a path that was typed further down is made to start there.
+pub fn from_project_root(app: &App, words: &[String]) -> Vec<String> {
+    let context = &app.context;
+    let below_root = context
+        .directory
+        .strip_prefix(&context.project)
+        .unwrap_or(Path::new(""));
+    let mut rebased = Vec::new();
+    for word in words {
+        let path = Path::new(word);
+        let starts_here = matches!(
+            path.components().next(),
+            Some(Component::CurDir | Component::ParentDir)
+        );
+        let is_file_here = path.is_relative()
+            && path.extension().is_some()
+            && context.directory.join(path).is_file();
+        if below_root.as_os_str().is_empty() || !(starts_here || is_file_here) {
+            rebased.push(word.clone());
+            continue;
+        }
+        let from_root = join_relative(below_root, path)
+            .to_string_lossy()
+            .into_owned();
+        app.ui.note(&format!(
+            "`{word}` is written as `{from_root}`, since servers start in the project's root"
+        ));
+        rebased.push(from_root);
+    }
+    rebased
+}
+
+/// `path` as seen from the directory that `base` is relative to.
+fn join_relative(base: &Path, path: &Path) -> PathBuf {
+    let mut joined = Path::new(".").join(base);
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if joined.file_name().is_some() => _ = joined.pop(),
+            other => joined.push(other),
+        }
+    }
+    joined
+}

@@ -1,0 +1,478 @@
+//! Turning a survey's decisions into edits, records and a report.
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+
+use super::agent_file::AgentFile;
+use super::locking::update_lock;
+use super::record::{Written, entry_digest};
+use super::survey::Desired;
+use super::{
+    Action, Change, Consent, Decision, Destination, Holds, Inventory, Reason, Report, Request,
+    Slot, Survey, Wanted, loadable,
+};
+use crate::agent::{Agents, Launcher, Readers, Scope, Style};
+use crate::edit::Map;
+use crate::model::credentials;
+use crate::project::{Layer, Layers, ListKind, destination};
+use crate::store::{Grant, Secret};
+use crate::txn::Transaction;
+
+/// How many earlier forms of an entry are remembered, for the branches that still have them.
+const EARLIER_FORMS: usize = 8;
+
+/// Plans what the survey has decided. What is blocked stays as it is, unless the user consents.
+pub fn apply(
+    mut survey: Survey,
+    layers: &mut Layers,
+    agents: &Agents,
+    txn: &mut Transaction,
+    consent: &Consent,
+) -> Result<Report> {
+    let mut report = Report {
+        notes: std::mem::take(&mut survey.notes),
+        ..Report::default()
+    };
+    for slot in &mut survey.slots {
+        overrule(slot, consent, &survey.inventory);
+    }
+    update_locks(&survey, layers, agents)?;
+
+    let mut applier = Applier {
+        head: layers
+            .checkout()
+            .and_then(|checkout| checkout.git.as_ref()?.head()),
+        layers,
+        txn,
+        inventory: std::mem::take(&mut survey.inventory),
+        report: &mut report,
+        needs: IndexMap::new(),
+    };
+    for slot in &survey.slots {
+        match &slot.decision {
+            Decision::Blocked { reason, .. } if is_tolerated(slot, reason, &survey.request) => {
+                applier.report.warn(format!(
+                    "`{}` in {} is left as it is: {reason}",
+                    slot.name,
+                    slot.site.label()
+                ));
+            }
+            _ => applier.apply_slot(slot)?,
+        }
+    }
+    applier.report_needs();
+    loadable::check_layers(&applier.inventory, applier.layers, agents, applier.report)?;
+    loadable::warn_of_shared_files(&applier.inventory, applier.layers, agents, applier.report);
+    for file in std::mem::take(&mut applier.inventory.files) {
+        applier.save(file)?;
+    }
+
+    for (target, error) in std::mem::take(&mut survey.unreadable) {
+        if survey.depends_on(layers, target) {
+            report.failures.push(error);
+        } else {
+            report.warn(format!("{error:#}"));
+        }
+    }
+    Ok(report)
+}
+
+/// The place that a slot's entry is written to: where it stands, unless the agent does not read it there.
+fn home<'s>(slot: &'s Slot, inventory: &'s Inventory) -> &'s super::inventory::FilePlace {
+    match inventory.find(&slot.places, &slot.name) {
+        Some((_, at)) if !at.place.obsolete || slot.wanted.desired().is_none() => at,
+        _ => &slot.places[0],
+    }
+}
+
+/// An entry that cannot be portable is never tolerated, since the user asked for all of them to be.
+fn is_tolerated(slot: &Slot, reason: &Reason, request: &Request) -> bool {
+    request.tolerates_others
+        && !request.names_target(slot.site)
+        && !matches!(reason, Reason::NeedsLauncher(_))
+}
+
+fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory) {
+    let Decision::Blocked { reason, proposal } = &slot.decision else {
+        return;
+    };
+    let path = &home(slot, inventory).place.path;
+    let is_allowed = if slot.is_named {
+        consent.allows_named(path, &slot.name)
+    } else {
+        consent.confirms(path, &slot.name)
+    };
+    if reason.can_be_overruled() && is_allowed {
+        slot.decision = proposal.clone().map_or(Decision::Remove, Decision::Update);
+    }
+}
+
+fn update_locks(survey: &Survey, layers: &mut Layers, agents: &Agents) -> Result<()> {
+    for kind in [ListKind::Team, ListKind::Machine] {
+        let is_concerned = survey.has_read_any(kind.scope())
+            || layers
+                .open_lists()
+                .any(|list| list.kind == kind && list.is_changed());
+        if is_concerned
+            && let Some(list) = layers.list_mut(kind)?
+            && let Some(mut lock) = list.lock_mut()?.cloned()
+        {
+            update_lock(&mut lock, list, survey, agents);
+            list.set_lock(lock);
+        }
+    }
+    Ok(())
+}
+
+impl Slot<'_> {
+    /// What the decision does to the entry, for a report or a diff.
+    pub fn change(&self, inventory: &Inventory) -> Change {
+        let (action, after) = match &self.decision {
+            Decision::Keep => (Action::Unchanged, None),
+            Decision::Add(entry) => (Action::Add, Some(entry.clone())),
+            Decision::Update(entry) => (Action::Update, Some(entry.clone())),
+            Decision::Remove => (Action::Remove, None),
+            Decision::Blocked { reason, proposal } => {
+                (Action::Blocked(reason.clone()), proposal.clone())
+            }
+        };
+        let before = match action {
+            Action::Unchanged => None,
+            _ => inventory
+                .find(&self.places, &self.name)
+                .map(|(entry, _)| entry.clone()),
+        };
+        let place = &home(self, inventory).place;
+        let target = self.site.target;
+        Change {
+            action,
+            server: self.name.clone(),
+            destination: Destination::Agent {
+                id: target.agent.id.clone(),
+                scope: if self.site.holds == Holds::OffList {
+                    Scope::Local
+                } else {
+                    target.scope
+                },
+            },
+            label: self.site.label(),
+            path: place.path.clone(),
+            format: target.agent.format,
+            section: place.section.clone(),
+            before,
+            after,
+        }
+    }
+}
+
+struct Applier<'a, 'w> {
+    layers: &'w mut Layers,
+    txn: &'w mut Transaction,
+    inventory: Inventory<'a>,
+    report: &'w mut Report,
+    head: Option<String>,
+    /// The variables that new entries need, each with the agents that need it.
+    needs: IndexMap<String, IndexSet<&'a str>>,
+}
+
+impl<'a> Applier<'a, '_> {
+    fn apply_slot(&mut self, slot: &Slot<'a>) -> Result<()> {
+        if matches!(slot.wanted, Wanted::Unmanaged | Wanted::Gone) {
+            return Ok(());
+        }
+        let change = slot.change(&self.inventory);
+        let file = home(slot, &self.inventory).file;
+        if slot.decision != Decision::Keep {
+            self.remember_secrets(slot)?;
+        }
+        if change.action.writes() {
+            for at in slot.places.iter() {
+                let is_home = at.file == file && at.place.section == change.section;
+                let agent_file = &mut self.inventory.files[at.file];
+                if is_home {
+                    agent_file.set_entry(&at.place.section, &slot.name, change.after.clone())?;
+                } else if (at.place.obsolete || change.after.is_none())
+                    && agent_file.entry(&at.place.section, &slot.name).is_some()
+                {
+                    agent_file.set_entry(&at.place.section, &slot.name, None)?;
+                }
+            }
+        }
+        let is_accepted = slot.server.as_ref().is_none_or(|server| server.is_accepted);
+        if change.action.blocked_by().is_none() && is_accepted {
+            match &slot.wanted {
+                Wanted::Entry(desired) => self.keep_track(slot, desired, file)?,
+                Wanted::Removed | Wanted::Unwanted => self.record(slot, file, None),
+                _ => {}
+            }
+        }
+        if change.action != Action::Unchanged || slot.wanted.desired().is_some() {
+            self.report.changes.push(change);
+        }
+        Ok(())
+    }
+
+    /// Does all that goes with an entry that now stands as it should.
+    fn keep_track(&mut self, slot: &Slot<'a>, desired: &Desired, file: usize) -> Result<()> {
+        let earlier = self.inventory.written(&slot.places, &slot.name);
+        let was_withheld = earlier.is_some_and(|written| written.entry.is_none());
+        let written = self.written_for(slot, desired, earlier);
+        self.record(slot, file, Some(written));
+        if slot.site.holds == Holds::OffList {
+            return Ok(());
+        }
+        self.keep_copies(slot, desired)?;
+        if let (Some(Readers::Team), Some(checkout)) = (desired.readers, self.layers.checkout()) {
+            checkout.note_store(self.txn, &slot.name, &self.layers.context)?;
+        }
+        if desired.is_withheld && !was_withheld {
+            let agent = &slot.site.target.agent.name;
+            self.report.info(format!(
+                "{agent} has no off switch, so `{}` is left out until it is enabled",
+                slot.name
+            ));
+        } else if slot.decision != Decision::Keep {
+            self.inventory.files[file].holds_secrets |= desired.style == Style::Inline;
+            self.advise(slot, desired, file);
+        }
+        Ok(())
+    }
+
+    fn written_for(&self, slot: &Slot, desired: &Desired, earlier: Option<&Written>) -> Written {
+        let entry: Option<Map> = match &slot.claimed_as {
+            Some(claimed) => Some(claimed.clone()),
+            None => (!desired.is_withheld).then(|| desired.rendered.entry.clone()),
+        };
+        let agent = &slot.site.target.agent.id;
+        let is_in_git = slot.site.target.scope == Scope::Project && self.head.is_some();
+        let mut earlier_forms = earlier
+            .map(|written| written.earlier.clone())
+            .unwrap_or_default();
+        if let Some(former) = earlier.and_then(|written| written.entry.as_ref())
+            && is_in_git
+            && Some(former) != entry.as_ref()
+        {
+            let digest = entry_digest(former);
+            earlier_forms.retain(|known| *known != digest);
+            earlier_forms.insert(0, digest);
+            earlier_forms.truncate(EARLIER_FORMS);
+        }
+        Written {
+            agent: agent.clone(),
+            also_for: slot
+                .agents
+                .iter()
+                .filter(|id| *id != agent)
+                .cloned()
+                .collect(),
+            entry,
+            cause: Some(desired.cause),
+            is_personal: desired.is_personal,
+            inline_secrets: desired.style == Style::Inline,
+            portable: desired.style == Style::Portable,
+            guarded: desired.rendered.guarded,
+            gateway: desired.gateway.clone(),
+            branch: if is_in_git { self.head.clone() } else { None },
+            earlier: earlier_forms,
+        }
+    }
+
+    /// Records the entry in the record of `file`, and in no other of the slot's.
+    fn record(&mut self, slot: &Slot, file: usize, written: Option<Written>) {
+        for at in slot.places.iter() {
+            let agent_file = &mut self.inventory.files[at.file];
+            let wanted = if at.file == file {
+                written.as_ref()
+            } else {
+                None
+            };
+            if agent_file.record.entries.get(&slot.name) == wanted {
+                continue;
+            }
+            let entries = &mut agent_file.record_mut().entries;
+            match wanted {
+                Some(written) => entries.insert(slot.name.clone(), written.clone()),
+                None => entries.shift_remove(&slot.name),
+            };
+        }
+    }
+
+    /// Each deploy renews the copies of exported values, so that they follow the environment.
+    fn keep_copies(&mut self, slot: &Slot, desired: &Desired) -> Result<()> {
+        let Some(server) = &slot.server else {
+            return Ok(());
+        };
+        let agent = slot.site.target.agent;
+        let copies = &desired.rendered.copies;
+        let layer = if slot.site.is_machine_wide() {
+            Layer::Store
+        } else {
+            Layer::Personal
+        };
+        for (key, stored) in &server.secrets {
+            let is_this_agents = *key == Secret::copy_key(Secret::variable_of(key), &agent.id);
+            if is_this_agents && stored.layer == layer && copies.iter().all(|(kept, _)| kept != key)
+            {
+                self.layers.secrets_mut(layer)?.remove(&slot.name, key)?;
+            }
+        }
+        for (key, value) in copies {
+            if server.secret(key).and_then(Secret::value) == Some(value) {
+                continue;
+            }
+            let grants = vec![
+                Grant::Own,
+                Grant::Destination(destination(&server.definition)?),
+            ];
+            self.layers.secrets_mut(layer)?.put(
+                &slot.name,
+                key,
+                Secret::Value(value.clone()),
+                grants,
+            )?;
+            self.report.warn(format!(
+                "{} would corrupt the value of `{}`, so the secrets file keeps a copy for it; `deploy --refresh` renews that",
+                agent.name,
+                Secret::variable_of(key)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Stored values are masked anyway. These are the others that an entry may hold.
+    fn remember_secrets(&mut self, slot: &Slot) -> Result<()> {
+        let Some(server) = &slot.server else {
+            return Ok(());
+        };
+        let definition = &server.definition;
+        for launch in definition.variants.launches()? {
+            self.report.secrets.extend(credentials::literals(&launch));
+        }
+        for input in definition.inputs.iter().filter(|input| input.secret) {
+            self.report
+                .secrets
+                .extend(self.layers.context.var(&input.name).map(str::to_owned));
+        }
+        Ok(())
+    }
+
+    /// Says what the user should know of an entry that has just been written.
+    fn advise(&mut self, slot: &Slot<'a>, desired: &Desired, file: usize) {
+        let name = &slot.name;
+        let target = slot.site.target;
+        let agent = &target.agent.name;
+        for variable in &desired.rendered.needs {
+            self.needs
+                .entry(variable.clone())
+                .or_default()
+                .insert(agent);
+        }
+        for setting in &desired.rendered.unsupported {
+            self.report.warn(format!(
+                "{agent} has no setting for `{setting}`, so it does not apply to `{name}` there"
+            ));
+        }
+        for variable in &desired.rendered.unreachable {
+            let server = if desired.gateway.is_some() {
+                "<server>"
+            } else {
+                name
+            };
+            self.report.warn(format!(
+                "{agent} cannot pass `{variable}` to `{name}`; store it with `mcpsmgr secret set {server} {variable}`"
+            ));
+        }
+        if target.scope != Scope::Project {
+            return;
+        }
+        if desired.style == Style::Inline {
+            self.report.warn("secrets are written in clear text; keep this project's agent files out of version control");
+        }
+        if desired.readers == Some(Readers::Team) {
+            self.advise_of_launcher(slot, file);
+        }
+        if let (Decision::Add(_), Some(step)) = (&slot.decision, &target.agent.trust) {
+            self.report.info(format!("{agent}: {step}"));
+        }
+    }
+
+    fn advise_of_launcher(&mut self, slot: &Slot, file: usize) {
+        let AgentFile { shown, path, .. } = &self.inventory.files[file];
+        if !Launcher::new(&self.layers.context).is_on_path() {
+            self.report.warn(format!(
+                "`{shown}` may be committed, so it starts `mcpsmgr` by name; put this program on your PATH, or the agent will not find it"
+            ));
+        }
+        let Some(checkout) = self.layers.checkout() else {
+            return;
+        };
+        if checkout.git.is_some() && !checkout.ignores(path) {
+            let has_list = matches!(self.layers.list(ListKind::Team), Ok(Some(_)));
+            let needed = if has_list {
+                "mcpsmgr"
+            } else {
+                "mcpsmgr, and the definition that `mcpsmgr init` shares"
+            };
+            let alternative = match slot.server {
+                Some(_) => "; `--portable` writes an entry that does without",
+                None => "",
+            };
+            self.report.info(format!(
+                "Whoever gets `{shown}` through git needs {needed} for `{}`{alternative}",
+                slot.name
+            ));
+        }
+    }
+
+    fn report_needs(&mut self) {
+        for (variable, agents) in std::mem::take(&mut self.needs) {
+            let verb = if agents.len() == 1 { "needs" } else { "need" };
+            let needs = format!("{} {verb} `{variable}`", Vec::from_iter(agents).join(", "));
+            match self.layers.context.var(&variable) {
+                Some(_) => self.report.info(format!("{needs} in the environment")),
+                None => self.report.warn(format!("{needs}, which is not exported")),
+            }
+        }
+    }
+
+    fn save(&mut self, mut file: AgentFile) -> Result<()> {
+        if file.is_edited() {
+            loadable::mend(&mut file, &self.layers.context, self.report)?;
+            self.hide_personal_file(&mut file)?;
+        }
+        if (file.is_edited() || file.is_record_changed) && !file.site.is_machine_wide() {
+            self.layers.keep_project_id();
+        }
+        file.save(self.txn)
+    }
+
+    /// A project's file that we create for personal entries is hidden from git while it has any.
+    fn hide_personal_file(&mut self, file: &mut AgentFile) -> Result<()> {
+        let (Some(checkout), Some(personal)) = (self.layers.checkout(), self.layers.personal())
+        else {
+            return Ok(());
+        };
+        let (Scope::Project, Some(git)) = (file.site.target.scope, &checkout.git) else {
+            return Ok(());
+        };
+        let entries = &file.record.entries;
+        let has_personal = entries.values().any(|written| written.is_personal);
+        let has_shared = entries.values().any(|written| !written.is_personal);
+        let shown = &file.shown;
+        if file.record.is_excluded && !has_personal {
+            // Worktrees share the exclude file, and another may still have personal entries.
+            if has_shared || personal.state.checkouts.len() <= 1 {
+                git.stop_excluding(self.txn, &file.path)?;
+            }
+            file.record_mut().is_excluded = false;
+        } else if file.record.is_excluded && has_shared {
+            self.report.warn(format!("`{shown}` holds local entries of yours, so it stays hidden from git, in `.git/info/exclude`"));
+        } else if has_personal && (!file.existed || file.site.holds == Holds::OffList) {
+            git.exclude(self.txn, &file.path)?;
+            file.record_mut().is_excluded = true;
+        } else if has_personal && !checkout.ignores(&file.path) {
+            self.report.warn(format!("`{shown}` holds local settings of yours, and git does not ignore it; do not commit it"));
+        }
+        Ok(())
+    }
+}

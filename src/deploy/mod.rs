@@ -1,0 +1,35 @@
+//! Bringing agents' files in line with the layers.
+//!
+//! It takes three steps. An [`Inventory`] reads the files and our records of them. A [`Survey`] works
+//! out what each entry should be, and has the pure `decide` compare that with what is there. [`apply`]
+//! turns the decisions into a transaction. `status`, `doctor` and `sync --check` stop after the
+//! survey, so they cannot disagree with a refresh.
+
+mod adopt;
+mod agent_file;
+mod apply;
+mod decide;
+mod inventory;
+mod loadable;
+mod locking;
+mod provenance;
+mod reach;
+mod record;
+mod report;
+mod request;
+mod survey;
+mod usage;
+
+pub use adopt::starts_alike;
+pub use apply::apply;
+pub use decide::Decision;
+pub use inventory::{Entry, Holds, Inventory, Site};
+pub use locking::is_lock_current;
+pub use reach::{machine_wide_targets, project_targets, usual_targets};
+pub use record::Cause;
+pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, Report};
+pub use request::{Extent, Request, TargetRequest};
+pub use survey::{Slot, Survey, Wanted};
+pub use usage::{
+    Deployment, Owner, deployments, forget_gone_projects, is_machine_wide, known_checkouts,
+};

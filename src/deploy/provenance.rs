@@ -1,0 +1,156 @@
+//! Telling whether we wrote the entry that is in a file, and as what.
+//!
+//! Our record of the file usually knows. But git replaces files behind its back: after a pull, on
+//! another branch, in a new worktree. Then the lock or another record may vouch for the entry.
+
+use anyhow::Result;
+
+use super::adopt::real_launch;
+use super::decide::{Recorded, means_the_same};
+use super::record::{RecordPlace, Written, entry_digest};
+use super::{Site, Slot};
+use crate::agent::{self, Scope};
+use crate::edit::Map;
+use crate::model::Launch;
+use crate::project::{Layers, ListKind, Locked, version};
+
+/// An owned form of [`Recorded`].
+pub enum Authorship {
+    WrittenAs(Map),
+    Foreign(Vec<Launch>),
+    Unverifiable,
+}
+
+impl Authorship {
+    pub fn as_recorded(&self) -> Recorded<'_> {
+        match self {
+            Self::WrittenAs(entry) => Recorded::As(entry),
+            Self::Foreign(launches) => Recorded::Foreign(launches),
+            Self::Unverifiable => Recorded::Unverifiable,
+        }
+    }
+}
+
+/// What the lock says of a server, for a site that the project's list governs.
+pub fn locked<'l>(layers: &'l Layers, site: Site, name: &str) -> Result<Option<&'l Locked>> {
+    if site != Site::entries(site.target.agent.target(Scope::Project)) {
+        return Ok(None);
+    }
+    let Some(list) = layers.list(ListKind::Team)? else {
+        return Ok(None);
+    };
+    Ok(list.saved_lock()?.and_then(|lock| lock.servers.get(name)))
+}
+
+/// The part of an entry that becomes ours when it is claimed. The rest counts as added by hand.
+pub fn claimed_part(current: &Map, wanted: Option<&Map>) -> Map {
+    let mut ours = current.clone();
+    ours.retain(|key, _| {
+        agent::is_launch_key(key) || wanted.is_some_and(|wanted| wanted.contains_key(key))
+    });
+    ours
+}
+
+/// `file` is the path of the file that holds `current`, and `written` is our record of the entry.
+pub fn authorship(
+    layers: &Layers,
+    slot: &Slot,
+    file: &std::path::Path,
+    current: &Map,
+    written: Option<&Written>,
+) -> Result<Authorship> {
+    let agent = slot.site.target.agent;
+    let as_written = written.and_then(|written| written.entry.as_ref());
+    if let Some(entry) = as_written
+        && means_the_same(agent, current, entry)
+    {
+        return Ok(Authorship::WrittenAs(entry.clone()));
+    }
+
+    let digest = entry_digest(current);
+    let locked = locked(layers, slot.site, &slot.name)?;
+    let locked_digest = locked.and_then(|locked| locked.agents.get(&agent.id));
+    let is_vouched_for = locked_digest == Some(&digest)
+        || written.is_some_and(|written| is_from_another_branch(layers, written, &digest))
+        || is_from_another_worktree(layers, slot, file, &digest);
+    if is_vouched_for {
+        return Ok(Authorship::WrittenAs(current.clone()));
+    }
+    if let Some(entry) = as_written {
+        return Ok(Authorship::WrittenAs(entry.clone()));
+    }
+    if let (Some(locked), Some(_), Some(server)) = (locked, locked_digest, &slot.server)
+        && locked.digest != version(&server.definition)
+    {
+        return Ok(Authorship::Unverifiable);
+    }
+    Ok(Authorship::Foreign(equivalent_launches(
+        layers, slot, current,
+    )))
+}
+
+fn is_from_another_branch(layers: &Layers, written: &Written, digest: &str) -> bool {
+    let head = layers
+        .checkout()
+        .and_then(|checkout| checkout.git.as_ref()?.head());
+    written.branch != head && written.earlier.iter().any(|earlier| earlier == digest)
+}
+
+fn is_from_another_worktree(
+    layers: &Layers,
+    slot: &Slot,
+    file: &std::path::Path,
+    digest: &str,
+) -> bool {
+    let (Some(checkout), Some(personal)) = (layers.checkout(), layers.personal()) else {
+        return false;
+    };
+    let mut others = personal
+        .state
+        .checkouts
+        .keys()
+        .filter(|worktree| **worktree != checkout.worktree);
+    slot.site.target.scope == Scope::Project
+        && others.any(|worktree| {
+            let record = RecordPlace::in_worktree(layers, slot.site, file, worktree).read();
+            record
+                .as_ref()
+                .and_then(|record| record.entries.get(&slot.name))
+                .is_some_and(|written| {
+                    written.earlier.iter().any(|earlier| earlier == digest)
+                        || written
+                            .entry
+                            .as_ref()
+                            .is_some_and(|entry| entry_digest(entry) == digest)
+                })
+        })
+}
+
+/// The forms in which somebody else's entry would be the slot's server.
+fn equivalent_launches(layers: &Layers, slot: &Slot, current: &Map) -> Vec<Launch> {
+    let agent = slot.site.target.agent;
+    let mut launches = Vec::new();
+    if let Some(desired) = slot.wanted.desired()
+        && let Ok(wanted) = agent::decode(&desired.rendered.entry, Some(agent))
+    {
+        launches.push(wanted.launch);
+    }
+    launches.extend(
+        slot.server
+            .as_ref()
+            .and_then(|server| real_launch(server, agent)),
+    );
+
+    // An entry that has mcpsmgr start the server is the server, whatever path it has for mcpsmgr.
+    if let Ok(found) = agent::decode(current, Some(agent)).map(|config| config.launch)
+        && agent::named_store(&found).is_none_or(|store| store == layers.context.store)
+    {
+        let is_our_gateway = slot.server.is_none() && agent::served_by(&found).is_some();
+        if is_our_gateway || agent::launched_server(&found) == Some(&slot.name) {
+            let mut bare = found;
+            bare.settings_mut().clear();
+            launches.push(bare);
+        }
+    }
+    launches
+}

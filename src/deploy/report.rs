@@ -1,0 +1,309 @@
+//! What a command will do, or did, and what stands in its way.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::agent::Scope;
+use crate::edit::{Format, Map};
+use crate::project::{LIST_FILE, Layer};
+
+/// Why something is left as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// We wrote the entry, and somebody has changed these fields of it.
+    EditedByHand(Vec<String>),
+    /// We did not write the entry, and it differs from the server in these fields.
+    DifferentEntry(Vec<String>),
+    /// The definition came with the project, and the user has not seen it.
+    NotAccepted,
+    /// The entry has mcpsmgr start this server, which no layer defines.
+    Undefined(String),
+    /// The definition cannot be read, with this error.
+    BrokenDefinition(String),
+    /// The entry is to be portable, and needs mcpsmgr for this reason.
+    NeedsLauncher(&'static str),
+    /// The agent uses the name for something else.
+    ReservedName,
+    /// The layer has a different definition of that name.
+    DifferentDefinition,
+    /// The stored definition differs, and these projects use it.
+    UsedElsewhere(String),
+    /// The source now names another command or host, which would get the stored secrets.
+    RedirectsSecrets,
+}
+
+impl Reason {
+    /// Whether `--force` or a confirmation gets past it.
+    pub fn can_be_overruled(&self) -> bool {
+        !matches!(
+            self,
+            Self::NotAccepted
+                | Self::Undefined(_)
+                | Self::BrokenDefinition(_)
+                | Self::NeedsLauncher(_)
+                | Self::ReservedName
+        )
+    }
+
+    /// Whether the entry in the agent's file could be taken into the definition instead.
+    pub fn can_keep_entry(&self) -> bool {
+        matches!(self, Self::EditedByHand(_) | Self::DifferentEntry(_))
+    }
+
+    /// The next step for the user, about the server `name`. `forcing` is the flag or the command that
+    /// would replace what is in the way.
+    pub fn remedy(&self, name: &str, forcing: &str) -> String {
+        match self {
+            Self::EditedByHand(_) | Self::DifferentEntry(_) => {
+                format!(
+                    "Keep the entry with `mcpsmgr import {name}`, or replace it with `{forcing}`"
+                )
+            }
+            Self::NotAccepted => "Review and accept it with `mcpsmgr sync`".into(),
+            Self::Undefined(server) => {
+                format!(
+                    "Define `{server}` with `mcpsmgr add`, or take the entry out with `mcpsmgr remove {server}`"
+                )
+            }
+            Self::BrokenDefinition(_) => format!("Mend it with `mcpsmgr edit {name}`"),
+            Self::NeedsLauncher(_) => format!(
+                "Take that entry out with `mcpsmgr remove {name}`, or go without `--portable`"
+            ),
+            Self::ReservedName => "Add the server under another `--name`".into(),
+            Self::DifferentDefinition | Self::RedirectsSecrets => {
+                format!("Replace it with `{forcing}`")
+            }
+            Self::UsedElsewhere(_) => {
+                format!("Use another `--name`, or replace it for all of them with `{forcing}`")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::EditedByHand(fields) if fields.is_empty() => write!(f, "edited by hand"),
+            Self::EditedByHand(fields) => write!(f, "edited by hand ({})", fields.join(", ")),
+            Self::DifferentEntry(fields) if fields.is_empty() => {
+                write!(f, "a different server already has that name")
+            }
+            Self::DifferentEntry(fields) => {
+                write!(
+                    f,
+                    "a different server already has that name (it differs in {})",
+                    fields.join(", ")
+                )
+            }
+            Self::NotAccepted => write!(
+                f,
+                "it is new or changed in {LIST_FILE}, and you have not accepted it"
+            ),
+            Self::Undefined(server) => write!(
+                f,
+                "it cannot start, because no server named `{server}` is defined"
+            ),
+            Self::BrokenDefinition(error) => write!(f, "{error}"),
+            Self::NeedsLauncher(why) => write!(f, "it cannot work without mcpsmgr, because {why}"),
+            Self::ReservedName => write!(f, "the agent uses that name for something else"),
+            Self::DifferentDefinition => {
+                write!(f, "a different definition is stored under that name")
+            }
+            Self::UsedElsewhere(users) => write!(
+                f,
+                "a different definition is stored under that name, for {users}"
+            ),
+            Self::RedirectsSecrets => write!(
+                f,
+                "it would hand its stored secrets to another command or host"
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Add,
+    Update,
+    Remove,
+    Unchanged,
+    /// Nothing is written.
+    Blocked(Reason),
+}
+
+impl Action {
+    /// What it takes to get from `before` to `after`.
+    pub fn between<T: PartialEq>(before: Option<&T>, after: Option<&T>) -> Self {
+        match (before, after) {
+            _ if before == after => Self::Unchanged,
+            (None, _) => Self::Add,
+            (_, None) => Self::Remove,
+            _ => Self::Update,
+        }
+    }
+
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::Add | Self::Update | Self::Remove)
+    }
+
+    pub fn blocked_by(&self) -> Option<&Reason> {
+        match self {
+            Self::Blocked(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// The word for it in JSON output.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Update => "update",
+            Self::Remove => "remove",
+            Self::Unchanged => "unchanged",
+            Self::Blocked(Reason::EditedByHand(_)) => "drift",
+            Self::Blocked(_) => "conflict",
+        }
+    }
+}
+
+/// What a change is made to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    Layer(Layer),
+    Agent { id: String, scope: Scope },
+}
+
+/// What becomes of one definition or one entry. `before` and `after` are not masked.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub action: Action,
+    pub server: String,
+    pub destination: Destination,
+    /// What the output calls the destination.
+    pub label: String,
+    pub path: PathBuf,
+    pub format: Format,
+    /// The key path of the map that holds the server.
+    pub section: Vec<String>,
+    pub before: Option<Map>,
+    /// For a blocked change, this is what forcing it would write.
+    pub after: Option<Map>,
+}
+
+impl Change {
+    /// A change to a definition in one of the layers.
+    pub fn in_layer(
+        layer: Layer,
+        server: &str,
+        path: PathBuf,
+        before: Option<Map>,
+        after: Option<Map>,
+    ) -> Self {
+        let (format, section) = match layer {
+            Layer::List(_) => (Format::Toml, vec!["servers".to_owned()]),
+            Layer::Personal | Layer::Store => (Format::Json, Vec::new()),
+        };
+        Self {
+            action: Action::between(before.as_ref(), after.as_ref()),
+            server: server.to_owned(),
+            destination: Destination::Layer(layer),
+            label: layer.label().to_owned(),
+            path,
+            format,
+            section,
+            before,
+            after,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "level", content = "text", rename_all = "lowercase")]
+pub enum Note {
+    Info(String),
+    Warning(String),
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub changes: Vec<Change>,
+    pub notes: Vec<Note>,
+    /// Parts of the work that failed without stopping the rest.
+    pub failures: Vec<anyhow::Error>,
+    /// Secret values that the changes may hold, for masking.
+    pub secrets: Vec<String>,
+}
+
+impl Report {
+    pub fn writes(&self) -> bool {
+        self.changes.iter().any(|change| change.action.writes())
+    }
+
+    pub fn blocked(&self) -> impl Iterator<Item = (&Change, &Reason)> {
+        self.changes
+            .iter()
+            .filter_map(|change| Some((change, change.action.blocked_by()?)))
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn info(&mut self, text: impl Into<String>) {
+        self.note(Note::Info(text.into()));
+    }
+
+    pub fn warn(&mut self, text: impl Into<String>) {
+        self.note(Note::Warning(text.into()));
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.changes.extend(other.changes);
+        for note in other.notes {
+            self.note(note);
+        }
+        self.failures.extend(other.failures);
+        self.secrets.extend(other.secrets);
+    }
+}
+
+/// How much may be replaced without a question.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Overwrite {
+    #[default]
+    Nothing,
+    /// What the command names, as with `add -y`. That does not extend to other projects, or to
+    /// sending a stored secret somewhere new.
+    Named,
+    /// Everything, as with `--force`.
+    Everything,
+}
+
+/// What the user has allowed a command to replace.
+#[derive(Clone, Debug, Default)]
+pub struct Consent {
+    pub overwrite: Overwrite,
+    /// What was confirmed at a prompt, by file and server name.
+    pub confirmed: HashSet<(PathBuf, String)>,
+}
+
+impl Consent {
+    pub fn is_forced(&self) -> bool {
+        self.overwrite == Overwrite::Everything
+    }
+
+    /// Whether the user has said yes to this very replacement, or to all.
+    pub fn confirms(&self, path: &Path, name: &str) -> bool {
+        self.is_forced() || self.confirmed.contains(&(path.to_owned(), name.to_owned()))
+    }
+
+    /// Like [`Self::confirms`], for something that the command names.
+    pub fn allows_named(&self, path: &Path, name: &str) -> bool {
+        self.overwrite == Overwrite::Named || self.confirms(path, name)
+    }
+}

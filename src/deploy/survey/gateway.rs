@@ -1,0 +1,245 @@
+//! One entry for the gateway, in place of many direct ones.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use indexmap::IndexSet;
+
+use super::entries::{Manner, as_wish, listed_recipe, recipe};
+use super::shared::unusable;
+use super::{Desired, Perspective, Surveyor, Wanted};
+use crate::agent::{GATEWAY_ENTRY, Readers, Recipe, Scope, Style, Target};
+use crate::deploy::inventory::Places;
+use crate::deploy::record::{Cause, entry_digest};
+use crate::deploy::{Extent, Site, TargetRequest};
+use crate::project::{Layers, ListKind, Server, View};
+
+/// The servers that a gateway's limit stands for. It may name bundles and kits, and an empty one
+/// means every server.
+pub fn served_names(layers: &Layers, target: Target, limit: &[String]) -> Result<Vec<String>> {
+    let view = View::of(target.scope);
+    if limit.is_empty() {
+        return Ok(layers
+            .names(view)?
+            .iter()
+            .map(ToString::to_string)
+            .collect());
+    }
+    let list = layers.list(ListKind::of(target.scope))?;
+    let mut names = IndexSet::new();
+    for word in limit {
+        let is_server = list.is_some_and(|list| list.servers.contains_key(word))
+            || layers.library.path(word).exists();
+        match (!is_server).then(|| layers.select(word, view)) {
+            Some(Ok(selected)) => names.extend(
+                selected
+                    .servers
+                    .iter()
+                    .map(|server| server.name().to_owned()),
+            ),
+            _ => names.extend([word.clone()]),
+        }
+    }
+    Ok(names.into_iter().collect())
+}
+
+impl<'a> Surveyor<'a, '_> {
+    /// Notes what should become of the target's gateway entry. Returns the servers behind it, or
+    /// `None` when the target is to have no such entry.
+    pub(super) fn survey_gateway(
+        &mut self,
+        asked: &TargetRequest<'a>,
+        places: &Places,
+    ) -> Result<Option<IndexSet<String>>> {
+        let target = asked.target;
+        let site = Site::entries(target);
+        if asked.take.contains(GATEWAY_ENTRY) {
+            return Ok(None);
+        }
+        let list = self.list(target)?;
+        let written = self.inventory.written(places, GATEWAY_ENTRY).cloned();
+        let is_listed = list.is_some_and(|list| list.gateways.contains_key(&target.agent.id));
+        let was_listed = list.is_some()
+            && (written.as_ref().is_some_and(|written| {
+                self.cause_of(written, target, GATEWAY_ENTRY) == Cause::Listed
+            }) || crate::deploy::provenance::locked(self.layers, site, GATEWAY_ENTRY)?
+                .is_some());
+        let present_limit = self.inventory.gateway_limit(places, target);
+
+        let limit = match list {
+            Some(list) if is_listed => list.gateways[&target.agent.id].clone(),
+            _ if was_listed && present_limit.is_some() => {
+                self.want(site, places, GATEWAY_ENTRY, Wanted::Unwanted, None);
+                return Ok(Some(IndexSet::new()));
+            }
+            _ if present_limit.is_none() && asked.serve.is_none() => return Ok(None),
+            _ => match self.changed_limit(asked, present_limit.clone())? {
+                Some(limit) => limit,
+                None => {
+                    self.want(site, places, GATEWAY_ENTRY, Wanted::Unwanted, None);
+                    return Ok(Some(IndexSet::new()));
+                }
+            },
+        };
+        let served: IndexSet<String> = served_names(self.layers, target, &limit)?
+            .into_iter()
+            .collect();
+        let is_changed = present_limit.as_ref() != Some(&limit) && !is_listed;
+        let is_present = self.inventory.find(places, GATEWAY_ENTRY).is_some();
+        let is_asked_for = is_listed || is_changed || asked.serve.is_some();
+        let wanted = match &written {
+            _ if is_asked_for => self.gateway_wish(target, places, limit, &served, is_listed)?,
+            _ if self.request.extent == Extent::Listed => Wanted::Unmanaged,
+            // A gateway entry without a limit that we did not write is the user's own way to start it.
+            None if limit.is_empty() => Wanted::Unmanaged,
+            Some(written) if !is_present && !self.is_to_be_restored(asked, places, written) => {
+                Wanted::Gone
+            }
+            _ => self.gateway_wish(target, places, limit, &served, is_listed)?,
+        };
+        let is_gone = matches!(wanted, Wanted::Gone);
+        self.want(site, places, GATEWAY_ENTRY, wanted, None);
+        Ok(Some(if is_gone { IndexSet::new() } else { served }))
+    }
+
+    /// The limit after what the request adds and takes. Returns `None` when no server is left.
+    fn changed_limit(
+        &self,
+        asked: &TargetRequest,
+        present: Option<Vec<String>>,
+    ) -> Result<Option<Vec<String>>> {
+        let limit = match (&asked.serve, present) {
+            (Some(more), Some(present)) if !more.is_empty() && !present.is_empty() => {
+                IndexSet::<String>::from_iter(present.into_iter().chain(more.clone()))
+                    .into_iter()
+                    .collect()
+            }
+            (Some(chosen), _) => chosen.clone(),
+            (None, present) => present.unwrap_or_default(),
+        };
+        let mut served = served_names(self.layers, asked.target, &limit)?;
+        let added: Vec<&String> = asked
+            .put
+            .iter()
+            .filter(|name| !served.contains(name))
+            .collect();
+        if added.is_empty() && !served.iter().any(|name| asked.take.contains(name)) {
+            return Ok(Some(limit));
+        }
+        served.extend(added.into_iter().cloned());
+        served.retain(|name| !asked.take.contains(name));
+        Ok((!served.is_empty()).then_some(served))
+    }
+
+    fn gateway_wish(
+        &mut self,
+        target: Target<'a>,
+        places: &Places,
+        limit: Vec<String>,
+        served: &IndexSet<String>,
+        is_listed: bool,
+    ) -> Result<Wanted> {
+        let list = self.list(target)?.filter(|_| is_listed);
+        let mut servers: Vec<Rc<Server>> = Vec::new();
+        let mut listed_servers: Vec<Rc<Server>> = Vec::new();
+        for name in served {
+            match self.lookup(name, Perspective::User(target.scope)) {
+                Ok(Some(server)) => servers.push(server),
+                _ if limit.is_empty() => {}
+                other => return Ok(unusable(other, name)),
+            }
+            if list.is_some_and(|list| {
+                list.servers
+                    .get(name)
+                    .is_some_and(|listed| listed.is_for(&target.agent.id))
+            }) {
+                listed_servers.extend(
+                    self.lookup(name, Perspective::List(target.scope))
+                        .ok()
+                        .flatten(),
+                );
+            }
+        }
+
+        let id = &target.agent.id;
+        let cause = if is_listed {
+            Cause::Listed
+        } else {
+            Cause::Deployed
+        };
+        let is_portable =
+            list.is_some_and(|list| list.portable) || self.request.style == Some(Style::Portable);
+        let manner = Manner {
+            style: if is_portable {
+                Style::Portable
+            } else {
+                Style::Hidden
+            },
+            ..self.manner(cause, self.inventory.written(places, GATEWAY_ENTRY))
+        };
+        let mut recipes: Vec<Recipe> = match list {
+            Some(list) => listed_servers
+                .iter()
+                .map(|server| {
+                    listed_recipe(
+                        server,
+                        &list.servers[server.name()].secrets,
+                        id,
+                        Style::Hidden,
+                    )
+                })
+                .collect(),
+            None => servers
+                .iter()
+                .map(|server| recipe(server, id, Style::Hidden))
+                .collect(),
+        };
+        let mut shared = self.render_gateway(target, manner, &limit, &recipes)?;
+        if target.scope == Scope::Project && is_listed {
+            let mut canonical = shared.rendered.entry.clone();
+            if shared.readers != Some(Readers::Team) {
+                let manner = Manner {
+                    is_canonical: true,
+                    ..manner
+                };
+                canonical = self
+                    .render_gateway(target, manner, &limit, &recipes)?
+                    .rendered
+                    .entry;
+            }
+            shared.shared_digest = Some(entry_digest(&canonical));
+        }
+
+        // The gateway applies the personal layer itself. Only a switch for one agent needs the entry
+        // to say which agent it is.
+        let mut has_switch = false;
+        for recipe in &mut recipes {
+            let server = servers
+                .iter()
+                .find(|server| server.definition.name == recipe.definition.name);
+            if let Some(is_on) = server.and_then(|server| server.switches.get(id)) {
+                has_switch = true;
+                recipe.is_on = *is_on;
+            }
+        }
+        if has_switch && !shared.rendered.names_agent && target.scope == Scope::Project {
+            shared = self.personal_gateway(target, manner, &limit, &recipes, shared)?;
+        }
+        Ok(as_wish(target, GATEWAY_ENTRY, shared))
+    }
+
+    pub(super) fn render_gateway(
+        &self,
+        target: Target,
+        manner: Manner,
+        limit: &[String],
+        recipes: &[Recipe],
+    ) -> Result<Desired> {
+        Ok(Desired {
+            gateway: Some(limit.to_vec()),
+            ..self.render_with(target, manner, |renderer| {
+                renderer.render_gateway(limit, recipes)
+            })?
+        })
+    }
+}

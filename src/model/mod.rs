@@ -1,0 +1,19 @@
+//! What a server is: its name, how it is launched, and the definition that holds both.
+
+mod config;
+pub mod credentials;
+mod definition;
+pub mod identity;
+mod launch;
+pub mod merge;
+mod name;
+mod optional;
+pub mod template;
+mod variants;
+
+pub use config::{Config, Options, scalar_text};
+pub use definition::{Curation, Definition, Input, Origin, Provenance};
+pub use launch::{Launch, LocalLaunch, Protocol, RemoteLaunch, Slot, Transport};
+pub use name::ServerName;
+pub use template::Template;
+pub use variants::Variants;

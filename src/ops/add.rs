@@ -1,0 +1,429 @@
+//! `add`, `install` and `deploy NAME`: saving servers, and giving them to agents.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+
+use super::save::{Incoming, Lineage, Saved};
+use super::values::Audience;
+use super::{Amendments, Home, Workspace, kit};
+use crate::agent::{Scope, Style, Target};
+use crate::deploy::{Request, machine_wide_targets, project_targets};
+use crate::error::advise;
+use crate::model::{Definition, ServerName, credentials};
+use crate::project::{Layer, Link, ListKind, Selected, Server, View};
+use crate::source::bind::Bound;
+
+/// A server that some layer has already.
+pub struct Known {
+    pub name: String,
+    /// The agents that it is meant for, when it was chosen as a member of a bundle.
+    pub only_for: Option<Vec<String>>,
+    /// The user asked for it by its own name.
+    pub by_name: bool,
+}
+
+impl Known {
+    /// The servers that a word on the command line stands for.
+    pub fn of(selected: &Selected) -> Vec<Self> {
+        let mut known = Vec::new();
+        for server in &selected.servers {
+            known.push(Self {
+                name: server.name().to_owned(),
+                only_for: if selected.by_name {
+                    None
+                } else {
+                    server.definition.agents.clone()
+                },
+                by_name: selected.by_name,
+            });
+        }
+        known
+    }
+}
+
+/// Servers that a source gave.
+pub struct Fresh {
+    pub bound: Bound,
+    /// The name of the kit, if the source is one.
+    pub kit: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Add<'a> {
+    pub known: Vec<Known>,
+    pub fresh: Vec<Fresh>,
+    /// Values for the known servers' open references.
+    pub given: IndexMap<String, String>,
+    pub amendments: Amendments,
+    pub targets: Vec<Target<'a>>,
+    pub is_local: bool,
+    pub style: Option<Style>,
+    /// Where a list has a known server that the store has otherwise, the list takes the stored one.
+    pub prefers_stored: bool,
+    /// The known server is copied to this name, and the copy is what the targets get.
+    pub copy_name: Option<ServerName>,
+    /// Entries to take out in the same change.
+    pub dropped: Vec<(Target<'a>, String)>,
+}
+
+impl Add<'_> {
+    pub fn home(&self) -> Home {
+        Home::of(&self.targets, self.is_local)
+    }
+}
+
+impl Home {
+    /// Whom a definition is for when it goes to `targets`.
+    pub fn of(targets: &[Target], is_local: bool) -> Self {
+        if is_local {
+            Self::Local
+        } else if targets.iter().any(|target| target.scope == Scope::Global) {
+            Self::MachineWide
+        } else {
+            Self::Project
+        }
+    }
+}
+
+/// Stores what sources gave, and writes it to no agent.
+pub fn install(workspace: &mut Workspace, fresh: &[Bound], amendments: &Amendments) -> Result<()> {
+    for bound in fresh {
+        for saved in workspace.save_bound(bound, amendments, Home::Store)? {
+            workspace.mention(Layer::Store, &saved.definition.name)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<()> {
+    let home = request.home();
+    if request
+        .targets
+        .iter()
+        .any(|target| target.scope == Scope::Project)
+    {
+        workspace.layers.require_project()?;
+    }
+    if let Some(target) = request
+        .targets
+        .iter()
+        .find(|target| request.is_local && target.scope == Scope::Global)
+    {
+        return Err(advise(
+            format!(
+                "{} has only a machine-wide file, so it cannot get a server for this project alone",
+                target.agent.name
+            ),
+            "Name only the other agents with `-a`, or go without `--local`",
+        ));
+    }
+
+    let mut servers: Vec<(Saved, Option<Vec<String>>)> = Vec::new();
+    for known in &request.known {
+        if known.by_name {
+            workspace
+                .layers
+                .store
+                .keep_despite_kits(workspace.txn, &known.name)?;
+        }
+        let saved = save_known(workspace, &known.name, request, home)?;
+        servers.extend(saved.map(|saved| (saved, known.only_for.clone())));
+    }
+    for fresh in &request.fresh {
+        let saved = match &fresh.kit {
+            Some(name) => kit::save_members(workspace, name, &fresh.bound, home)?,
+            None => workspace.save_bound(&fresh.bound, &request.amendments, home)?,
+        };
+        for saved in saved {
+            let only_for = saved.definition.agents.clone();
+            servers.push((saved, only_for));
+        }
+    }
+
+    let mut deployment =
+        Request::following(servers.iter().map(|(saved, _)| &saved.definition.name));
+    deployment.style = request.style;
+    deployment.insists_on_local = request.is_local;
+    let mut has_changed_a_server = false;
+    for (saved, only_for) in &servers {
+        let mut targets = request.targets.clone();
+        targets.retain(|target| {
+            only_for
+                .as_ref()
+                .is_none_or(|ids| ids.contains(&target.agent.id))
+        });
+        has_changed_a_server |= is_changed(workspace, &saved.definition.name)?;
+        give_to_agents(workspace, saved, &targets, request, &mut deployment)?;
+    }
+    for (target, name) in &request.dropped {
+        if let Some(list) = workspace.layers.list_mut(ListKind::of(target.scope))? {
+            list.exclude(name, &target.agent.id);
+        }
+        deployment
+            .names
+            .get_or_insert_default()
+            .insert(name.clone());
+        deployment.named_target(*target).take.insert(name.clone());
+    }
+    // The other agents that have a changed server follow it, or the project would be out of step.
+    if has_changed_a_server {
+        deployment.add_targets(project_targets(workspace.layers, workspace.agents)?);
+        if home == Home::MachineWide {
+            deployment.add_targets(machine_wide_targets(workspace.layers, workspace.agents)?);
+        }
+    }
+    workspace.deploy(deployment)
+}
+
+/// Whether the name stood for something before, which this command has changed.
+fn is_changed(workspace: &Workspace, name: &str) -> Result<bool> {
+    let layers = &workspace.layers;
+    let is_listed = workspace.is_listed(ListKind::Team, name)?
+        || workspace.is_listed(ListKind::Machine, name)?;
+    let is_changed_here = layers.personal().is_some_and(|personal| {
+        personal.library.changes().contains_key(name)
+            || personal.secrets.changed_servers().contains(&name)
+            || personal.state.local.contains_key(name)
+    });
+    let is_changed_in_store = layers.library.changes().contains_key(name)
+        || layers.secrets.changed_servers().contains(&name);
+    Ok(is_listed
+        || is_changed_here
+        || (is_changed_in_store && !matches!(layers.library.find_saved(name), Ok(None))))
+}
+
+fn save_known(
+    workspace: &mut Workspace,
+    name: &str,
+    request: &Add,
+    home: Home,
+) -> Result<Option<Saved>> {
+    let is_amended = !request.amendments.is_empty() || !request.given.is_empty();
+    if is_amended {
+        workspace.hide_stored_literals(name)?;
+    }
+    let mut server = workspace.layers.get(name, home.view())?;
+    if request.prefers_stored
+        && let Layer::List(kind) = server.layer
+        && !request.is_local
+        && takes_stored(workspace, name, kind)?
+    {
+        server = workspace.layers.get(name, View::STORE)?;
+    }
+    server.ensure_accepted()?;
+    let server = workspace.layers.with_origin(server)?;
+    if !is_amended && request.copy_name.is_none() {
+        return Ok(Some(Saved {
+            definition: server.definition,
+            layer: server.layer,
+        }));
+    }
+    let mut definition = server.definition.clone();
+    let secrets = fill_in(&mut definition, &server, &request.given)?;
+    request.amendments.apply(&mut definition)?;
+    let mut incoming = Incoming::derived(definition)?;
+    incoming.values.extend(secrets);
+    match &request.copy_name {
+        Some(name) if **name != *server.name() => {
+            save_copy(workspace, &server, incoming, name, home)
+        }
+        _ => workspace.save(Some(&server), incoming, home),
+    }
+}
+
+/// Saves what was made of `original` under another name. It gets the values that it was not given anew.
+fn save_copy(
+    workspace: &mut Workspace,
+    original: &Server,
+    mut incoming: Incoming,
+    name: &ServerName,
+    home: Home,
+) -> Result<Option<Saved>> {
+    anyhow::ensure!(
+        !original.definition.is_plugin(),
+        "`{}` is a plugin, and has the name of its folder",
+        original.name()
+    );
+    incoming.definition = incoming.definition.renamed(name.clone());
+    incoming.definition.bundle_id = None;
+    incoming.definition.repo_name = None;
+    incoming.lineage = Lineage::Unrelated;
+    let mut inherited = original.secrets.clone();
+    let references = incoming.definition.variants.references()?;
+    inherited.retain(|key, _| references.contains_key(key) && !incoming.values.contains_key(key));
+
+    let current = workspace.current_for(&incoming.definition, home)?;
+    let Some(saved) = workspace.save(current.as_ref(), incoming, home)? else {
+        return Ok(None);
+    };
+    for (key, stored) in inherited {
+        // What was this project's own stays so.
+        let audience = if stored.layer == Layer::Personal || home == Home::Local {
+            Audience::Local
+        } else {
+            Audience::Project
+        };
+        workspace.give(
+            &saved.definition,
+            saved.layer,
+            &key,
+            stored.secret,
+            audience,
+        )?;
+    }
+    Ok(Some(saved))
+}
+
+/// Whether `deploy NAME` puts the stored server into the list. It does not when that would only take
+/// back what the team has changed since the two were last the same.
+fn takes_stored(workspace: &mut Workspace, name: &str, kind: ListKind) -> Result<bool> {
+    Ok(match workspace.layers.link(name, kind)? {
+        Link::None | Link::Same => false,
+        Link::ListChanged if !workspace.consent.is_forced() => {
+            workspace.report.info(format!(
+                "{} has a newer `{name}` than the store, and keeps it; `--force` puts the stored one there",
+                kind.label()
+            ));
+            false
+        }
+        Link::StoreChanged | Link::ListChanged | Link::Unrelated => true,
+    })
+}
+
+/// Answers a definition's open references with `given`, and returns the values that are secrets.
+fn fill_in(
+    definition: &mut Definition,
+    server: &Server,
+    given: &IndexMap<String, String>,
+) -> Result<IndexMap<String, String>> {
+    let references = definition.variants.references()?;
+    let mut secrets = IndexMap::new();
+    for (key, value) in given
+        .iter()
+        .filter(|(key, value)| references.contains_key(*key) && !value.is_empty())
+    {
+        let is_declared = definition
+            .inputs
+            .iter()
+            .any(|input| input.name == *key && input.secret);
+        if is_declared || server.secrets.contains_key(key) || credentials::is_secret(key, value) {
+            secrets.insert(key.clone(), value.clone());
+            continue;
+        }
+        let fill = |launch: &crate::model::Launch| {
+            launch.fill(|name, _| (name == key).then(|| value.clone()))
+        };
+        definition.variants = definition.variants.map_launches(fill)?;
+        if let Some(origin) = &mut definition.origin {
+            origin.resolved = origin
+                .resolved
+                .as_ref()
+                .map(|resolved| resolved.map_launches(fill))
+                .transpose()?;
+            origin.values.insert(key.clone(), value.clone());
+        }
+    }
+    definition.variants.validate()?;
+    Ok(secrets)
+}
+
+/// Notes in the layers, and in `deployment`, that the targets get the server.
+fn give_to_agents<'a>(
+    workspace: &mut Workspace<'a, '_>,
+    saved: &Saved,
+    targets: &[Target<'a>],
+    request: &Add,
+    deployment: &mut Request<'a>,
+) -> Result<()> {
+    let name = saved.definition.name.to_string();
+    if request.is_local {
+        let agents = workspace
+            .layers
+            .personal_mut()?
+            .state
+            .local
+            .entry(name)
+            .or_default();
+        for target in targets {
+            deployment.named_target(*target);
+            if !agents.contains(&target.agent.id) {
+                agents.push(target.agent.id.clone());
+            }
+        }
+        return Ok(());
+    }
+    for kind in [ListKind::Team, ListKind::Machine] {
+        let targets: Vec<Target> = targets
+            .iter()
+            .copied()
+            .filter(|target| target.scope == kind.scope())
+            .collect();
+        if targets.is_empty()
+            && !(saved.layer == Layer::List(kind) && workspace.is_listed(kind, &name)?)
+        {
+            continue;
+        }
+        if kind == ListKind::Team {
+            stop_being_local(workspace, saved, &targets)?;
+        }
+        share(workspace, kind, saved, &targets, request.style)?;
+        for target in targets {
+            deployment.named_target(target).put.insert(name.clone());
+        }
+    }
+    Ok(())
+}
+
+/// A server that is deployed without `--local` is for the project's files from now on.
+fn stop_being_local(workspace: &mut Workspace, saved: &Saved, targets: &[Target]) -> Result<()> {
+    let name = &*saved.definition.name;
+    let is_listed = workspace.is_listed(ListKind::Team, name)?;
+    let state = &mut workspace.layers.personal_mut()?.state;
+    if let Some(agents) = state.local.get_mut(name) {
+        let was_for_agents = !agents.is_empty();
+        agents.retain(|id| targets.iter().all(|target| target.agent.id != *id));
+        if agents.is_empty() && was_for_agents && !is_listed {
+            state.local.remove(name);
+        }
+    }
+    Ok(())
+}
+
+/// Lists the server for the targets, if there is a list of this kind.
+pub(super) fn share(
+    workspace: &mut Workspace,
+    kind: ListKind,
+    saved: &Saved,
+    targets: &[Target],
+    style: Option<Style>,
+) -> Result<()> {
+    let name = &saved.definition.name;
+    if !workspace.has_list(kind)? || (kind == ListKind::Machine && saved.definition.is_plugin()) {
+        return Ok(());
+    }
+    let is_listed = workspace.is_listed(kind, name)?;
+    let hides_listed_version = saved.layer == Layer::Personal && is_listed;
+    if hides_listed_version {
+        workspace
+            .layers
+            .find_listed(name, kind)?
+            .as_ref()
+            .map(Server::ensure_accepted)
+            .transpose()?;
+    } else {
+        workspace.put_in_list(kind, &saved.definition, saved.layer)?;
+        if saved.layer == Layer::Personal {
+            workspace.layers.personal_mut()?.library.remove(name);
+        }
+    }
+    let Some(list) = workspace.layers.list_mut(kind)? else {
+        return Ok(());
+    };
+    for target in targets {
+        list.include(name, &target.agent.id);
+    }
+    if let Some(style) = style {
+        list.servers[&**name].portable = style == Style::Portable && !list.portable;
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! What flags such as `--env` and `-- ARGS` change in a definition.
+
+use anyhow::{Result, bail};
+
+use crate::error::unknown;
+use crate::model::{Definition, Launch, LocalLaunch, Protocol, Template, identity};
+
+#[derive(Clone, Debug)]
+pub enum ArgsChange {
+    /// They follow what the source gave. Without a source they follow all that is there.
+    Add(Vec<String>),
+    /// They take the place of the server's own arguments: those after the source's, or after the package.
+    Replace(Vec<String>),
+}
+
+/// Every string here is a template.
+#[derive(Clone, Debug, Default)]
+pub struct Amendments {
+    pub env: Vec<(String, String)>,
+    pub headers: Vec<(String, String)>,
+    /// Variables and headers to take out.
+    pub unset: Vec<String>,
+    pub args: Option<ArgsChange>,
+    pub protocol: Option<Protocol>,
+}
+
+impl Amendments {
+    pub fn is_empty(&self) -> bool {
+        self.env.is_empty()
+            && self.headers.is_empty()
+            && self.unset.is_empty()
+            && self.args.is_none()
+            && self.protocol.is_none()
+    }
+
+    /// Changes every variant of the definition that has the default's kind of launch.
+    pub fn apply(&self, definition: &mut Definition) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        self.check(definition)?;
+        let from_source = match definition.as_resolved() {
+            Some(resolved) => resolved.launches()?,
+            None => Vec::new(),
+        };
+        definition.variants = definition.variants.map_launches(|launch| {
+            let mut launch = launch.clone();
+            self.amend(&mut launch, &from_source);
+            launch
+        })?;
+        definition.variants.validate()
+    }
+
+    fn check(&self, definition: &Definition) -> Result<()> {
+        let name = &definition.name;
+        let launch = definition.launch();
+        if launch.is_remote() && (!self.env.is_empty() || self.args.is_some()) {
+            bail!(
+                "`{name}` is a remote server, which takes headers, and no variables or arguments"
+            );
+        }
+        if !launch.is_remote() && (!self.headers.is_empty() || self.protocol.is_some()) {
+            bail!(
+                "`{name}` is a local server, and `--header` and `--transport` apply to remote servers only"
+            );
+        }
+        if definition.is_plugin() && self.args.is_some() {
+            bail!("`{name}` is a plugin, which takes no arguments");
+        }
+        let launches = definition.variants.launches()?;
+        let known = launches
+            .iter()
+            .flat_map(|launch| launch.settings().keys().map(String::as_str));
+        for key in &self.unset {
+            let is_known = launches.iter().any(|launch| {
+                launch
+                    .settings()
+                    .keys()
+                    .any(|name| is_same_key(launch, name, key))
+            });
+            if !is_known {
+                let advice = format!("See what it has with `mcpsmgr info {name}`");
+                return Err(unknown(
+                    format!("`{name}` has no variable or header `{key}`"),
+                    key,
+                    known,
+                    &advice,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn amend(&self, launch: &mut Launch, from_source: &[Launch]) {
+        let settings = if launch.is_remote() {
+            &self.headers
+        } else {
+            &self.env
+        };
+        for key in &self.unset {
+            let names: Vec<String> = launch
+                .settings()
+                .keys()
+                .filter(|name| is_same_key(launch, name, key))
+                .cloned()
+                .collect();
+            launch
+                .settings_mut()
+                .retain(|name, _| !names.contains(name));
+        }
+        for (key, value) in settings {
+            let spelled = launch
+                .settings()
+                .keys()
+                .find(|name| is_same_key(launch, name, key))
+                .unwrap_or(key)
+                .clone();
+            launch.settings_mut().insert(spelled, value.into());
+        }
+        match launch {
+            Launch::Local(local) => self.amend_args(local, from_source),
+            Launch::Remote(remote) => {
+                remote.protocol = self.protocol.unwrap_or(remote.protocol);
+                // The bearer variable stands for the header, and would bring the old one back.
+                let mut touched = self
+                    .unset
+                    .iter()
+                    .chain(self.headers.iter().map(|(name, _)| name));
+                let is_same_token = remote
+                    .bearer_variable
+                    .as_ref()
+                    .zip(remote.authorization())
+                    .is_some_and(|(variable, header)| {
+                        let is_literal_token =
+                            header.starts_with("Bearer ") && !header.contains("${");
+                        is_literal_token
+                            || **header == format!("Bearer {}", Template::reference(variable))
+                    });
+                if touched.any(|name| name.eq_ignore_ascii_case("authorization")) && !is_same_token
+                {
+                    remote.bearer_variable = None;
+                }
+            }
+        }
+    }
+
+    fn amend_args(&self, local: &mut LocalLaunch, from_source: &[Launch]) {
+        let Some(ArgsChange::Add(words) | ArgsChange::Replace(words)) = &self.args else {
+            return;
+        };
+        let words: Vec<Template> = words.iter().map(Template::from).collect();
+        let sources_part = from_source
+            .iter()
+            .filter_map(Launch::as_local)
+            .filter(|given| local.args.starts_with(&given.args))
+            .map(|given| given.args.len())
+            .max();
+        let kept = match (sources_part, &self.args) {
+            (Some(length), _) => length,
+            (None, Some(ArgsChange::Replace(_))) => {
+                identity::target_index(local).map_or(0, |target| target + 1)
+            }
+            (None, _) if local.args.ends_with(&words) => return,
+            (None, _) => local.args.len(),
+        };
+        local.args.truncate(kept);
+        local.args.extend(words);
+    }
+}
+
+/// Headers' names ignore letter case, and variables' names do not.
+fn is_same_key(launch: &Launch, a: &str, b: &str) -> bool {
+    a == b || (launch.is_remote() && a.eq_ignore_ascii_case(b))
+}

@@ -1,0 +1,236 @@
+//! Changing a server that exists: finding the versions of it that a command is about, and saving them.
+
+use anyhow::Result;
+
+use super::rename::rename;
+use super::save::Incoming;
+use super::values::Audience;
+use super::{Amendments, Workspace};
+use crate::deploy::{Request, machine_wide_targets, project_targets};
+use crate::model::{Definition, ServerName};
+use crate::project::{Layer, Layers, Link, ListKind, Server, View};
+
+/// Which layer a change is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Choice {
+    /// The one that the name comes from here. A listed server that is also the stored one counts as stored.
+    #[default]
+    InEffect,
+    /// The personal layer, which gets a copy if it has no version yet.
+    Local,
+    /// The store, even where something hides it.
+    Store,
+}
+
+impl Choice {
+    pub fn view(self) -> View {
+        match self {
+            Self::InEffect | Self::Local => View::PROJECT,
+            Self::Store => View::MACHINE,
+        }
+    }
+}
+
+/// The versions of a server that a change is for. The first is the one that the others follow.
+pub fn versions(layers: &Layers, name: &str, choice: Choice) -> Result<Vec<Server>> {
+    let server = layers.with_origin(layers.get(name, choice.view())?)?;
+    server.ensure_accepted()?;
+    if choice == Choice::Local {
+        layers.require_project()?;
+        return Ok(vec![Server {
+            layer: Layer::Personal,
+            ..server
+        }]);
+    }
+    let is_stored = match server.layer {
+        Layer::Personal => false,
+        Layer::List(kind) => matches!(layers.link(name, kind)?, Link::Same | Link::StoreChanged),
+        Layer::Store => true,
+    };
+    if !is_stored {
+        return Ok(vec![server]);
+    }
+    let mut versions = vec![layers.get(name, View::STORE)?];
+    if server.layer == Layer::TEAM {
+        versions.push(server);
+    }
+    if layers.link(name, ListKind::Machine)? == Link::Same
+        && let Some(listed) = layers.find_listed(name, ListKind::Machine)?
+    {
+        versions.push(layers.with_origin(listed)?);
+    }
+    Ok(versions)
+}
+
+impl Workspace<'_, '_> {
+    /// Applies `change` to each version that `choice` stands for, and returns their layers.
+    pub(super) fn change_versions(
+        &mut self,
+        name: &str,
+        choice: Choice,
+        change: impl Fn(&mut Definition) -> Result<()>,
+    ) -> Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        for version in versions(self.layers, name, choice)? {
+            let mut definition = version.definition.clone();
+            change(&mut definition)?;
+            layers.push(version.layer);
+            self.mention(version.layer, name)?;
+            if definition != version.definition {
+                self.save_version(&version, Incoming::derived(definition)?, choice)?;
+            }
+        }
+        Ok(layers)
+    }
+
+    /// Puts a changed definition in the place of `version`. It keeps that one's secrets.
+    pub(super) fn save_version(
+        &mut self,
+        version: &Server,
+        incoming: Incoming,
+        choice: Choice,
+    ) -> Result<()> {
+        let Incoming {
+            definition, values, ..
+        } = incoming;
+        let layer = version.layer;
+        if layer != Layer::Store {
+            self.layers.grant_secrets(&version.secrets, &definition)?;
+        }
+        match layer {
+            Layer::Store if definition != version.definition => {
+                self.layers.library.put(definition.clone())?
+            }
+            Layer::Personal => self
+                .layers
+                .personal_mut()?
+                .library
+                .put(definition.clone())?,
+            Layer::Store | Layer::List(_) => {}
+        }
+        if choice == Choice::Local {
+            self.mark_local(&definition.name)?;
+        }
+        let references = definition.variants.references()?;
+        for (key, value) in values
+            .into_iter()
+            .filter(|(key, _)| references.contains_key(key))
+        {
+            let audience = self.audience_for(&definition, layer, &key, choice)?;
+            self.give(
+                &definition,
+                layer,
+                &key,
+                crate::store::Secret::Value(value),
+                audience,
+            )?;
+        }
+        if let Layer::List(kind) = layer {
+            self.put_in_list(kind, &definition, layer)?;
+        }
+        Ok(())
+    }
+
+    /// Whom a new value is for, when a command changes a server and does not add it: whoever has the
+    /// present one.
+    pub(super) fn audience_for(
+        &self,
+        definition: &Definition,
+        layer: Layer,
+        key: &str,
+        choice: Choice,
+    ) -> Result<Audience> {
+        let present = self
+            .layers
+            .secrets_for(definition, layer, choice.view())?
+            .get(key)
+            .map(|stored| stored.layer);
+        Ok(match (choice, present, layer) {
+            (Choice::Local, ..) | (_, Some(Layer::Personal), _) => Audience::Local,
+            (_, _, Layer::Store | Layer::List(ListKind::Machine))
+            | (_, Some(Layer::Store), Layer::TEAM) => Audience::Store,
+            _ => Audience::Project,
+        })
+    }
+
+    /// Notes that what the personal layer has for the server must stay out of shared files.
+    pub(super) fn mark_local(&mut self, name: &str) -> Result<()> {
+        self.layers
+            .personal_mut()?
+            .state
+            .local
+            .entry(name.to_owned())
+            .or_default();
+        Ok(())
+    }
+
+    /// Brings the entries of `names` in line after their versions in `changed` layers have changed.
+    pub(super) fn follow(
+        &mut self,
+        names: &[String],
+        changed: &[Layer],
+        choice: Choice,
+    ) -> Result<()> {
+        let mut request = Request::following(names);
+        request.insists_on_local = choice == Choice::Local;
+        request.add_targets(project_targets(self.layers, self.agents)?);
+        if changed
+            .iter()
+            .any(|layer| matches!(layer, Layer::Store | Layer::List(ListKind::Machine)))
+        {
+            request.add_targets(machine_wide_targets(self.layers, self.agents)?);
+        }
+        self.deploy(request)
+    }
+
+    /// A change to the store alone waits for a refresh. Any other is carried to the entries at once,
+    /// since a list and its files must not be out of step.
+    pub(super) fn follow_unless_only_stored(
+        &mut self,
+        names: &[String],
+        changed: &[Layer],
+        choice: Choice,
+    ) -> Result<()> {
+        if changed.iter().any(|layer| *layer != Layer::Store) {
+            return self.follow(names, changed, choice);
+        }
+        if !self.layers.library.changes().is_empty() {
+            self.report
+                .info("`mcpsmgr deploy --refresh` carries this to the agents");
+        }
+        Ok(())
+    }
+}
+
+/// `edit` with flags. The entries here follow at once.
+pub fn amend(
+    workspace: &mut Workspace,
+    name: &str,
+    amendments: &Amendments,
+    new_name: Option<&ServerName>,
+    choice: Choice,
+) -> Result<()> {
+    let new_name = new_name.filter(|new_name| ***new_name != *name);
+    if let Some(new_name) = new_name {
+        if !amendments.is_empty() {
+            workspace.change_versions(name, choice, |definition| amendments.apply(definition))?;
+        }
+        return rename(workspace, name, new_name, choice);
+    }
+    let changed =
+        workspace.change_versions(name, choice, |definition| amendments.apply(definition))?;
+    workspace.follow(&[name.to_owned()], &changed, choice)
+}
+
+/// `curate`, and any other change that leaves the launch alone.
+pub fn change(
+    workspace: &mut Workspace,
+    name: &str,
+    change: impl Fn(&mut Definition),
+) -> Result<()> {
+    let changed = workspace.change_versions(name, Choice::InEffect, |definition| {
+        change(definition);
+        Ok(())
+    })?;
+    workspace.follow_unless_only_stored(&[name.to_owned()], &changed, Choice::InEffect)
+}

@@ -1,0 +1,98 @@
+//! Putting a server into `mcpsmgr.toml`.
+
+use anyhow::Result;
+
+use super::Workspace;
+use crate::error::advise;
+use crate::model::Definition;
+use crate::project::{Layer, ListKind, View, machine_path_in, shareable};
+
+impl Workspace<'_, '_> {
+    /// Makes the list hold `definition`, which is in `layer`, with the values that it has there. The
+    /// server's agents stay as they are. The user asked for this, so it counts as accepted.
+    pub(super) fn put_in_list(
+        &mut self,
+        kind: ListKind,
+        definition: &Definition,
+        layer: Layer,
+    ) -> Result<()> {
+        let name = &definition.name;
+        if definition.is_plugin() {
+            return Err(advise(
+                format!(
+                    "`{name}` is a plugin in your store, which {} cannot carry",
+                    kind.label()
+                ),
+                "Deploy it for yourself alone, with `--local`",
+            ));
+        }
+        let mut shared = shareable(definition, kind, &self.layers.context)?;
+        if layer == Layer::Store {
+            self.hide_stored_literals(name)?;
+        }
+        let cleaned = self
+            .layers
+            .library
+            .find(name)
+            .ok()
+            .flatten()
+            .filter(|_| layer == Layer::Store);
+        let secrets = self.layers.secrets_for(
+            cleaned.as_ref().unwrap_or(definition),
+            layer,
+            View::of(kind.scope()),
+        )?;
+        self.layers.grant_secrets(&secrets, &shared)?;
+        for launch in shared.variants.launches()? {
+            if let Some(path) = machine_path_in(&launch, &self.layers.context) {
+                self.report.warn(format!(
+                    "`{name}` has the path `{path}`, which other machines will not have"
+                ));
+            }
+        }
+
+        let is_marked_local = self
+            .layers
+            .personal()
+            .is_some_and(|personal| personal.state.local.contains_key(&**name));
+        let Some(list) = self.layers.list_mut(kind)? else {
+            return Ok(());
+        };
+        let earlier = list.servers.get(&**name);
+        let mut declared: Vec<String> = shared.variants.references()?.into_keys().collect();
+        declared.retain(|key| {
+            // What the user keeps with `--local` is no reason to ask the team for it.
+            let is_stored = secrets
+                .get(key)
+                .is_some_and(|stored| stored.layer == Layer::Store || !is_marked_local);
+            is_stored || earlier.is_some_and(|listed| listed.secrets.contains(key))
+        });
+        shared.description = match layer {
+            Layer::List(_)
+                if definition
+                    .origin
+                    .as_ref()
+                    .is_none_or(|origin| origin.description != definition.description) =>
+            {
+                definition.description.clone()
+            }
+            _ => earlier.and_then(|listed| listed.definition.description.clone()),
+        };
+        list.put(shared, declared)?;
+        if kind == ListKind::Team {
+            self.layers.accept(name)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_list(&self, kind: ListKind) -> Result<bool> {
+        Ok(self.layers.list(kind)?.is_some())
+    }
+
+    pub(super) fn is_listed(&self, kind: ListKind, name: &str) -> Result<bool> {
+        Ok(self
+            .layers
+            .list(kind)?
+            .is_some_and(|list| list.servers.contains_key(name)))
+    }
+}

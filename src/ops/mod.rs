@@ -1,0 +1,37 @@
+//! What the commands do, without their arguments, prompts and printing.
+//!
+//! An operation that changes something takes a [`Workspace`] and a typed request, and adds to the
+//! workspace's report. [`run`] then commits the lot, or only reports it. The command line and the
+//! tools of `serve --manage` both come through here.
+
+pub mod add;
+mod amendments;
+pub mod draft;
+pub mod edit;
+pub mod gateway;
+pub mod import;
+pub mod init;
+pub mod kit;
+pub mod launch;
+mod listing;
+mod merge;
+pub mod refresh;
+pub mod remove;
+mod rename;
+mod save;
+pub mod secret;
+pub mod status;
+mod summary;
+pub mod switch;
+pub mod sync;
+pub mod undo;
+pub mod uninstall;
+pub mod update;
+mod users;
+mod values;
+mod workspace;
+
+pub use amendments::{Amendments, ArgsChange};
+pub use save::Home;
+
+pub use workspace::{Job, Mode, Outcome, Workspace, run};

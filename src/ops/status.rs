@@ -1,0 +1,319 @@
+//! `status` and `info`: what a refresh would decide, and which layer each thing comes from.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::refresh::{Coverage, note_differences_from_store};
+use crate::agent::{Agents, Target};
+use crate::context::Context;
+use crate::deploy::{Decision, Holds, Reason, Report, Slot, Survey, Wanted, is_lock_current};
+use crate::model::template::BUILTINS;
+use crate::project::{LOCK_FILE, Layer, Layers, ListKind, Server, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(into = "&str")]
+pub enum State {
+    InSync,
+    Off,
+    /// It is behind the agent's gateway entry.
+    Served,
+    Unmanaged,
+    /// It was deleted from a machine-wide file, which a refresh leaves unless it is named.
+    Removed,
+    Outdated,
+    Missing,
+    EditedByHand,
+    Conflict,
+    Broken,
+}
+
+impl From<State> for &str {
+    fn from(state: State) -> Self {
+        match state {
+            State::InSync => "in sync",
+            State::Off => "off",
+            State::Served => "via gateway",
+            State::Unmanaged => "unmanaged",
+            State::Removed => "removed",
+            State::Outdated => "outdated",
+            State::Missing => "missing",
+            State::EditedByHand => "edited by hand",
+            State::Conflict => "conflict",
+            State::Broken => "broken",
+        }
+    }
+}
+
+impl State {
+    /// Whether a refresh would change the entry, or fail over it.
+    pub fn is_out_of_step(self) -> bool {
+        !matches!(
+            self,
+            Self::InSync | Self::Off | Self::Served | Self::Unmanaged | Self::Removed
+        )
+    }
+}
+
+/// Where one of a server's references gets its value.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Variable {
+    pub name: String,
+    /// `stored secret`, `environment`, `default` or `not set`.
+    pub from: &'static str,
+    /// The layer of a stored secret.
+    pub layer: Option<Layer>,
+}
+
+impl Variable {
+    /// The source in a word or two.
+    pub fn label(&self) -> &'static str {
+        self.layer.map_or(self.from, Layer::label)
+    }
+}
+
+pub fn variables(server: &Server, context: &Context) -> Result<Vec<Variable>> {
+    let mut variables = Vec::new();
+    for (name, is_required) in server.definition.variants.references()? {
+        if BUILTINS.contains(&name.as_str()) {
+            continue;
+        }
+        let layer = server.secrets.get(&name).map(|stored| stored.layer);
+        let from = match (layer, context.var(&name)) {
+            (Some(_), _) => "stored secret",
+            (None, Some(_)) => "environment",
+            (None, None) if is_required => "not set",
+            (None, None) => "default",
+        };
+        variables.push(Variable { name, from, layer });
+    }
+    Ok(variables)
+}
+
+/// Where a server's definition and values come from.
+#[derive(Clone)]
+pub struct Sources {
+    pub layer: Layer,
+    pub variables: Vec<Variable>,
+}
+
+impl Sources {
+    /// Whether there is no more to say than that the server is the stored one.
+    pub fn is_only_the_store(&self) -> bool {
+        self.layer == Layer::Store && self.variables.is_empty()
+    }
+}
+
+/// The sources of each row's server. An entry that is not ours has none.
+pub fn sources(layers: &Layers, rows: &[Row]) -> Result<Vec<Option<Sources>>> {
+    let mut known: HashMap<(&str, ListKind), Option<Sources>> = HashMap::new();
+    let mut all = Vec::new();
+    for row in rows {
+        let key = (row.name.as_str(), ListKind::of(row.target.scope));
+        if row.state != State::Unmanaged && !known.contains_key(&key) {
+            let mut sources = None;
+            if let Ok(Some(server)) = layers.find(&row.name, View::of(row.target.scope)) {
+                sources = Some(Sources {
+                    layer: server.layer,
+                    variables: variables(&server, &layers.context)?,
+                });
+            }
+            known.insert(key, sources);
+        }
+        all.push(if row.state == State::Unmanaged {
+            None
+        } else {
+            known[&key].clone()
+        });
+    }
+    Ok(all)
+}
+
+/// Each target with each server that it has from us. A namesake that was written by hand is not one.
+pub fn deployed<'a>(
+    layers: &Layers,
+    agents: &'a Agents,
+    coverage: &Coverage<'a>,
+) -> Result<Vec<(Target<'a>, String)>> {
+    let mut rows = status(layers, agents, coverage, None)?.rows;
+    rows.retain(|row| {
+        !matches!(
+            row.state,
+            State::Unmanaged | State::Conflict | State::Removed
+        )
+    });
+    Ok(rows.into_iter().map(|row| (row.target, row.name)).collect())
+}
+
+/// One server in one agent.
+pub struct Row<'a> {
+    pub name: String,
+    pub target: Target<'a>,
+    pub state: State,
+    /// Why a refresh would stop at it.
+    pub reason: Option<Reason>,
+}
+
+impl Row<'_> {
+    /// The command that brings the entry in line, or says how.
+    pub fn remedy(&self) -> String {
+        let refresh = format!(
+            "mcpsmgr deploy --refresh{}",
+            ListKind::of(self.target.scope).flag()
+        );
+        match &self.reason {
+            Some(reason) => reason.remedy(&self.name, &format!("{refresh} --force")),
+            None => format!("Bring the entries in line with `{refresh}`"),
+        }
+    }
+}
+
+pub struct Status<'a> {
+    pub rows: Vec<Row<'a>>,
+    /// Notes, and a failure for each file that cannot be read.
+    pub report: Report,
+    pub is_lock_current: bool,
+}
+
+impl Status<'_> {
+    /// Whether a refresh would change nothing, and succeed.
+    pub fn is_in_step(&self) -> bool {
+        self.is_lock_current
+            && self.report.failures.is_empty()
+            && !self.rows.iter().any(|row| row.state.is_out_of_step())
+    }
+}
+
+pub fn status<'a>(
+    layers: &Layers,
+    agents: &'a Agents,
+    coverage: &Coverage<'a>,
+    names: Option<&[String]>,
+) -> Result<Status<'a>> {
+    let request = coverage.request(layers, agents, names)?;
+    let mut report = Report::default();
+    note_differences_from_store(layers, &request, &mut report)?;
+    let mut survey = Survey::take(layers, agents, request)?;
+    let mut is_current = true;
+    for kind in [ListKind::Team, ListKind::Machine] {
+        if !is_lock_current(layers, kind, &survey, agents)? {
+            is_current = false;
+            report.info(format!(
+                "{LOCK_FILE} is out of date; `mcpsmgr sync{}` updates it",
+                kind.flag()
+            ));
+        }
+    }
+
+    let mut rows = Vec::new();
+    for slot in &survey.slots {
+        let Some(state) = state_of(slot) else {
+            continue;
+        };
+        let reason = match &slot.decision {
+            Decision::Blocked { reason, .. } => Some(reason.clone()),
+            _ => None,
+        };
+        let sharers = slot
+            .agents
+            .iter()
+            .filter(|id| **id != slot.site.target.agent.id)
+            .filter_map(|id| agents.find(id));
+        for agent in std::iter::once(slot.site.target.agent).chain(sharers) {
+            let row = Row {
+                name: slot.name.clone(),
+                target: agent.target(slot.site.target.scope),
+                state,
+                reason: reason.clone(),
+            };
+            add_row(&mut rows, row, slot.site.holds);
+        }
+    }
+    for target in survey.read_targets().collect::<Vec<_>>() {
+        rows.extend(served_rows(layers, &mut survey, target, &rows)?);
+    }
+
+    for note in std::mem::take(&mut survey.notes) {
+        report.note(note);
+    }
+    for (target, error) in std::mem::take(&mut survey.unreadable) {
+        if survey.depends_on(layers, target) {
+            report.failures.push(error);
+        } else {
+            report.warn(format!("{error:#}"));
+        }
+    }
+    Ok(Status {
+        rows,
+        report,
+        is_lock_current: is_current,
+    })
+}
+
+/// An off list has no column of its own. It shows in the entry that it switches off.
+fn add_row<'a>(rows: &mut Vec<Row<'a>>, row: Row<'a>, holds: Holds) {
+    if holds == Holds::OffList
+        && let Some(entry) = rows
+            .iter_mut()
+            .find(|other| other.name == row.name && other.target == row.target)
+    {
+        if !entry.state.is_out_of_step() {
+            *entry = row;
+        }
+        return;
+    }
+    rows.push(row);
+}
+
+fn served_rows<'a>(
+    layers: &Layers,
+    survey: &mut Survey<'a>,
+    target: Target<'a>,
+    rows: &[Row],
+) -> Result<Vec<Row<'a>>> {
+    let mut served = Vec::new();
+    for name in survey.inventory.limited_to(layers, target)? {
+        if survey.request.covers(&name)
+            && !rows
+                .iter()
+                .any(|row| row.name == name && row.target == target)
+        {
+            let server = layers.find(&name, View::of(target.scope)).ok().flatten();
+            let is_off = server.is_some_and(|server| !server.is_on(Some(&target.agent.id)));
+            served.push(Row {
+                name,
+                target,
+                state: if is_off { State::Off } else { State::Served },
+                reason: None,
+            });
+        }
+    }
+    Ok(served)
+}
+
+/// Returns `None` for a slot that there is nothing to say about.
+fn state_of(slot: &Slot) -> Option<State> {
+    let is_off_list = slot.site.holds == Holds::OffList;
+    Some(match (&slot.decision, &slot.wanted) {
+        (Decision::Keep, Wanted::Entry(desired)) if is_off_list || !desired.is_on => State::Off,
+        (Decision::Keep, Wanted::Entry(_)) => State::InSync,
+        (Decision::Keep, Wanted::Hidden) if slot.is_present => State::InSync,
+        (Decision::Keep, Wanted::Gone) if slot.site.is_machine_wide() && slot.server.is_some() => {
+            State::Removed
+        }
+        (Decision::Keep, _) if slot.is_present && !is_off_list => State::Unmanaged,
+        (Decision::Keep, _) => return None,
+        (Decision::Add(_), _) if !is_off_list => State::Missing,
+        (Decision::Add(_) | Decision::Update(_) | Decision::Remove, _) => State::Outdated,
+        (Decision::Blocked { reason, .. }, _) => match reason {
+            Reason::EditedByHand(_) => State::EditedByHand,
+            Reason::NotAccepted if slot.is_present => State::Outdated,
+            Reason::NotAccepted => State::Missing,
+            Reason::Undefined(_) | Reason::BrokenDefinition(_) | Reason::NeedsLauncher(_) => {
+                State::Broken
+            }
+            _ => State::Conflict,
+        },
+    })
+}

@@ -1,0 +1,175 @@
+//! Reporting what an operation did to the layers, by comparing them with what is on the disk.
+
+use anyhow::Result;
+use indexmap::IndexSet;
+
+use super::users::{describe_users, other_users, uses_stored_definition};
+use crate::deploy::{Action, Change, Report};
+use crate::edit::Map;
+use crate::model::{Definition, credentials};
+use crate::project::{LOCK_FILE, Layer, Layers, ListKind, ServerList};
+use crate::store::{Library, Secrets};
+
+/// What a diff shows of a definition.
+fn shown_part(definition: &Definition) -> Map {
+    let mut map = definition.essence();
+    if let Some(description) = &definition.description {
+        map.insert("description".into(), description.as_str().into());
+    }
+    map
+}
+
+/// A change for each server whose definition or values differ from those on the disk.
+fn changes_in(
+    layer: Layer,
+    library: &Library,
+    secrets: &Secrets,
+    report: &mut Report,
+) -> Vec<Change> {
+    let with_new_values = secrets.changed_servers();
+    let mut names: IndexSet<&str> = library.changes().keys().map(|name| &**name).collect();
+    names.extend(&with_new_values);
+    let mut changes = Vec::new();
+    for name in names {
+        let before = library.find_saved(name);
+        let after = library.find(name).ok().flatten();
+        for definition in before.iter().flatten() {
+            let launches = definition.variants.launches().unwrap_or_default();
+            report
+                .secrets
+                .extend(launches.iter().flat_map(credentials::literals));
+        }
+        // A file that could not be read is still there to be replaced or removed.
+        let before = before.map_or(Some(Map::new()), |saved| saved.as_ref().map(shown_part));
+        let mut change = Change::in_layer(
+            layer,
+            name,
+            library.path(name),
+            before,
+            after.as_ref().map(shown_part),
+        );
+        if change.action == Action::Unchanged && with_new_values.contains(&name) {
+            change.action = Action::Update;
+            change.label += &format!(" ({})", secrets.changed_keys(name).join(", "));
+        }
+        changes.push(change);
+    }
+    changes
+}
+
+fn list_changes(list: &ServerList) -> Vec<Change> {
+    if !list.is_changed() {
+        return Vec::new();
+    }
+    let changed = list.changed_servers().into_iter();
+    changed
+        .map(|(name, before, after)| {
+            Change::in_layer(
+                Layer::List(list.kind),
+                &name,
+                list.path.clone(),
+                before,
+                after,
+            )
+        })
+        .collect()
+}
+
+pub fn team_list_changes(layers: &Layers) -> Vec<Change> {
+    let team = layers
+        .open_lists()
+        .filter(|list| list.kind == ListKind::Team);
+    team.flat_map(list_changes).collect()
+}
+
+/// Whether a definition, a value, an acceptance, a list or a lock has changed.
+pub fn has_changed_layers(layers: &Layers) -> Result<bool> {
+    for list in layers.open_lists() {
+        if list.is_changed() || list.is_lock_changed()? {
+            return Ok(true);
+        }
+    }
+    let has_changed_personal = layers.personal().is_some_and(|personal| {
+        personal.state.accepted != personal.saved_state().accepted
+            || !personal.secrets.changed_servers().is_empty()
+    });
+    Ok(has_changed_personal || !layers.secrets.changed_servers().is_empty())
+}
+
+/// Puts the layers' changes before those of the agents' files.
+pub fn add_layer_changes(layers: &Layers, report: &mut Report) -> Result<()> {
+    let mut changes = changes_in(Layer::Store, &layers.library, &layers.secrets, report);
+    for change in changes
+        .iter()
+        .filter(|change| change.action == Action::Update)
+    {
+        name_affected_projects(layers, change, report)?;
+    }
+    if let Some(personal) = layers.personal() {
+        changes.extend(changes_in(
+            Layer::Personal,
+            &personal.library,
+            &personal.secrets,
+            report,
+        ));
+    }
+    for list in layers.open_lists() {
+        let listed = list_changes(list);
+        if listed.is_empty() && list.is_changed() {
+            report.info(format!("Updated {}", list.kind.label()));
+        }
+        changes.extend(listed);
+        if list.kind == ListKind::Team && list.is_lock_changed()? {
+            if list.saved_lock()?.is_none() {
+                report.info(format!(
+                    "Commit {LOCK_FILE} too: with it, `sync --check` sees what was removed"
+                ));
+            } else if !list.is_changed() {
+                report.info(format!("Updated {LOCK_FILE}"));
+            }
+        }
+    }
+    // An operation may have said that a server is unchanged before it knew better.
+    report.changes.retain(|said| {
+        let is_superseded = changes
+            .iter()
+            .any(|change| change.server == said.server && change.destination == said.destination);
+        !is_superseded || said.action.blocked_by().is_some()
+    });
+    report.changes.splice(..0, changes);
+    if report
+        .changes
+        .iter()
+        .any(|change| change.action != Action::Unchanged)
+    {
+        report.secrets.extend(layers.values_to_mask());
+    }
+    report.secrets.sort();
+    report.secrets.dedup();
+    Ok(())
+}
+
+fn name_affected_projects(layers: &Layers, change: &Change, report: &mut Report) -> Result<()> {
+    let name = &change.server;
+    let is_definition = change.before != change.after;
+    let mut affected = other_users(layers, name)?;
+    if is_definition {
+        affected.retain(|deployment| uses_stored_definition(layers, deployment));
+    } else {
+        let keys = layers.secrets.changed_keys(name);
+        affected.retain(|deployment| {
+            keys.iter()
+                .any(|key| super::users::may_use_stored_value(layers, deployment, key))
+        });
+    }
+    if affected.is_empty() {
+        return Ok(());
+    }
+    let users = describe_users(layers, &affected);
+    report.info(if is_definition {
+        format!("This changes `{name}` for {users} too; `mcpsmgr deploy --refresh --all` carries it to their files")
+    } else {
+        format!("This changes a value of `{name}` for {users} too")
+    });
+    Ok(())
+}

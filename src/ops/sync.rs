@@ -1,0 +1,351 @@
+//! `sync`: accepting a list, getting its secrets, and rebuilding the agents' files from it.
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+
+use super::Workspace;
+use super::values::Audience;
+use crate::agent::{self, Agents, Scope};
+use crate::deploy::{
+    self, Action, Change, Decision, Extent, Inventory, Report, Request, Survey,
+    machine_wide_targets, project_targets,
+};
+use crate::error::advise;
+use crate::model::{Definition, credentials};
+use crate::project::{
+    LOCK_FILE, Layer, Layers, ListKind, Listed, Server, ServerList, StoredSecret, machine_path_in,
+    version,
+};
+use crate::store::Secret;
+
+/// A secret by the names of its server and of itself.
+pub type SecretKey = (String, String);
+
+/// What the user has to be shown or asked before a list can be applied.
+pub struct Pending {
+    /// The version of each listed server. The list must still have these when it is applied.
+    pub versions: Vec<String>,
+    pub unaccepted: Vec<Definition>,
+    /// Every secret that the list declares.
+    pub declared: Vec<SecretKey>,
+    pub missing: Vec<Missing>,
+}
+
+/// A secret that a listed server needs and does not get.
+pub struct Missing {
+    pub key: SecretKey,
+    /// A value is stored under these names, but it was given for another command or host.
+    pub is_stored_for_another: bool,
+}
+
+fn listed_servers(layers: &Layers, kind: ListKind) -> Result<Vec<(&Listed, Server)>> {
+    let mut servers = Vec::new();
+    for (name, listed) in &layers.require_list(kind)?.servers {
+        servers.extend(
+            layers
+                .find_listed(name, kind)?
+                .map(|server| (listed, server)),
+        );
+    }
+    Ok(servers)
+}
+
+/// The value that the personal layer, or else the store, has under these names for any definition.
+fn stored_under(layers: &Layers, (server, key): &SecretKey) -> Result<Option<StoredSecret>> {
+    let personal = layers
+        .personal()
+        .map(|personal| (&personal.secrets, Layer::Personal));
+    for (secrets, layer) in personal
+        .into_iter()
+        .chain([(&layers.secrets, Layer::Store)])
+    {
+        if let Some(secret) = secrets.get(server, key)?.cloned() {
+            return Ok(Some(StoredSecret { secret, layer }));
+        }
+    }
+    Ok(None)
+}
+
+pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
+    let list = layers.require_list(kind)?;
+    let mut pending = Pending {
+        versions: Vec::new(),
+        unaccepted: Vec::new(),
+        declared: Vec::new(),
+        missing: Vec::new(),
+    };
+    for (listed, server) in listed_servers(layers, kind)? {
+        pending.versions.push(version(&server.definition));
+        let is_hidden = kind == ListKind::Team
+            && layers
+                .personal()
+                .is_some_and(|personal| personal.library.contains(server.name()));
+        let is_started = listed.agents.iter().any(|id| server.is_on(Some(id))) && !is_hidden;
+        let needs_secrets = is_started && !list.portable && !listed.portable;
+        let references = server.definition.variants.references()?;
+        for name in &listed.secrets {
+            let key = (server.name().to_owned(), name.clone());
+            pending.declared.push(key.clone());
+            if needs_secrets && references.contains_key(name) && !server.secrets.contains_key(name)
+            {
+                let is_stored_for_another = stored_under(layers, &key)?.is_some();
+                pending.missing.push(Missing {
+                    key,
+                    is_stored_for_another,
+                });
+            }
+        }
+        if !server.is_accepted {
+            pending.unaccepted.push(server.definition);
+        }
+    }
+    Ok(pending)
+}
+
+pub struct Sync {
+    pub kind: ListKind,
+    /// The versions that the user was shown.
+    pub versions: Vec<String>,
+    pub values: IndexMap<SecretKey, String>,
+    /// Stored values that the user has confirmed for a server that starts differently now.
+    pub confirmed: Vec<SecretKey>,
+    /// A secret that is still missing is a warning, and not an error.
+    pub tolerates_missing: bool,
+}
+
+pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
+    let kind = sync.kind;
+    let servers: Vec<Server> = listed_servers(workspace.layers, kind)?
+        .into_iter()
+        .map(|(_, server)| server)
+        .collect();
+    let is_as_shown = servers
+        .iter()
+        .map(|server| version(&server.definition))
+        .eq(sync.versions.iter().cloned());
+    ensure!(
+        is_as_shown,
+        "{} changed while it was being applied",
+        kind.label()
+    );
+    for server in &servers {
+        give_secrets(workspace, server, sync)?;
+        if kind == ListKind::Team {
+            workspace.layers.accept(server.name())?;
+        }
+    }
+    for Missing {
+        key: (server, name),
+        is_stored_for_another,
+    } in pending(workspace.layers, kind)?.missing
+    {
+        let mut message = format!("`{server}` needs the secret `{name}`");
+        let mut hint = format!("Pass `--var {name}=...`, or export it");
+        if is_stored_for_another {
+            message += ", and the stored one was given for another command or host";
+            hint += "; on a terminal, you can confirm the stored one instead";
+        }
+        if !sync.tolerates_missing {
+            return Err(advise(message, hint));
+        }
+        workspace.report.warn(format!(
+            "{message}; store it with `mcpsmgr secret set {server} {name}`"
+        ));
+    }
+    if let Some(list) = workspace.layers.list_mut(kind)? {
+        list.start_lock()?;
+    }
+    workspace.deploy(request(workspace.layers, workspace.agents, kind)?)?;
+    workspace.pass_over_if_unseen()
+}
+
+fn give_secrets(workspace: &mut Workspace, server: &Server, sync: &Sync) -> Result<()> {
+    let definition = &server.definition;
+    for key in sync
+        .confirmed
+        .iter()
+        .filter(|(name, _)| name == server.name())
+    {
+        if let Some(stored) = stored_under(workspace.layers, key)? {
+            workspace
+                .layers
+                .grant_secrets(&IndexMap::from([(key.1.clone(), stored)]), definition)?;
+        }
+    }
+    let audience = match sync.kind {
+        ListKind::Team => Audience::Project,
+        ListKind::Machine => Audience::Store,
+    };
+    for ((_, key), value) in sync
+        .values
+        .iter()
+        .filter(|((name, _), _)| name == server.name())
+    {
+        workspace.give(
+            definition,
+            server.layer,
+            key,
+            Secret::Value(value.clone()),
+            audience,
+        )?;
+    }
+    Ok(())
+}
+
+fn request<'a>(layers: &Layers, agents: &'a Agents, kind: ListKind) -> Result<Request<'a>> {
+    let mut request = Request {
+        extent: Extent::Listed,
+        ..Request::default()
+    };
+    request.add_targets(match kind {
+        ListKind::Team => project_targets(layers, agents)?,
+        ListKind::Machine => machine_wide_targets(layers, agents)?,
+    });
+    Ok(request)
+}
+
+/// What `sync --check` found.
+pub struct Check {
+    /// The changes that `sync` would make, and warnings that do not fail the check.
+    pub report: Report,
+    /// What else fails it.
+    pub problems: Vec<String>,
+}
+
+/// Needs no store, no secret and no network.
+pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> {
+    let list = layers.require_list(kind)?;
+    let has_lock = list.saved_lock()?.is_some();
+    let request = Request {
+        ignores_acceptance: true,
+        ..request(layers, agents, kind)?
+    };
+    let mut survey = Survey::take(layers, agents, request)?;
+    if let Some(index) = survey
+        .unreadable
+        .iter()
+        .position(|(target, _)| survey.depends_on(layers, *target))
+    {
+        return Err(survey.unreadable.swap_remove(index).1);
+    }
+
+    let mut report = Report::default();
+    let mut findings = Vec::new();
+    let knows_project = layers.personal().is_some_and(|personal| personal.exists());
+    for slot in survey
+        .slots
+        .iter()
+        .filter(|slot| slot.decision != Decision::Keep)
+    {
+        if slot.site.target.scope == Scope::Local && !knows_project {
+            continue;
+        }
+        let change = slot.change(&survey.inventory);
+        if !has_lock && differs_only_by_machine(agents, &change) {
+            findings.push(format!(
+                "`{}` in {} has a path of one machine",
+                change.server, change.label
+            ));
+        } else {
+            report.changes.push(change);
+        }
+    }
+    let is_lock_current = deploy::is_lock_current(layers, kind, &survey, agents)?;
+    if kind == ListKind::Team {
+        findings.extend(audit_list(layers, list)?);
+        findings.extend(audit_files(
+            layers,
+            survey.read_targets().collect(),
+            &mut survey.inventory,
+        )?);
+    }
+
+    let mut problems = Vec::new();
+    if has_lock {
+        problems = findings;
+    } else {
+        // Before there were locks these passed, and a project without one keeps passing.
+        for finding in findings {
+            report.warn(finding);
+        }
+    }
+    if !is_lock_current {
+        problems.push(format!("{LOCK_FILE} is out of date"));
+    }
+    if !report.changes.is_empty() {
+        report.secrets = layers.values_to_mask();
+    }
+    Ok(Check { report, problems })
+}
+
+fn differs_only_by_machine(agents: &Agents, change: &Change) -> bool {
+    let deploy::Destination::Agent { id, .. } = &change.destination else {
+        return false;
+    };
+    let [before, after] = [&change.before, &change.after].map(|entry| {
+        let config = agent::decode(entry.as_ref()?, agents.find(id)).ok()?;
+        Some((
+            agent::without_machine_paths(&config.launch)?,
+            config.options,
+        ))
+    });
+    change.action != Action::Remove && before.is_some() && before == after
+}
+
+fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
+    let mut findings = Vec::new();
+    let file = list.kind.label();
+    for (name, listed) in &list.servers {
+        let launches = listed.definition.variants.launches()?;
+        if launches.iter().any(credentials::has_literal) {
+            findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference, and name it in `secrets`"));
+        } else if let Some(path) = launches
+            .iter()
+            .find_map(|launch| machine_path_in(launch, &layers.context))
+        {
+            findings.push(format!(
+                "`{name}` in {file} has `{path}`, a path of one machine; use `${{workspaceFolder}}` or `${{userHome}}`"
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+/// Looks at every entry in the files that could be committed, listed or not.
+fn audit_files<'a>(
+    layers: &Layers,
+    targets: Vec<agent::Target<'a>>,
+    inventory: &mut Inventory<'a>,
+) -> Result<Vec<String>> {
+    let mut findings = Vec::new();
+    let list = layers.require_list(ListKind::Team)?;
+    for target in targets {
+        for entry in inventory.entries(layers, target)? {
+            let Ok(config) = agent::decode(&entry.fields, Some(target.agent)) else {
+                continue;
+            };
+            // A listed entry's paths are the list's, or show in the diff.
+            let has_own_paths = !list.servers.contains_key(&entry.name)
+                && !list.gateways.contains_key(&target.agent.id);
+            let fault = if credentials::has_literal(&config.launch) {
+                "holds a secret in clear text; revoke it, and move the new one out with `mcpsmgr import`"
+            } else if has_own_paths
+                && !entry.is_personal
+                && machine_path_in(&config.launch, &layers.context).is_some()
+            {
+                "has a path of one machine"
+            } else {
+                continue;
+            };
+            let finding = format!(
+                "`{}` in `{}` {fault}",
+                entry.name,
+                layers.context.show(&entry.path)
+            );
+            if !findings.contains(&finding) && !layers.require_project()?.ignores(&entry.path) {
+                findings.push(finding);
+            }
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,74 @@
+//! How a listed server relates to the stored server of the same name. Neither ever changes the other
+//! by itself, so this only decides what a command that names the server changes, and what is said.
+
+use anyhow::Result;
+
+use super::{Layers, ListKind, shareable, version};
+use crate::store::Grant;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    /// The list or the store does not have the name.
+    None,
+    Same,
+    /// They were the same, and then the stored server changed.
+    StoreChanged,
+    /// They were the same, and then only the list changed, as after a pull.
+    ListChanged,
+    /// They have never been the same.
+    Unrelated,
+}
+
+impl Layers {
+    pub fn link(&self, name: &str, kind: ListKind) -> Result<Link> {
+        let Some(listed) = self.list(kind)?.and_then(|list| list.servers.get(name)) else {
+            return Ok(Link::None);
+        };
+        let Ok(Some(stored)) = self.library.find(name) else {
+            return Ok(Link::None);
+        };
+        let stored_version = version(&shareable(&stored, kind, &self.context)?);
+        if stored_version == version(&listed.definition) {
+            let is_switched_off = stored.disabled && !listed.definition.disabled;
+            let mut has_new_secret = false;
+            for key in stored.variants.references()?.keys() {
+                has_new_secret |= !listed.secrets.contains(key)
+                    && self.secrets.get(name, key)?.is_some()
+                    && self.secrets.grants(name, key)?.contains(&Grant::Own);
+            }
+            return Ok(if is_switched_off || has_new_secret {
+                Link::StoreChanged
+            } else {
+                Link::Same
+            });
+        }
+        let last_match = match kind {
+            ListKind::Team => self
+                .personal()
+                .and_then(|personal| personal.state.matched_store.get(name)),
+            ListKind::Machine => return Ok(Link::StoreChanged),
+        };
+        Ok(match last_match {
+            None => Link::Unrelated,
+            Some(matched) if *matched == stored_version => Link::ListChanged,
+            Some(_) => Link::StoreChanged,
+        })
+    }
+
+    /// Notes that the user has seen the team's server as it stands now.
+    pub fn accept(&mut self, name: &str) -> Result<()> {
+        let Some(server) = self.find_listed(name, ListKind::Team)? else {
+            return Ok(());
+        };
+        self.grant_secrets(&server.secrets, &server.definition)?;
+        let listed_version = version(&server.definition);
+        let matches_store =
+            self.stored_version(name, ListKind::Team).as_ref() == Some(&listed_version);
+        let state = &mut self.personal_mut()?.state;
+        state.accept(name, &listed_version);
+        if matches_store {
+            state.matched_store.insert(name.to_owned(), listed_version);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! `mcpsmgr.lock`: what was last written to the agents' files from `mcpsmgr.toml`.
+//!
+//! A store knows that from its own records. The lock lets a machine without them, such as CI, see
+//! that a server or a key was removed. It names no machine and holds no secret.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub const LOCK_FILE: &str = "mcpsmgr.lock";
+const VERSION: u32 = 1;
+const HEADER: &str = "# Written by `mcpsmgr sync`. Commit it, and do not edit it.\n";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lock {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub servers: BTreeMap<String, Locked>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Locked {
+    /// The version of the definition.
+    pub digest: String,
+    /// What its source gave last time, as JSON. `update` tells the team's edits by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// The agents that have an entry for the server, each with a digest of that entry.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents: BTreeMap<String, String>,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            servers: BTreeMap::new(),
+        }
+    }
+}
+
+impl Lock {
+    /// A lock that does not parse, as after a merge conflict, reads as empty. That makes it out of
+    /// date, and `sync` writes it anew.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let lock: Self =
+            toml_edit::de::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        ensure!(
+            lock.version <= VERSION,
+            "{LOCK_FILE} was written by a newer mcpsmgr; upgrade this one"
+        );
+        Ok(lock)
+    }
+
+    pub(super) fn to_text(&self) -> Result<String> {
+        Ok(format!(
+            "{HEADER}{}",
+            toml_edit::ser::to_string_pretty(self)?
+        ))
+    }
+}

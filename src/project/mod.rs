@@ -1,0 +1,32 @@
+//! Projects, and the lookup of a name in the three layers.
+//!
+//! A name is looked up in the user's personal layer for the project, then in the project's
+//! `mcpsmgr.toml`, then in the store. [`Layers`] does that for every command.
+
+mod checkout;
+mod git;
+mod layers;
+mod link;
+mod list;
+mod listed;
+mod lock;
+mod lookup;
+mod note;
+mod personal;
+mod root;
+mod select;
+mod server;
+mod share;
+
+pub use checkout::Checkout;
+pub use layers::Layers;
+pub use link::Link;
+pub use list::{LIST_FILE, ListKind, ServerList};
+pub use listed::Listed;
+pub use lock::{LOCK_FILE, Lock, Locked};
+pub use lookup::{Catalog, View};
+pub use personal::{ALL_AGENTS, Personal, PersonalState};
+pub use root::{enclosing, enter, enter_at, enter_open_folder};
+pub use select::Selected;
+pub use server::{Layer, Server, StoredSecret, TokenFiles, TokenOwner, destination};
+pub use share::{machine_path_in, shareable, version};

@@ -1,0 +1,224 @@
+//! The user's own layer for one project: `private/projects/<id>/` in the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Library, Secrets, Store};
+use crate::txn::{Access, Transaction, files};
+
+/// The key of a switch that is for every agent.
+pub const ALL_AGENTS: &str = "*";
+const STATE_FILE: &str = "project.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PersonalState {
+    /// Where each of the project's worktrees was last seen, by its name.
+    pub checkouts: BTreeMap<String, PathBuf>,
+    /// For each server of `mcpsmgr.toml`, every version that the user has accepted.
+    pub accepted: BTreeMap<String, Vec<String>>,
+    /// For each server of `mcpsmgr.toml`, the last version at which the stored server was the same.
+    pub matched_store: BTreeMap<String, String>,
+    /// The servers that `--local` was used on, each with the agents that get it for this user alone.
+    pub local: BTreeMap<String, Vec<String>>,
+    /// Whether a server is on here, by server and then by agent or [`ALL_AGENTS`].
+    pub switches: BTreeMap<String, BTreeMap<String, bool>>,
+    /// The servers that have OAuth tokens of their own here.
+    pub own_sign_in: BTreeSet<String>,
+}
+
+/// What version 0.5.0 noted of a server in `mcpsmgr.toml`, in a file for each project path.
+#[derive(Deserialize)]
+struct AcceptedByPath {
+    digest: String,
+    /// The stored server was the same one, and shared its secrets with the project's.
+    linked: bool,
+}
+
+pub struct Personal {
+    pub dir: PathBuf,
+    pub library: Library,
+    pub secrets: Secrets,
+    pub state: PersonalState,
+    /// The versions that version 0.5.0 let have the stored server's secrets, by server.
+    pub(super) linked_before_upgrade: BTreeMap<String, String>,
+    /// The files of version 0.5.0 that were read into `state`.
+    superseded: Vec<PathBuf>,
+    saved: PersonalState,
+    exists: bool,
+}
+
+impl Personal {
+    pub(super) fn dir_of(store: &Store, id: &str) -> PathBuf {
+        store.private("projects").join(id)
+    }
+
+    pub(super) fn open(store: &Store, id: &str) -> Result<Self> {
+        let dir = Self::dir_of(store, id);
+        let path = dir.join(STATE_FILE);
+        let text = files::read_text(&path)?;
+        let state: PersonalState = match &text {
+            Some(text) => serde_json::from_str(text)
+                .with_context(|| format!("`{}` is damaged", path.display()))?,
+            None => PersonalState::default(),
+        };
+        Ok(Self {
+            library: Library::new(&dir),
+            secrets: Secrets::new(&dir),
+            dir,
+            saved: state.clone(),
+            state,
+            linked_before_upgrade: BTreeMap::new(),
+            superseded: Vec::new(),
+            exists: text.is_some(),
+        })
+    }
+
+    /// The ids of all the projects that the store knows.
+    pub(super) fn ids(store: &Store) -> Vec<String> {
+        let Ok(entries) = std::fs::read_dir(store.private("projects")) else {
+            return Vec::new();
+        };
+        let mut ids: Vec<String> = entries
+            .flatten()
+            .filter(|entry| entry.path().join(STATE_FILE).exists())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        ids.sort();
+        ids
+    }
+
+    /// Takes in what version 0.5.0 noted as accepted in the project at `root`.
+    pub(super) fn read_acceptance_by_path(&mut self, store: &Store, root: &Path) -> Result<()> {
+        let name = files::digest(&root.to_string_lossy()) + ".json";
+        let path = store.private("projects").join(name);
+        let Some(text) = files::read_text(&path)? else {
+            return Ok(());
+        };
+        let noted: BTreeMap<String, AcceptedByPath> =
+            serde_json::from_str(&text).unwrap_or_default();
+        for (name, AcceptedByPath { digest, linked }) in noted {
+            // Reading alone is no change, so both copies of the state get it.
+            for state in [&mut self.state, &mut self.saved] {
+                state.accept(&name, &digest);
+                if linked {
+                    state
+                        .matched_store
+                        .entry(name.clone())
+                        .or_insert(digest.clone());
+                }
+            }
+            if linked {
+                self.linked_before_upgrade.insert(name, digest);
+            }
+        }
+        self.superseded.push(path);
+        Ok(())
+    }
+
+    /// Whether the store has anything for this project yet.
+    pub fn exists(&self) -> bool {
+        self.exists
+    }
+
+    pub fn state_path(&self) -> PathBuf {
+        self.dir.join(STATE_FILE)
+    }
+
+    /// The state as it was read.
+    pub fn saved_state(&self) -> &PersonalState {
+        &self.saved
+    }
+
+    /// Whether the user has a definition, a value, a switch or a local entry for the name here.
+    pub fn has_anything_for(&self, name: &str) -> bool {
+        self.library.contains(name)
+            || self.secrets.keys(name).is_ok_and(|keys| !keys.is_empty())
+            || self.state.local.contains_key(name)
+            || self.state.switches.contains_key(name)
+    }
+
+    /// Stops treating the server as local once nothing of it is.
+    pub fn unmark_if_empty(&mut self, name: &str) -> Result<()> {
+        let is_empty = !self.library.contains(name)
+            && self.secrets.keys(name)?.is_empty()
+            && !self.state.own_sign_in.contains(name)
+            && self.state.local.get(name).is_some_and(Vec::is_empty);
+        if is_empty {
+            self.state.local.remove(name);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_changed(&self) -> bool {
+        self.state != self.saved || !self.library.changes().is_empty() || self.secrets.is_changed()
+    }
+
+    pub(super) fn save(&self, txn: &mut Transaction) -> Result<()> {
+        if !self.is_changed() {
+            return Ok(());
+        }
+        self.library.save(txn)?;
+        self.secrets.save(txn)?;
+        for path in &self.superseded {
+            txn.delete(path, 0)?;
+        }
+        txn.write(
+            &self.state_path(),
+            serde_json::to_string(&self.state)?,
+            Access::Private,
+        )
+    }
+}
+
+impl PersonalState {
+    pub fn accept(&mut self, server: &str, version: &str) {
+        if !self.has_accepted(server, version) {
+            let versions = self.accepted.entry(server.to_owned()).or_default();
+            versions.push(version.to_owned());
+        }
+    }
+
+    pub fn has_accepted(&self, server: &str, version: &str) -> bool {
+        self.accepted
+            .get(server)
+            .is_some_and(|versions| versions.iter().any(|known| known == version))
+    }
+
+    /// Whether any agent gets the server for this user alone.
+    pub fn has_local_entries(&self, server: &str) -> bool {
+        self.local
+            .get(server)
+            .is_some_and(|agents| !agents.is_empty())
+    }
+
+    /// Whether the agent gets the server for this user alone.
+    pub fn is_local_for(&self, server: &str, agent: &str) -> bool {
+        self.local
+            .get(server)
+            .is_some_and(|agents| agents.iter().any(|id| id == agent))
+    }
+
+    /// Drops a server's local agents, switches and sign-in.
+    pub fn forget(&mut self, name: &str) {
+        self.local.remove(name);
+        self.switches.remove(name);
+        self.own_sign_in.remove(name);
+    }
+
+    /// Gives a server's local agents, switches and sign-in to another name.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        if let Some(agents) = self.local.remove(from) {
+            self.local.insert(to.to_owned(), agents);
+        }
+        if let Some(switches) = self.switches.remove(from) {
+            self.switches.insert(to.to_owned(), switches);
+        }
+        if self.own_sign_in.remove(from) {
+            self.own_sign_in.insert(to.to_owned());
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A server as the lookup finds it: a definition, and what the layers add to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{ALL_AGENTS, LIST_FILE, ListKind};
+use crate::error::advise;
+use crate::model::{Definition, Launch, identity};
+use crate::store::{Secret, Secrets, Store};
+use crate::txn::files;
+
+/// Where a definition or a value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Layer {
+    /// The user's own, in this project.
+    Personal,
+    List(ListKind),
+    Store,
+}
+
+impl Layer {
+    pub const TEAM: Self = Self::List(ListKind::Team);
+
+    /// What the output calls the layer.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Personal => "local",
+            Self::List(kind) => kind.label(),
+            Self::Store => "store",
+        }
+    }
+
+    /// The layer as a phrase that can follow "in" or "from".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Personal => "your local layer for this project",
+            Self::List(kind) => kind.label(),
+            Self::Store => "the store",
+        }
+    }
+}
+
+impl Serialize for Layer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(match self {
+            Self::List(ListKind::Machine) => "machine-wide list",
+            other => other.label(),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredSecret {
+    pub secret: Secret,
+    /// The personal layer or the store.
+    pub layer: Layer,
+}
+
+/// The files that may hold a server's OAuth tokens.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenFiles {
+    pub shared: PathBuf,
+    /// Absent outside a project that the store knows.
+    pub personal: Option<PathBuf>,
+    pub owner: TokenOwner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TokenOwner {
+    /// The server is the stored one, and its sign-in is every project's.
+    Store,
+    /// The user asked for a sign-in for this project alone.
+    Project,
+    /// The server is the project's, and borrows the store's sign-in if that is for the same URL.
+    ProjectUnlessSameUrl,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Server {
+    pub definition: Definition,
+    pub layer: Layer,
+    /// False for a version in `mcpsmgr.toml` that the user has not seen. Nothing starts it.
+    pub is_accepted: bool,
+    /// The stored values that this definition may have, by key.
+    pub secrets: IndexMap<String, StoredSecret>,
+    /// The user's switches in this project, by agent or [`ALL_AGENTS`].
+    pub switches: BTreeMap<String, bool>,
+    pub tokens: TokenFiles,
+}
+
+impl Server {
+    /// A server that is in no layer, such as one from a kit's file. It gets no stored secret.
+    pub fn standalone(definition: Definition, store: &Store) -> Self {
+        Self {
+            tokens: TokenFiles {
+                shared: Secrets::new(&store.private_dir()).tokens_path(&definition.name),
+                personal: None,
+                owner: TokenOwner::Store,
+            },
+            definition,
+            layer: Layer::Store,
+            is_accepted: true,
+            secrets: IndexMap::new(),
+            switches: BTreeMap::new(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    pub fn secret(&self, key: &str) -> Option<&Secret> {
+        self.secrets.get(key).map(|stored| &stored.secret)
+    }
+
+    /// The user's own switch for the agent in this project, if there is one.
+    pub fn switch_for(&self, agent: &str) -> Option<bool> {
+        self.switches
+            .get(agent)
+            .or(self.switches.get(ALL_AGENTS))
+            .copied()
+    }
+
+    /// Whether the server is on for the agent. For a caller that does not say which agent it is,
+    /// the server is on if the user has switched it on for any.
+    pub fn is_on(&self, agent: Option<&str>) -> bool {
+        match agent {
+            Some(agent) => self
+                .switch_for(agent)
+                .unwrap_or_else(|| self.definition.is_on_for(agent)),
+            None if self.switches.values().any(|is_on| *is_on) => true,
+            None => self
+                .switch_for(ALL_AGENTS)
+                .unwrap_or(self.definition.is_enabled()),
+        }
+    }
+
+    /// Fails on a definition that came with the project and that the user has not seen.
+    pub fn ensure_accepted(&self) -> Result<()> {
+        if self.is_accepted {
+            return Ok(());
+        }
+        Err(advise(
+            format!(
+                "`{}` is new or changed in {LIST_FILE}, and you have not accepted it",
+                self.name()
+            ),
+            "Review and accept it with `mcpsmgr sync`",
+        ))
+    }
+
+    /// Fails on a server that is off, and says how to switch it on.
+    pub fn ensure_on(&self, agent: Option<&str>) -> Result<()> {
+        if self.is_on(agent) {
+            return Ok(());
+        }
+        let name = self.name();
+        let flag = if self.switches.is_empty() {
+            ""
+        } else {
+            " --local"
+        };
+        Err(advise(
+            format!("`{name}` is disabled"),
+            format!("Switch it on with `mcpsmgr enable {name}{flag}`"),
+        ))
+    }
+}
+
+/// A hash of where a definition sends its values: the origin of a remote server, and the whole
+/// launch of a local one, since any argument or variable can change what a program does with a secret.
+pub fn destination(definition: &Definition) -> Result<String> {
+    let mut destinations = BTreeSet::new();
+    for launch in definition.variants.launches()? {
+        destinations.insert(match launch.effective() {
+            Launch::Remote(remote) => identity::origin(&remote.url),
+            Launch::Local(local) => {
+                files::digest_data(json!([local.command, local.args, local.env, local.cwd]))
+            }
+        });
+    }
+    Ok(files::digest_data(json!(destinations)))
+}
