@@ -32,6 +32,7 @@ pub(super) fn save_members(
     let mut fresh = Bound {
         resolution: Default::default(),
         secrets: Vec::new(),
+        given: bound.given.clone(),
     };
     for (server, values) in bound.resolution.servers.iter().zip(&bound.secrets) {
         match workspace.layers.find(&server.name, home.view())? {

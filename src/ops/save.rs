@@ -108,6 +108,10 @@ impl Workspace<'_, '_> {
             let current = self.current_for(&fresh, home)?;
             let mut incoming =
                 self.continued(current.as_ref(), fresh, values, !self.consent.is_forced())?;
+            // A value that is in effect here already may still be meant for the store.
+            for (key, value) in values.iter().filter(|(key, _)| bound.given.contains(key)) {
+                incoming.values.insert(key.clone(), value.clone());
+            }
             if !amendments.is_empty() {
                 amendments.apply(&mut incoming.definition)?;
                 incoming

@@ -68,9 +68,10 @@ impl Workspace<'_, '_> {
                     .layers
                     .secrets_for(definition, layer, View::PROJECT)?
                     .shift_remove(key);
-                if let Some(in_effect) = in_effect
-                    .as_ref()
-                    .filter(|in_effect| in_effect.secret == secret)
+                // With `--force`, the project's own value is to become every project's.
+                if let Some(in_effect) = &in_effect
+                    && in_effect.secret == secret
+                    && (in_effect.layer == Layer::Store || !self.consent.is_forced())
                 {
                     return Ok(in_effect.layer);
                 }

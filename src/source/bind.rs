@@ -34,6 +34,8 @@ pub struct Bound {
     pub resolution: Resolution,
     /// For each server, in order, the values that go to the secrets file.
     pub secrets: Vec<IndexMap<String, String>>,
+    /// The names of the values that the user gave just now. The others were carried over.
+    pub given: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -161,6 +163,7 @@ impl Binder<'_> {
         Ok(Bound {
             resolution,
             secrets,
+            given: self.given.keys().cloned().collect(),
         })
     }
 

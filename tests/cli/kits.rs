@@ -101,3 +101,19 @@ fn an_export_holds_no_secret_and_loads_elsewhere() {
         "${API_TOKEN}"
     );
 }
+
+#[test]
+fn a_plugin_is_left_out_of_a_kit() {
+    let world = World::with_server("docs");
+    world.ok("new-plugin hello");
+    let kit = world.ok("kit export").says("`hello` is a plugin").json();
+    assert_eq!(
+        kit["servers"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .collect::<Vec<_>>(),
+        ["docs"]
+    );
+    world.fails("kit export hello");
+}

@@ -1,4 +1,6 @@
 mod client;
+mod projects;
+pub mod terminal;
 mod web;
 
 use std::collections::BTreeMap;
@@ -6,10 +8,12 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 pub use client::{Client, eventually, modern_meta};
 use mcpsmgr::edit::{Document, Format};
 use serde_json::Value;
+use terminal::Terminal;
 pub use web::Web;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_mcpsmgr");
@@ -23,9 +27,13 @@ pub fn fixture() -> String {
 }
 
 /// A home and a project. Paths that start with `~/` are in the home, and all others in the project.
+#[derive(Clone)]
 pub struct World {
-    _dir: tempfile::TempDir,
+    _dir: Arc<tempfile::TempDir>,
     pub root: PathBuf,
+    pub home: PathBuf,
+    /// Where commands are given.
+    pub cwd: PathBuf,
     env: BTreeMap<String, String>,
 }
 
@@ -56,8 +64,10 @@ impl World {
             .chain(closed);
         Self {
             env: env.map(|(name, value)| (name.to_owned(), value)).collect(),
+            home: root.join("home"),
+            cwd: root.join("project"),
             root,
-            _dir: dir,
+            _dir: Arc::new(dir),
         }
     }
 
@@ -110,10 +120,10 @@ impl World {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("~/").map_or_else(
-            || self.root.join("project").join(name),
-            |rest| self.root.join("home").join(rest),
-        )
+        match name.strip_prefix("~/") {
+            Some(rest) => self.home.join(rest),
+            None => self.cwd.join(name),
+        }
     }
 
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> &Self {
@@ -163,20 +173,21 @@ impl World {
         self.data(&format!("~/.mcps-manager/servers/{name}.json"))
     }
 
-    /// Every file and directory outside the store's private directory, with its text.
+    /// Every file and directory in the home and the project, with its text. The store's private
+    /// directory and git's own are left out.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, String> {
-        let (mut files, mut pending) = (
-            BTreeMap::new(),
-            vec![self.root.join("home"), self.root.join("project")],
-        );
+        let mut files = BTreeMap::new();
+        let mut pending = vec![self.home.clone(), self.cwd.clone()];
         while let Some(dir) = pending.pop() {
-            for path in fs::read_dir(dir)
-                .unwrap()
-                .map(|entry| entry.unwrap().path())
-                .filter(|path| !path.ends_with("private"))
-            {
-                pending.extend(path.is_dir().then(|| path.clone()));
+            for entry in fs::read_dir(dir).unwrap() {
+                let path = entry.unwrap().path();
+                if path.ends_with("private") || path.ends_with(".git") {
+                    continue;
+                }
                 files.insert(path.clone(), fs::read_to_string(&path).unwrap_or_default());
+                if path.is_dir() {
+                    pending.push(path);
+                }
             }
         }
         files
@@ -191,10 +202,7 @@ impl World {
 
     pub fn command_for(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .env_clear()
-            .envs(&self.env)
-            .current_dir(self.root.join("project"));
+        command.env_clear().envs(&self.env).current_dir(&self.cwd);
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -206,6 +214,10 @@ impl World {
         let mut command = self.command_for(BINARY);
         command.args(shlex::split(line).unwrap());
         command
+    }
+
+    pub fn on_terminal(&self, line: &str) -> Terminal {
+        Terminal::start(self.command(line))
     }
 
     pub fn pipe(&self, line: &str, input: &str) -> Output {

@@ -1,0 +1,125 @@
+//! `--local`: what is for one user in one project never reaches a file that git tracks.
+
+use serde_json::json;
+
+use crate::support::World;
+
+const TRACKED: [&str; 4] = [
+    ".mcp.json",
+    ".cursor/mcp.json",
+    "mcpsmgr.toml",
+    "mcpsmgr.lock",
+];
+
+/// A repository whose team has the server `db` in Claude Code and Cursor.
+fn team_project() -> World {
+    let world = World::with_programs().in_git();
+    world.ok("add db -a claude-code,cursor -- show team");
+    world.ok("init");
+    world.track(&TRACKED);
+    world
+}
+
+fn tracked_texts(world: &World) -> [String; 4] {
+    TRACKED.map(|file| world.read(file))
+}
+
+#[test]
+fn a_local_server_goes_to_claude_codes_own_layer_and_leaves_no_trace_when_removed() {
+    let world = team_project();
+    let before = world.snapshot();
+    let tracked = tracked_texts(&world);
+    world.ok("add scratch -a claude-code --local -e API_TOKEN=secret -- show mine");
+    assert_eq!(world.received("scratch"), "args=mine token=secret level=");
+    assert_eq!(tracked_texts(&world), tracked);
+    world.ok("sync --check");
+    world.ok("status --check").prints("scratch");
+    world.enter("second").fails("info scratch");
+
+    world.fails("remove scratch -y").says("--local");
+    world.ok("remove scratch --local");
+    assert_eq!(world.snapshot(), before);
+}
+
+#[test]
+fn another_agent_gets_an_excluded_file_or_a_refusal_where_git_tracks_it() {
+    let world = team_project();
+    world.ok("add scratch -a codex --local -- show mine");
+    assert_eq!(world.read(".git/info/exclude"), "/.codex/config.toml\n");
+    world.ok("sync").hides("scratch");
+    world.ok("sync --check");
+
+    let before = world.snapshot();
+    world
+        .fails("add scratch -a cursor --local")
+        .says(".cursor/mcp.json")
+        .says("git");
+    world
+        .fails("add scratch -a hermes --local")
+        .says("only a machine-wide file");
+    assert_eq!(world.snapshot(), before);
+    world.ok("remove scratch --local");
+    assert_eq!(world.read(".git/info/exclude"), "");
+}
+
+#[test]
+fn a_local_version_stands_in_for_the_teams() {
+    let world = team_project();
+    world.ok("remove db -a cursor");
+    let tracked = world.read(".mcp.json") + &world.read("mcpsmgr.toml");
+    world.ok("edit db --local -e LEVEL=debug");
+    world
+        .pipe("secret set db API_TOKEN --local", "mine")
+        .exits(0);
+    assert_eq!(world.received("db"), "args=team token=mine level=debug");
+    assert_eq!(
+        world.read(".mcp.json") + &world.read("mcpsmgr.toml"),
+        tracked
+    );
+    world
+        .ok("info db")
+        .prints("in place of the one in mcpsmgr.toml");
+    world.ok("sync --check");
+
+    world
+        .ok("remove db --local")
+        .says("now comes from mcpsmgr.toml");
+    assert_eq!(world.received("db"), "args=team token= level=");
+}
+
+#[test]
+fn a_teams_server_can_be_switched_off_for_one_agent_of_one_user() {
+    let world = team_project();
+    let before = world.snapshot();
+    let tracked = tracked_texts(&world);
+    world.ok("disable db --local -a claude");
+    assert_eq!(
+        world.data(".claude/settings.local.json"),
+        json!({"disabledMcpjsonServers": ["db"]})
+    );
+    assert_eq!(tracked_texts(&world), tracked);
+    let states = world.ok("status --check --json").json()["entries"].clone();
+    assert_eq!(
+        (&states[0]["state"], &states[1]["state"]),
+        (&json!("off"), &json!("in sync"))
+    );
+    world
+        .fails("disable db --local -a cursor")
+        .says(".cursor/mcp.json");
+
+    world.ok("enable db --local -a claude");
+    assert_eq!(world.snapshot(), before);
+}
+
+#[test]
+fn init_leaves_local_servers_out() {
+    let world = World::with_programs().in_git();
+    world.ok("add shared -a codex -- show");
+    world.ok("add mine -a claude-code --local -- show private-argument");
+    world.ok("init").prints("1 server");
+    assert!(!world.read("mcpsmgr.toml").contains("mine"));
+    assert_eq!(
+        world.received("mine"),
+        "args=private-argument token= level="
+    );
+}
