@@ -36,7 +36,9 @@ pub fn apply(
     for slot in &mut survey.slots {
         overrule(slot, consent, &survey.inventory);
     }
-    update_locks(&survey, layers, agents)?;
+    if !survey.request.is_local {
+        update_locks(&survey, layers, agents)?;
+    }
 
     let mut applier = Applier {
         head: layers

@@ -48,8 +48,9 @@ pub struct Request<'a> {
     pub rename: Option<(String, String)>,
     /// The command is about the targets that it names. What is blocked in the others is only a warning.
     pub tolerates_others: bool,
-    /// A local setting that cannot reach an agent is an error, and not only a warning.
-    pub insists_on_local: bool,
+    /// The command was given with `--local`. It changes nothing that git tracks, and a setting that
+    /// cannot reach an agent for that reason is an error.
+    pub is_local: bool,
     /// Compare with the list whether or not the user has accepted it. Nothing may be written then.
     pub ignores_acceptance: bool,
 }

@@ -143,7 +143,7 @@ pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<(
     let mut deployment =
         Request::following(servers.iter().map(|(saved, _)| &saved.definition.name));
     deployment.style = request.style;
-    deployment.insists_on_local = request.is_local;
+    deployment.is_local = request.is_local;
     let mut has_changed_a_server = false;
     for (saved, only_for) in &servers {
         let mut targets = request.targets.clone();

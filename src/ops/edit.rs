@@ -172,7 +172,7 @@ impl Workspace<'_, '_> {
         choice: Choice,
     ) -> Result<()> {
         let mut request = Request::following(names);
-        request.insists_on_local = choice == Choice::Local;
+        request.is_local = choice == Choice::Local;
         request.add_targets(project_targets(self.layers, self.agents)?);
         if changed
             .iter()

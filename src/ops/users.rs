@@ -4,7 +4,7 @@ use anyhow::Result;
 use indexmap::IndexSet;
 
 use crate::deploy::{Deployment, Owner, deployments};
-use crate::project::Layers;
+use crate::project::{self, Layer, Layers, View};
 use crate::store::{Library, Secrets};
 
 /// The most projects that a message names.
@@ -26,15 +26,26 @@ pub fn uses_stored_definition(layers: &Layers, deployment: &Deployment) -> bool 
     !deployment.is_listed && !has_own_version
 }
 
-/// Whether the entry's project has no value of its own under `key`.
+/// Whether the store's value under `key` reaches the entry, or would if there were one.
 pub fn may_use_stored_value(layers: &Layers, deployment: &Deployment, key: &str) -> bool {
-    match &deployment.owner {
-        Owner::Project(id) => {
-            let secrets = Secrets::new(&layers.personal_dir(id));
-            !matches!(secrets.get(&deployment.server, key), Ok(Some(_)))
-        }
-        Owner::Machine | Owner::ProjectByPath => true,
+    let (Owner::Project(id), Some(root)) = (&deployment.owner, &deployment.project) else {
+        return true;
+    };
+    let own_secrets = Secrets::new(&layers.personal_dir(id));
+    if !matches!(own_secrets.get(&deployment.server, key), Ok(Some(_))) {
+        return true;
     }
+    // The project's own value may have been given for another version than this checkout has.
+    let mut context = layers.context.clone();
+    project::enter_at(&mut context, root.clone());
+    let server =
+        Layers::load(&context).and_then(|there| there.get(&deployment.server, View::PROJECT));
+    server.is_ok_and(|server| {
+        server
+            .secrets
+            .get(key)
+            .is_some_and(|stored| stored.layer == Layer::Store)
+    })
 }
 
 /// The projects and machine-wide files of `deployments`, as a phrase.

@@ -360,14 +360,27 @@ fn run_steps(steps: &[(usize, Step)]) {
         .iter()
         .map(|checkout| launches(&checkout.world))
         .collect();
+    // mcpsmgr cannot know that a checkout uses the store through an entry that came with a pull.
+    let mut has_pulled = vec![false; checkouts.len()];
     for (here, step) in steps {
         let reach = take_step(&checkouts, *here, step);
+        match step {
+            Step::Pull(_) => has_pulled[*here] = true,
+            Step::Refresh => has_pulled[*here] &= !give(&checkouts[*here].world, "status --check"),
+            _ => {}
+        }
         for (index, other) in checkouts.iter().enumerate() {
             let now = launches(&other.world);
             if other.project != checkouts[*here].project && reach != Reach::Store {
                 let mut changed = differing(&known[index], &now);
-                changed
-                    .retain(|key| known[index].contains_key(key) || !NAMES.contains(&key.as_str()));
+                let list =
+                    std::fs::read_to_string(other.world.path("mcpsmgr.toml")).unwrap_or_default();
+                changed.retain(|key| {
+                    let is_known_use =
+                        !has_pulled[index] || list.contains(&format!("[servers.{key}]"));
+                    !NAMES.contains(&key.as_str())
+                        || (known[index].contains_key(key) && is_known_use)
+                });
                 assert!(
                     changed.is_empty(),
                     "{step:?} in {here} changed {changed:?} in {index}:\n{:?}\n{now:?}",

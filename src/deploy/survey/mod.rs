@@ -148,6 +148,7 @@ impl<'a> Survey<'a> {
         let mut slots: Vec<Slot> = std::mem::take(&mut surveyor.slots).into_values().collect();
         for slot in &mut slots {
             surveyor.decide(slot)?;
+            surveyor.spare_if_tracked(slot);
         }
         let Surveyor {
             notes, inventory, ..
@@ -292,9 +293,8 @@ impl<'a> Surveyor<'a, '_> {
         server: Option<Rc<Server>>,
     ) {
         let asked = self.request.part_for(site);
-        let is_named_locally = self.request.insists_on_local
-            && self.request.names_target(site)
-            && !site.is_machine_wide();
+        let is_named_locally =
+            self.request.is_local && self.request.names_target(site) && !site.is_machine_wide();
         let id = &site.target.agent.id;
         let mut slot = Slot {
             site,

@@ -12,7 +12,7 @@ use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{self, GATEWAY_ENTRY, Recipe, Rendered, Scope, Style, Target};
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, Written};
-use crate::deploy::{Note, Site, TargetRequest};
+use crate::deploy::{Decision, Note, Site, Slot, TargetRequest};
 use crate::error::advise;
 use crate::project::{Layer, Server, TokenOwner};
 
@@ -268,7 +268,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         let message = format!(
             "{agent} cannot get your local settings for `{name}`: it has no personal file for a project, and git tracks `{shown}`"
         );
-        if self.request.insists_on_local {
+        if self.request.is_local {
             return Err(advise(
                 message,
                 "Name only the other agents with `-a`, or go without `--local`",
@@ -276,6 +276,20 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         }
         self.note(Note::Warning(message));
         Ok(false)
+    }
+
+    /// A command with `--local` leaves a tracked file alone, even where a refresh would not.
+    pub(super) fn spare_if_tracked(&self, slot: &mut Slot) {
+        let is_shared_file =
+            slot.site == Site::entries(slot.site.target.agent.target(Scope::Project));
+        if self.request.is_local
+            && is_shared_file
+            && slot.decision != Decision::Keep
+            && self.is_tracked(&slot.places[0].place.path)
+        {
+            slot.wanted = Wanted::Unmanaged;
+            slot.decision = Decision::Keep;
+        }
     }
 
     fn is_tracked(&self, file: &std::path::Path) -> bool {
