@@ -30,3 +30,4 @@ mod store;
 mod subagents;
 mod support;
 mod team;
+mod upgrade;

@@ -29,6 +29,7 @@ class Scratch:
         self.home.mkdir()
         self.project.mkdir()
         self.extra = env
+        self.agent_options = []
         self.env = {"HOME": str(self.home), "PATH": NODE_PATH, **LOCATIONS, **env}
 
     def attempt(self, *args, stdin=None):
@@ -54,27 +55,35 @@ class Scratch:
         with running(*argv, env=self.env | env, cwd=self.project, stderr=subprocess.PIPE) as self.gateway:
             yield re.search(r"http://\S+", self.gateway.stderr.readline())[0]
 
-    def assert_connects(self, agent, server):
+    def put_on_path(self, program):
+        """Let the binary and the agents find `program` by its name."""
+        (folder := self.root / "bin").mkdir()
+        (folder / program.name).symlink_to(program)
+        self.env["PATH"] += f":{folder}"
+        self.agent_options += ["--path", folder]
+
+    def ask(self, agent, server, start):
+        """Start the agent in `start`, below the project, and ask whether it connects to the server."""
         variables = [word for name, value in self.extra.items() for word in ("--env", f"{name}={value}")]
-        done = subprocess.run(
-            [
-                sys.executable,
-                ROOT / "tests/live/ask_agent.py",
-                "check",
-                "--agents-dir",
-                AGENTS_DIR,
-                "--home",
-                self.home,
-                "--project",
-                self.project,
-                *variables,
-                agent,
-                server,
-            ],
-            text=True,
-            capture_output=True,
-            check=False,
-        )
+        places = [
+            "--agents-dir",
+            AGENTS_DIR,
+            "--home",
+            self.home,
+            "--project",
+            self.project,
+            "--start",
+            start,
+        ]
+        options = [*places, *variables, *self.agent_options]
+        argv = [sys.executable, ROOT / "tests/live/ask_agent.py", "check", *options, agent, server]
+        return subprocess.run(argv, text=True, capture_output=True, check=False)
+
+    def connects(self, agent, server, start="."):
+        return self.ask(agent, server, start).returncode == 0
+
+    def assert_connects(self, agent, server, start="."):
+        done = self.ask(agent, server, start)
         assert done.returncode == 0, done.stdout + done.stderr
 
 
