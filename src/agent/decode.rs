@@ -59,6 +59,34 @@ pub fn transport_of(entry: &Map, agent: Option<&Agent>) -> Option<Transport> {
     }
 }
 
+/// Whether an entry starts a program. Returns `None` for a partial entry.
+pub fn is_stdio(entry: &Map) -> Option<bool> {
+    transport_of(entry, None).map(|transport| transport == Transport::Stdio)
+}
+
+/// The launch keys of an entry whose content [`decode`] has no place for.
+pub fn unread_keys(entry: &Map, launch: &Launch) -> Vec<String> {
+    let foreign_keys = match is_stdio(entry) {
+        Some(true) => REMOTE_KEYS.concat(),
+        _ => LOCAL_KEYS.concat(),
+    };
+    let mut unread = Vec::new();
+    for (key, value) in entry {
+        let is_empty = value.is_null()
+            || value.as_object().is_some_and(Map::is_empty)
+            || value.as_array().is_some_and(Vec::is_empty);
+        let has_tables = key == "env_vars"
+            && value
+                .as_array()
+                .is_some_and(|items| items.iter().any(Value::is_object));
+        let is_lost_directory = key == "cwd" && launch.is_remote();
+        if !is_empty && (foreign_keys.contains(&key.as_str()) || has_tables || is_lost_directory) {
+            unread.push(key.clone());
+        }
+    }
+    unread
+}
+
 /// Reads an entry. `agent`, when it is known, settles what is ambiguous: a bare URL, `$NAME`, and
 /// the unit of a timeout.
 pub fn decode(entry: &Map, agent: Option<&Agent>) -> Result<Config> {
@@ -298,7 +326,7 @@ fn wrapper_length(local: &LocalLaunch) -> Option<usize> {
     (!command.starts_with('-')).then_some(length)
 }
 
-/// Also returns `None` when the bridge has options that a direct connection would lose.
+/// Also returns `None` when the bridge has options or variables that a direct connection would lose.
 fn unwrap_bridge(local: &LocalLaunch) -> Option<RemoteLaunch> {
     let start = match identity::target_index(local) {
         Some(at) if identity::without_version(&local.args[at]) == "mcp-remote" => at + 1,
@@ -306,6 +334,9 @@ fn unwrap_bridge(local: &LocalLaunch) -> Option<RemoteLaunch> {
         _ => return None,
     };
     let effective = Launch::Local(local.clone()).effective();
+    if !effective.settings().is_empty() {
+        return None;
+    }
     let mut args = effective.args()[start..].iter();
     let mut url = None;
     let mut protocol = None;

@@ -58,10 +58,12 @@ impl App {
     pub fn open_entry(
         &self,
         name: &str,
+        servers: &[String],
         follows_machine_list: bool,
     ) -> Result<ops::launch::Opened> {
         let entry = ops::launch::Entry {
             name,
+            servers,
             follows_machine_list,
             names_project: self.options.directory.is_some(),
             names_store: self.options.home.is_some() || self.context.var("MCPSMGR_HOME").is_some(),
@@ -71,6 +73,18 @@ impl App {
             self.agents.get().unwrap_or(&Agents::built_in()),
             &entry,
         )
+    }
+
+    /// The project and the store in which the launcher would look this server up from here.
+    pub fn for_server(&self, name: &str) -> Result<Self> {
+        let context = self.open_entry(name, &[], false)?.layers.context;
+        if context.project != self.context.project {
+            self.ui.note(&format!(
+                "`{name}` belongs to the project `{}`",
+                context.show_from_home(&context.project)
+            ));
+        }
+        Ok(self.with_context(context))
     }
 
     pub fn agents(&self) -> Result<&Agents> {

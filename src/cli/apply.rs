@@ -18,6 +18,8 @@ pub struct Apply<'a> {
     job: Job,
     /// On a terminal, show the plan and ask before writing.
     asks_first: bool,
+    /// What a bare Enter answers to that.
+    goes_ahead_by_default: bool,
     /// The entries that the user wants as this project's own versions.
     kept: Vec<Found<'a>>,
 }
@@ -42,6 +44,7 @@ impl<'a> Apply<'a> {
             app,
             job,
             asks_first: false,
+            goes_ahead_by_default: true,
             kept: Vec::new(),
         }
     }
@@ -50,6 +53,12 @@ impl<'a> Apply<'a> {
     pub fn asking_first(mut self, asks: bool) -> Self {
         self.asks_first = asks;
         self
+    }
+
+    /// Like [`Self::asking_first`], for a change that deletes what is elsewhere. It needs a real yes.
+    pub fn asking_before_deleting(mut self) -> Self {
+        self.goes_ahead_by_default = false;
+        self.asking_first(true)
     }
 
     /// Writes the rest even when a part is blocked or fails.
@@ -98,7 +107,7 @@ impl<'a> Apply<'a> {
                 !self.job.allows_partial && self.job.open_blocks(&preview).next().is_some();
             if self.asks_first && preview.writes() && !will_be_refused {
                 report::show_plan(app, &preview);
-                if !app.ui.confirm("Go ahead?", true)? {
+                if !app.ui.confirm("Go ahead?", self.goes_ahead_by_default)? {
                     bail!("cancelled; nothing was changed");
                 }
             }
@@ -229,10 +238,7 @@ fn blocked_error(app: &App, open: &[(&Change, &Reason)], was_refused: bool) -> a
         ),
         several => count(several, "entry is", "entries are"),
     };
-    let state = if open
-        .iter()
-        .all(|(_, reason)| matches!(reason, Reason::EditedByHand(_)))
-    {
+    let state = if open.iter().all(|(_, reason)| reason.is_hand_edit()) {
         "changed by hand"
     } else if open.iter().all(|(_, reason)| reason.can_be_overruled()) {
         "in the way"

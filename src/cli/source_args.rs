@@ -1,6 +1,6 @@
 //! The flags of `add` and `install` that define a server by hand, or add to what a source gives.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
@@ -213,16 +213,26 @@ fn answers_input(resolutions: &mut [Resolution], key: &str, value: &str) -> bool
     is_plain
 }
 
-/// Servers start in the project's root, so a path that was typed further down is made to start there.
+/// A relative path means another file to a server that starts elsewhere. So one that was typed below
+/// the project's root is written from that root.
 pub fn from_project_root(app: &App, words: &[String]) -> Vec<String> {
     let context = &app.context;
     let below_root = context
         .directory
         .strip_prefix(&context.project)
         .unwrap_or(Path::new(""));
+    if below_root.as_os_str().is_empty() {
+        return words.to_vec();
+    }
     let mut rebased = Vec::new();
     for word in words {
-        let path = Path::new(word);
+        let value_start = if word.starts_with('-') {
+            word.find('=').map_or(word.len(), |at| at + 1)
+        } else {
+            0
+        };
+        let (flag, value) = word.split_at(value_start);
+        let path = Path::new(value);
         let starts_here = matches!(
             path.components().next(),
             Some(Component::CurDir | Component::ParentDir)
@@ -230,30 +240,33 @@ pub fn from_project_root(app: &App, words: &[String]) -> Vec<String> {
         let is_file_here = path.is_relative()
             && path.extension().is_some()
             && context.directory.join(path).is_file();
-        if below_root.as_os_str().is_empty() || !(starts_here || is_file_here) {
+        if starts_here || is_file_here {
+            let from_root = format!("{flag}{}", below_workspace(below_root, path));
+            app.ui
+                .note(&format!("`{word}` is written as `{from_root}`"));
+            rebased.push(from_root);
+        } else {
             rebased.push(word.clone());
-            continue;
         }
-        let from_root = join_relative(below_root, path)
-            .to_string_lossy()
-            .into_owned();
-        app.ui.note(&format!(
-            "`{word}` is written as `{from_root}`, since servers start in the project's root"
-        ));
-        rebased.push(from_root);
     }
     rebased
 }
 
-/// `path` as seen from the directory that `base` is relative to.
-fn join_relative(base: &Path, path: &Path) -> PathBuf {
-    let mut joined = Path::new(".").join(base);
+/// A template for `path`, which is relative to the directory `base` of the project.
+fn below_workspace(base: &Path, path: &Path) -> String {
+    let mut parts: Vec<String> = base
+        .iter()
+        .map(|part| template::escape(&part.to_string_lossy()))
+        .collect();
     for component in path.components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir if joined.file_name().is_some() => _ = joined.pop(),
-            other => joined.push(other),
+            Component::ParentDir if parts.last().is_some_and(|last| last != "..") => {
+                _ = parts.pop()
+            }
+            other => parts.push(other.as_os_str().to_string_lossy().into_owned()),
         }
     }
-    joined
+    parts.insert(0, template::reference("workspaceFolder"));
+    parts.join("/")
 }

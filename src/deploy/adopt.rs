@@ -98,6 +98,7 @@ fn keep_launch(agent: &Agent, launches: &[Launch], current: &Map, entry: &mut Ma
     {
         differing.push("type".into());
     }
+    differing.extend(agent::unread_keys(current, &found));
     if !differing.is_empty() {
         return differing;
     }
@@ -112,13 +113,12 @@ fn keep_launch(agent: &Agent, launches: &[Launch], current: &Map, entry: &mut Ma
             _ => differing.extend(extra.into_keys()),
         }
     }
-    if let (Some(key), Some(directory), None) = (&agent.stdio.cwd, current.get("cwd"), cwd(matched))
-    {
+    if let (Some(directory), None) = (current.get("cwd"), cwd(matched)) {
         // The launcher starts its server in the project's root, wherever it was started itself.
         let is_direct = agent::decode(entry, Some(agent))
             .is_ok_and(|ours| differences(agent, &found, &ours.launch).is_empty());
         if is_direct {
-            entry.insert(key.clone(), directory.clone());
+            entry.insert("cwd".into(), directory.clone());
         } else {
             differing.push("cwd".into());
         }

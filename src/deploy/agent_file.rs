@@ -1,5 +1,6 @@
 //! One agent file while a change is being planned: its text, the edits so far, and its record.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -11,6 +12,7 @@ use super::{Holds, Site};
 use crate::agent::{Place, Scope};
 use crate::edit::{self, Document, Format, Hunk, Map};
 use crate::error::advise;
+use crate::project::Layers;
 use crate::txn::{Access, KeyEdit, Transaction, files};
 
 /// What a name in an off list, or a value that is no map, reads as.
@@ -35,6 +37,7 @@ pub struct AgentFile<'a> {
     /// The data with the edits in it. There is none until the first edit.
     edited: Option<Map>,
     edits: Vec<KeyEdit>,
+    other_worktrees: OnceCell<Vec<Record>>,
 }
 
 impl<'a> AgentFile<'a> {
@@ -60,11 +63,52 @@ impl<'a> AgentFile<'a> {
             holds_secrets: false,
             edited: None,
             edits: Vec::new(),
+            other_worktrees: OnceCell::new(),
         })
     }
 
     pub fn data(&self) -> &Map {
         self.edited.as_ref().unwrap_or(self.document.data())
+    }
+
+    /// Our records of the same file in the project's other worktrees.
+    pub fn records_in_other_worktrees(&self, layers: &Layers) -> &[Record] {
+        self.other_worktrees.get_or_init(|| {
+            let (Some(checkout), Some(personal), Scope::Project) =
+                (layers.checkout(), layers.personal(), self.site.target.scope)
+            else {
+                return Vec::new();
+            };
+            let others = personal
+                .state
+                .checkouts
+                .keys()
+                .filter(|worktree| **worktree != checkout.worktree);
+            others
+                .filter_map(|worktree| {
+                    RecordPlace::in_worktree(layers, self.site, &self.path, worktree).read()
+                })
+                .collect()
+        })
+    }
+
+    /// An agent keeps its personal layer under the project's path. When the project has moved, this
+    /// takes our entries from under the old path, where a new clone would get them.
+    pub fn leave_former_section(&mut self) -> Result<()> {
+        if self.site.target.scope == Scope::Project
+            || self.site.is_machine_wide()
+            || self.record.section == self.section
+        {
+            return Ok(());
+        }
+        let former = std::mem::replace(&mut self.record.section, self.section.clone());
+        let names: Vec<String> = self.record.entries.keys().cloned().collect();
+        for name in &names {
+            if !former.is_empty() && self.entry(&former, name).is_some() {
+                self.set_entry(&former, name, None)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn record_mut(&mut self) -> &mut Record {

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::agent_file::AgentFile;
 use super::locking::update_lock;
-use super::record::{Written, entry_digest};
+use super::record::{Cause, Written, entry_digest};
 use super::survey::Desired;
 use super::{
     Action, Change, Consent, Decision, Destination, Holds, Inventory, Reason, Report, Request,
@@ -34,22 +34,24 @@ pub fn apply(
         ..Report::default()
     };
     for slot in &mut survey.slots {
-        overrule(slot, consent, &survey.inventory);
+        overrule(slot, consent, &survey.inventory, &mut report);
     }
     if !survey.request.is_local {
         update_locks(&survey, layers, agents)?;
     }
 
     let mut applier = Applier {
-        head: layers
-            .checkout()
-            .and_then(|checkout| checkout.git.as_ref()?.head()),
+        head: layers.branch(),
         layers,
         txn,
         inventory: std::mem::take(&mut survey.inventory),
         report: &mut report,
         needs: IndexMap::new(),
+        started_by_name: Vec::new(),
     };
+    for file in &mut applier.inventory.files {
+        file.leave_former_section()?;
+    }
     for slot in &survey.slots {
         match &slot.decision {
             Decision::Blocked { reason, .. } if is_tolerated(slot, reason, &survey.request) => {
@@ -63,19 +65,20 @@ pub fn apply(
         }
     }
     applier.report_needs();
+    if let Some(checkout) = applier.layers.checkout() {
+        checkout.note_store(
+            applier.txn,
+            &applier.started_by_name,
+            &applier.layers.context,
+        )?;
+    }
     loadable::check_layers(&applier.inventory, applier.layers, agents, applier.report)?;
     loadable::warn_of_shared_files(&applier.inventory, applier.layers, agents, applier.report);
     for file in std::mem::take(&mut applier.inventory.files) {
         applier.save(file)?;
     }
 
-    for (target, error) in std::mem::take(&mut survey.unreadable) {
-        if survey.depends_on(layers, target) {
-            report.failures.push(error);
-        } else {
-            report.warn(format!("{error:#}"));
-        }
-    }
+    survey.report_unreadable(layers, &mut report);
     Ok(report)
 }
 
@@ -94,7 +97,7 @@ fn is_tolerated(slot: &Slot, reason: &Reason, request: &Request) -> bool {
         && !matches!(reason, Reason::NeedsLauncher(_))
 }
 
-fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory) {
+fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory, report: &mut Report) {
     let Decision::Blocked { reason, proposal } = &slot.decision else {
         return;
     };
@@ -105,6 +108,14 @@ fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory) {
         consent.confirms(path, &slot.name)
     };
     if reason.can_be_overruled() && is_allowed {
+        if !consent.confirms(path, &slot.name) {
+            let label = slot.site.label();
+            report.warn(format!(
+                "`-y` replaces `{}` in {label}, although {}; `mcpsmgr undo` brings it back",
+                slot.name,
+                reason.as_clause()
+            ));
+        }
         slot.decision = proposal.clone().map_or(Decision::Remove, Decision::Update);
     }
 }
@@ -175,6 +186,8 @@ struct Applier<'a, 'w> {
     head: Option<String>,
     /// The variables that new entries need, each with the agents that need it.
     needs: IndexMap<String, IndexSet<&'a str>>,
+    /// The entries that start `mcpsmgr` without saying which store they mean.
+    started_by_name: Vec<String>,
 }
 
 impl<'a> Applier<'a, '_> {
@@ -200,8 +213,7 @@ impl<'a> Applier<'a, '_> {
                 }
             }
         }
-        let is_accepted = slot.server.as_ref().is_none_or(|server| server.is_accepted);
-        if change.action.blocked_by().is_none() && is_accepted {
+        if change.action.blocked_by().is_none() && slot.is_accepted() {
             match &slot.wanted {
                 Wanted::Entry(desired) => self.keep_track(slot, desired, file)?,
                 Wanted::Removed | Wanted::Unwanted => self.record(slot, file, None),
@@ -224,8 +236,8 @@ impl<'a> Applier<'a, '_> {
             return Ok(());
         }
         self.keep_copies(slot, desired)?;
-        if let (Some(Readers::Team), Some(checkout)) = (desired.readers, self.layers.checkout()) {
-            checkout.note_store(self.txn, &slot.name, &self.layers.context)?;
+        if desired.readers == Some(Readers::Team) {
+            self.started_by_name.push(slot.name.clone());
         }
         if desired.is_withheld && !was_withheld {
             let agent = &slot.site.target.agent.name;
@@ -322,15 +334,15 @@ impl<'a> Applier<'a, '_> {
             if server.secret(key).and_then(Secret::value) == Some(value) {
                 continue;
             }
-            let grants = vec![
-                Grant::Own,
+            let grants = [
+                Grant::Stored,
                 Grant::Destination(destination(&server.definition)?),
             ];
             self.layers.secrets_mut(layer)?.put(
                 &slot.name,
                 key,
-                Secret::Value(value.clone()),
-                grants,
+                &Secret::Value(value.clone()),
+                &grants,
             )?;
             self.report.warn(format!(
                 "{} would corrupt the value of `{}`, so the secrets file keeps a copy for it; `deploy --refresh` renews that",
@@ -411,16 +423,16 @@ impl<'a> Applier<'a, '_> {
         if checkout.git.is_some() && !checkout.ignores(path) {
             let has_list = matches!(self.layers.list(ListKind::Team), Ok(Some(_)));
             let needed = if has_list {
-                "mcpsmgr"
+                ""
             } else {
-                "mcpsmgr, and the definition that `mcpsmgr init` shares"
+                ", and the definitions that `mcpsmgr init` shares"
             };
             let alternative = match slot.server {
                 Some(_) => "; `--portable` writes an entry that does without",
                 None => "",
             };
             self.report.info(format!(
-                "Whoever gets `{shown}` through git needs {needed} for `{}`{alternative}",
+                "Whoever gets `{shown}` through git needs mcpsmgr for `{}`{needed}{alternative}",
                 slot.name
             ));
         }
@@ -471,6 +483,12 @@ impl<'a> Applier<'a, '_> {
             self.report.warn(format!("`{shown}` holds local entries of yours, so it stays hidden from git, in `.git/info/exclude`"));
         } else if has_personal && (!file.existed || file.site.holds == Holds::OffList) {
             git.exclude(self.txn, &file.path)?;
+            if entries
+                .values()
+                .any(|written| written.cause == Some(Cause::Listed))
+            {
+                self.report.warn(format!("`{shown}` has your local version of a listed server, so it is hidden from git, and the team does not get it"));
+            }
             file.record_mut().is_excluded = true;
         } else if has_personal && !checkout.ignores(&file.path) {
             self.report.warn(format!("`{shown}` holds local settings of yours, and git does not ignore it; do not commit it"));

@@ -6,8 +6,8 @@ use super::Reason;
 use super::adopt::{self, Adoption};
 use crate::agent::{self, Agent, LOCAL_KEYS, REMOTE_KEYS};
 use crate::edit::Map;
+use crate::model::Launch;
 use crate::model::merge::{Winner, three_way};
-use crate::model::{Launch, Transport};
 
 /// What the file should hold.
 #[derive(Clone, Copy)]
@@ -58,6 +58,18 @@ pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> D
         Goal::Removed => Decision::Remove,
         Goal::Unwanted => match recorded {
             Recorded::As(written) if means_the_same(agent, current, written) => Decision::Remove,
+            Recorded::As(written) => {
+                let (merged, edited) = merge(written, current, written);
+                let reason = if edited.is_empty() {
+                    additions(&merged, written)
+                } else {
+                    Reason::EditedByHand(edited)
+                };
+                Decision::Blocked {
+                    reason,
+                    proposal: None,
+                }
+            }
             _ => Decision::Blocked {
                 reason: Reason::EditedByHand(Vec::new()),
                 proposal: None,
@@ -75,7 +87,7 @@ pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> D
             let (entry, obstacle) = combine(agent, wanted, current, recorded);
             // Taking the entry out would lose what was added to it by hand.
             let has_added_keys = !means_the_same(agent, &entry, wanted);
-            match obstacle.or(has_added_keys.then(|| Reason::EditedByHand(Vec::new()))) {
+            match obstacle.or(has_added_keys.then(|| additions(&entry, wanted))) {
                 Some(reason) => Decision::Blocked {
                     reason,
                     proposal: None,
@@ -84,6 +96,14 @@ pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> D
             }
         }
     }
+}
+
+/// The keys in which `entry` goes beyond `ours`.
+fn additions(entry: &Map, ours: &Map) -> Reason {
+    let added = entry
+        .iter()
+        .filter(|(key, value)| ours.get(*key) != Some(value));
+    Reason::HasAdditions(added.map(|(key, _)| key.clone()).collect())
 }
 
 /// The wanted entry with what was added to the current one by hand, and what speaks against writing it.
@@ -134,8 +154,8 @@ fn has_all_keys_of(agent: &Agent, entry: &Map, other: &Map) -> bool {
     })
 }
 
-fn is_local(entry: &Map) -> Option<bool> {
-    agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
+fn starts_launcher(entry: &Map) -> bool {
+    agent::decode(entry, None).is_ok_and(|config| agent::launched_server(&config.launch).is_some())
 }
 
 /// The merged entry, and the managed fields that were changed by hand.
@@ -150,7 +170,7 @@ fn merge(written: &Map, current: &Map, wanted: &Map) -> (Map, Vec<String>) {
     let mut merged = three_way(written, &current, wanted, Winner::Wanted);
 
     // A hand-added `env` beside a new `url` would stop Codex from starting.
-    let other_transports_keys = match (is_local(written), is_local(wanted)) {
+    let other_transports_keys = match (agent::is_stdio(written), agent::is_stdio(wanted)) {
         (Some(true), Some(false)) => LOCAL_KEYS.concat(),
         (Some(false), Some(true)) => REMOTE_KEYS.concat(),
         _ => Vec::new(),
@@ -159,6 +179,11 @@ fn merge(written: &Map, current: &Map, wanted: &Map) -> (Map, Vec<String>) {
         if !wanted.contains_key(key) && merged.map.shift_remove(key).is_some() {
             merged.edited.push(key.to_owned());
         }
+    }
+    // The launcher starts its server in the project's root, wherever it was started itself.
+    let becomes_launcher = starts_launcher(wanted) && !starts_launcher(written);
+    if becomes_launcher && !wanted.contains_key("cwd") && merged.map.shift_remove("cwd").is_some() {
+        merged.edited.push("cwd".into());
     }
     (merged.map, merged.edited)
 }
@@ -193,6 +218,7 @@ mod tests {
         let foreign = Recorded::Foreign(&launches);
         let by_hand = Reason::EditedByHand(Vec::new());
         let edited_args = Reason::EditedByHand(vec!["args".into()]);
+        let noted = Reason::HasAdditions(vec!["note".into()]);
         let other_args = Reason::DifferentEntry(vec!["args".into()]);
         let wanted = Goal::Entry(&new);
         let off = Goal::Withheld(&old);
@@ -209,7 +235,7 @@ mod tests {
             (
                 wanted,
                 Some((&edited, ours)),
-                blocked(edited_args, Some(&new)),
+                blocked(edited_args.clone(), Some(&new)),
             ),
             (wanted, Some((&new, foreign)), Decision::Keep),
             (wanted, Some((&new_noted, foreign)), Decision::Keep),
@@ -231,17 +257,18 @@ mod tests {
             ),
             (off, None, Decision::Keep),
             (off, Some((&old, ours)), Decision::Remove),
+            (off, Some((&old_noted, ours)), blocked(noted.clone(), None)),
             (
-                off,
+                Goal::Unwanted,
                 Some((&old_noted, ours)),
-                blocked(by_hand.clone(), None),
+                blocked(noted, None),
             ),
             (Goal::Unwanted, None, Decision::Keep),
             (Goal::Unwanted, Some((&old, ours)), Decision::Remove),
             (
                 Goal::Unwanted,
                 Some((&edited, ours)),
-                blocked(by_hand.clone(), None),
+                blocked(edited_args.clone(), None),
             ),
             (
                 Goal::Unwanted,

@@ -194,17 +194,28 @@ impl<'a> Inventory<'a> {
         target: Target,
     ) -> Option<Vec<String>> {
         let present = self.find(places, GATEWAY_ENTRY).map(|(entry, _)| entry);
-        let as_it_stands = present
+        let launch = present
             .and_then(|entry| agent::decode(entry, Some(target.agent)).ok())
-            .and_then(|config| agent::served_by(&config.launch));
-        match self.written(places, GATEWAY_ENTRY) {
+            .map(|config| config.launch);
+        let as_it_stands = launch.as_ref().and_then(agent::served_by);
+        if let Some(written) = self.written(places, GATEWAY_ENTRY) {
             // The entry itself is asked first, since each git branch may have another.
-            Some(written) => written
+            return written
                 .gateway
                 .clone()
-                .map(|recorded| as_it_stands.unwrap_or(recorded)),
-            None => as_it_stands,
+                .map(|recorded| as_it_stands.unwrap_or(recorded));
         }
+        // One without a limit, or for another store or project, is the user's own way to start the gateway.
+        let launch = launch?;
+        let names_a_place =
+            agent::named_store(&launch).is_some() || launch.as_local()?.has_arg("-C");
+        as_it_stands.filter(|limit| !limit.is_empty() && !names_a_place)
+    }
+
+    /// The real path of the file that has the entry, or would get it.
+    pub(super) fn file_of(&self, places: &[FilePlace], name: &str) -> &Path {
+        let at = self.find(places, name).map_or(&places[0], |(_, at)| at);
+        &self.files[at.file].path
     }
 
     /// The target, and after a project's file the agent's personal layer if it has one.

@@ -13,13 +13,9 @@ use crate::agent::{self, Agent, Agents, Scope};
 use crate::context::Context;
 use crate::edit::{self, Document, Map};
 use crate::error::advise;
-use crate::model::Transport;
+
 use crate::project::Layers;
 use crate::txn::files;
-
-fn is_local(entry: &Map) -> Option<bool> {
-    agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
-}
 
 fn agent_of<'a>(change: &Change, agents: &'a Agents) -> Option<(&'a Agent, Scope)> {
     match &change.destination {
@@ -58,7 +54,7 @@ pub fn check_layers(
         else {
             continue;
         };
-        let Some(ours_is_local) = change.after.as_ref().and_then(is_local) else {
+        let Some(ours_is_local) = change.after.as_ref().and_then(agent::is_stdio) else {
             continue;
         };
         let key = (agent.id.as_str(), scope);
@@ -70,7 +66,7 @@ pub fn check_layers(
         }
         for (path, servers) in &other_layers[&key] {
             let namesake = servers.get(&change.server).and_then(Value::as_object);
-            if namesake.and_then(is_local) == Some(!ours_is_local) {
+            if namesake.and_then(agent::is_stdio) == Some(!ours_is_local) {
                 let kind = if ours_is_local { "remote" } else { "local" };
                 let shown = layers.context.show(path);
                 return Err(advise(

@@ -8,11 +8,11 @@
 mod adopt;
 mod agent_file;
 mod apply;
+mod authorship;
 mod decide;
 mod inventory;
 mod loadable;
 mod locking;
-mod provenance;
 mod reach;
 mod record;
 mod report;
@@ -31,5 +31,6 @@ pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, 
 pub use request::{Extent, Request, TargetRequest};
 pub use survey::{Slot, Survey, Wanted};
 pub use usage::{
-    Deployment, Owner, deployments, forget_gone_projects, is_machine_wide, known_checkouts,
+    Deployment, Owner, deployments, forget_gone_projects, has_ever_deployed, is_machine_wide,
+    known_checkouts,
 };

@@ -34,6 +34,9 @@ pub struct Record {
     pub worktree: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_off_list: bool,
+    /// For an agent's personal layer, the key path that the entries were written under.
+    #[serde(skip_serializing_if = "is_default")]
+    pub section: Vec<String>,
     pub entries: IndexMap<String, Written>,
     pub pristine: Option<Pristine>,
     /// Top-level keys that we added for the entries' sake.

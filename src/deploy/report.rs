@@ -15,12 +15,16 @@ use crate::project::{LIST_FILE, Layer};
 pub enum Reason {
     /// We wrote the entry, and somebody has changed these fields of it.
     EditedByHand(Vec<String>),
+    /// The entry is to go, and somebody has added these keys to it.
+    HasAdditions(Vec<String>),
     /// We did not write the entry, and it differs from the server in these fields.
     DifferentEntry(Vec<String>),
     /// The definition came with the project, and the user has not seen it.
     NotAccepted,
     /// The entry has mcpsmgr start this server, which no layer defines.
     Undefined(String),
+    /// The entry has mcpsmgr start a server that only another checkout's list defines.
+    ListedElsewhere,
     /// The definition cannot be read, with this error.
     BrokenDefinition(String),
     /// The entry is to be portable, and needs mcpsmgr for this reason.
@@ -42,15 +46,33 @@ impl Reason {
             self,
             Self::NotAccepted
                 | Self::Undefined(_)
+                | Self::ListedElsewhere
                 | Self::BrokenDefinition(_)
                 | Self::NeedsLauncher(_)
                 | Self::ReservedName
         )
     }
 
+    /// Whether an entry of ours was changed by hand.
+    pub fn is_hand_edit(&self) -> bool {
+        matches!(self, Self::EditedByHand(_) | Self::HasAdditions(_))
+    }
+
     /// Whether the entry in the agent's file could be taken into the definition instead.
     pub fn can_keep_entry(&self) -> bool {
         matches!(self, Self::EditedByHand(_) | Self::DifferentEntry(_))
+    }
+
+    /// The reason as a clause about an entry.
+    pub(super) fn as_clause(&self) -> String {
+        match self {
+            Self::EditedByHand(_) => format!("it was {self}"),
+            Self::DifferentEntry(fields) => format!(
+                "it was written by hand and differed in {}",
+                fields.join(", ")
+            ),
+            _ => self.to_string(),
+        }
     }
 
     /// The next step for the user, about the server `name`. `forcing` is the flag or the command that
@@ -62,6 +84,12 @@ impl Reason {
                     "Keep the entry with `mcpsmgr import {name}`, or replace it with `{forcing}`"
                 )
             }
+            Self::HasAdditions(_) => {
+                format!("Delete what was added to the entry, or let it go with `{forcing}`")
+            }
+            Self::ListedElsewhere => format!(
+                "Bring {LIST_FILE} into this checkout, or use the stored one with `mcpsmgr add {name}`"
+            ),
             Self::NotAccepted => "Review and accept it with `mcpsmgr sync`".into(),
             Self::Undefined(server) => {
                 format!(
@@ -98,6 +126,15 @@ impl fmt::Display for Reason {
                     fields.join(", ")
                 )
             }
+            Self::HasAdditions(keys) => write!(
+                f,
+                "taking it out would lose what was added by hand ({})",
+                keys.join(", ")
+            ),
+            Self::ListedElsewhere => write!(
+                f,
+                "this project's server of that name is in a {LIST_FILE} that this checkout lacks, and the stored one is another"
+            ),
             Self::NotAccepted => write!(
                 f,
                 "it is new or changed in {LIST_FILE}, and you have not accepted it"
@@ -163,7 +200,7 @@ impl Action {
             Self::Update => "update",
             Self::Remove => "remove",
             Self::Unchanged => "unchanged",
-            Self::Blocked(Reason::EditedByHand(_)) => "drift",
+            Self::Blocked(reason) if reason.is_hand_edit() => "drift",
             Self::Blocked(_) => "conflict",
         }
     }

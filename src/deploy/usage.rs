@@ -159,6 +159,15 @@ fn starts_mcpsmgr(written: &Written) -> bool {
         || launch.is_some_and(|config| agent::launched_server(&config.launch).is_some())
 }
 
+/// Whether any record of the project has the server, even that of a checkout that is gone.
+pub fn has_ever_deployed(layers: &Layers, id: &str, name: &str) -> Result<bool> {
+    let records = read_records(&layers.personal_dir(id), Some(name))?;
+    let mut found = records
+        .iter()
+        .flat_map(|(_, record)| in_record(record, Some(name), Owner::Project(id.to_owned()), None));
+    Ok(found.any(|deployment| !deployment.is_incidental))
+}
+
 /// Whether we have written an entry of this name to a machine-wide file.
 pub fn is_machine_wide(layers: &Layers, entry: &str) -> Result<bool> {
     let records = read_records(&layers.store.private_dir(), Some(entry))?;
@@ -220,11 +229,9 @@ pub fn forget_gone_projects(
                 && root.try_exists().is_ok()
                 && !is_still_there(layers, &root, &id, &worktree)
             {
-                layers
-                    .personal_by_id(&id)?
-                    .state
-                    .checkouts
-                    .remove(&worktree);
+                let state = &mut layers.personal_by_id(&id)?.state;
+                state.checkouts.remove(&worktree);
+                state.lost_root = Some(root.clone());
                 gone.insert(root);
             }
         }

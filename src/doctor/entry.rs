@@ -14,7 +14,7 @@ use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::process::basic_environment;
 use crate::model::template::{self, BUILTINS};
 use crate::model::{Config, Definition, Launch, Provenance, credentials};
-use crate::ops::status::State;
+
 use crate::project::{Layers, Server, View};
 
 /// Parts of a path that only a shell's start-up files put on `PATH`.
@@ -22,14 +22,8 @@ const VERSION_MANAGERS: [&str; 10] = [
     "nvm", "fnm", "volta", "asdf", "mise", "pyenv", "nodenv", "conda", "rbenv", "sdkman",
 ];
 
-/// `state` is what `status` says of the entry.
-pub fn check(
-    layers: &Layers,
-    target: Target,
-    entry: &Entry,
-    state: Option<State>,
-    check: &mut Check,
-) {
+/// `is_trusted` says that the entry is exactly what we would write.
+pub fn check(layers: &Layers, target: Target, entry: &Entry, is_trusted: bool, check: &mut Check) {
     let agent = target.agent;
     let Ok(config) = agent::decode(&entry.fields, Some(agent)) else {
         return;
@@ -38,31 +32,12 @@ pub fn check(
     if config.options.enabled == Some(false) && agent.options.off.is_some() {
         return;
     }
-    let server = layers
-        .find(&entry.name, View::of(target.scope))
-        .ok()
-        .flatten();
-    // What we would write anyway is the user's own, whoever wrote the file. An entry that is only in
-    // sync may still have variables that were added to it by hand.
-    let is_as_we_would_write = state == Some(State::InSync)
-        && server
-            .as_ref()
-            .is_some_and(|server| server.is_accepted && is_only(server, agent, &config.launch));
-    check.needs_consent =
-        target.scope == Scope::Project && !entry.is_intact && !is_as_we_would_write;
+    // What we would write anyway is the user's own, whoever wrote the file.
+    check.needs_consent = target.scope == Scope::Project && !entry.is_intact && !is_trusted;
     match start(layers, target, entry, config, check) {
         Ok(start) => check.start = Some(start),
         Err(error) => check.fail(&error),
     }
-}
-
-/// Whether the launch is the server's and nothing more, directly or through the launcher.
-fn is_only(server: &Server, agent: &Agent, launch: &Launch) -> bool {
-    if agent::launched_server(launch) != Some(server.name()) {
-        return crate::deploy::starts_alike(server, agent, launch);
-    }
-    let mut variables = launch.settings().iter();
-    variables.all(|(name, value)| template::sole_reference(value) == Some(name))
 }
 
 fn check_shape(Target { agent, scope }: Target, entry: &Entry, launch: &Launch, check: &mut Check) {
@@ -163,8 +138,9 @@ fn with_set_variables(
     agent: &Agent,
     name: &str,
     written: &Launch,
-    context: &Context,
+    layers: &Layers,
 ) -> Result<Launch> {
+    let context = &layers.context;
     let starts_mcpsmgr = agent::launched_server(written).is_some() || agent::is_gateway(written);
     let mut launch = written.clone();
     for (variable, is_required) in written.references() {
@@ -174,12 +150,15 @@ fn with_set_variables(
         if starts_mcpsmgr && written.settings().contains_key(variable) {
             launch = launch.without(variable);
         } else if is_required {
+            let mut hint = format!("Export it before {} starts", agent.name);
+            // A portable entry reads the environment even when a value is stored.
+            let is_stored = matches!(layers.find(name, View::PROJECT), Ok(Some(server)) if server.secrets.contains_key(variable));
+            if !is_stored {
+                hint += &format!(", or store it with `mcpsmgr secret set {name} {variable}`");
+            }
             return Err(advise(
                 format!("the variable `{variable}` is not set"),
-                format!(
-                    "Export it before {} starts, or store it with `mcpsmgr secret set {name} {variable}`",
-                    agent.name
-                ),
+                hint,
             ));
         }
     }
@@ -197,7 +176,7 @@ fn start(
     let context = &layers.context;
     let written = config.launch.clone();
     ensure_expanded(agent, entry, &written)?;
-    let mut launch = with_set_variables(agent, &entry.name, &written, context)?;
+    let mut launch = with_set_variables(agent, &entry.name, &written, layers)?;
     if let (Launch::Local(local), None) = (&mut launch, &agent.stdio.cwd) {
         local.cwd = None;
     }

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::{Check, Severity};
 use crate::agent::{self, Scope, Target};
 use crate::deploy::{Entry, Inventory};
-use crate::edit::Map;
-use crate::model::{Transport, credentials};
+
+use crate::model::credentials;
 use crate::project::Layers;
 
 pub fn check<'a>(
@@ -139,10 +139,6 @@ pub fn other_layers<'a>(
     others
 }
 
-fn is_local(entry: &Map) -> Option<bool> {
-    agent::transport_of(entry, None).map(|transport| transport == Transport::Stdio)
-}
-
 /// Returns whether a local entry of ours takes the entry's place, as it is meant to.
 pub fn check_layers(
     Target { agent, .. }: Target,
@@ -155,7 +151,7 @@ pub fn check_layers(
         .iter()
         .filter(|other| other.entry.name == *name)
         .collect();
-    if agent.merges_layers && is_local(&entry.fields).is_none() && namesakes.is_empty() {
+    if agent.merges_layers && agent::is_stdio(&entry.fields).is_none() && namesakes.is_empty() {
         let cause = format!(
             "it has neither a command nor a URL, and {} refuses to start over that",
             agent.name
@@ -168,7 +164,10 @@ pub fn check_layers(
         wins,
     } in &namesakes
     {
-        let (Some(ours), Some(theirs)) = (is_local(&entry.fields), is_local(&other.fields)) else {
+        let (Some(ours), Some(theirs)) = (
+            agent::is_stdio(&entry.fields),
+            agent::is_stdio(&other.fields),
+        ) else {
             continue;
         };
         let is_intended = if *wins {

@@ -7,7 +7,7 @@ mod probe;
 use anyhow::Result;
 use serde::Serialize;
 
-pub use probe::probe;
+pub use probe::{BYTES_PER_TOKEN, probe};
 
 use crate::agent::{Agent, Agents, Scope, Target};
 use crate::deploy::Inventory;
@@ -136,6 +136,18 @@ pub fn examine<'a>(
             only,
         )?);
     }
+    for failure in &status.report.failures {
+        let cause = format!("{failure:#}");
+        if checks
+            .iter()
+            .flat_map(|check| &check.findings)
+            .all(|finding| finding.cause != cause)
+        {
+            let mut check = Check::without_agent("Project", "");
+            check.fail(failure);
+            checks.push(check);
+        }
+    }
     if !status.is_lock_current {
         let mut check = Check::without_agent("mcpsmgr.lock", "");
         check.note(Severity::Failure, "it is out of date", "Run `mcpsmgr sync`");
@@ -185,12 +197,17 @@ fn examine_target<'a>(
         .collect();
     for entry in &entries {
         let mut check = Check::new(target, &entry.name);
-        let state = rows
-            .swap_remove(entry.name.as_str())
-            .map(|row| note_state(row, &mut check));
+        let row = rows.swap_remove(entry.name.as_str());
+        let state = row.map(|row| note_state(row, &mut check));
         let is_replaced = files::check_layers(target, entry, &other_layers, &mut check);
         if state != Some(status::State::Off) && !is_replaced {
-            entry::check(layers, target, entry, state, &mut check);
+            entry::check(
+                layers,
+                target,
+                entry,
+                row.is_some_and(|row| row.is_trusted),
+                &mut check,
+            );
         }
         if check.start.is_some() || !check.findings.is_empty() {
             checks.push(check);

@@ -16,7 +16,7 @@ use crate::mcp::{self, process};
 /// Enough that a run takes as long as its slowest server, and few enough not to exhaust the machine.
 const AT_ONCE: usize = 64;
 /// The usual rule of thumb for English and JSON.
-const BYTES_PER_TOKEN: usize = 4;
+pub const BYTES_PER_TOKEN: usize = 4;
 
 pub async fn probe(
     checks: &mut [Check<'_>],

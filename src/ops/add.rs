@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::save::{Incoming, Lineage, Saved};
 use super::values::Audience;
-use super::{Amendments, Home, Workspace, kit};
+use super::{Amendments, SaveFor, Workspace, kit};
 use crate::agent::{Scope, Style, Target};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
 use crate::error::advise;
@@ -67,12 +67,12 @@ pub struct Add<'a> {
 }
 
 impl Add<'_> {
-    pub fn home(&self) -> Home {
-        Home::of(&self.targets, self.is_local)
+    pub fn save_for(&self) -> SaveFor {
+        SaveFor::of(&self.targets, self.is_local)
     }
 }
 
-impl Home {
+impl SaveFor {
     /// Whom a definition is for when it goes to `targets`.
     pub fn of(targets: &[Target], is_local: bool) -> Self {
         if is_local {
@@ -88,7 +88,7 @@ impl Home {
 /// Stores what sources gave, and writes it to no agent.
 pub fn install(workspace: &mut Workspace, fresh: &[Bound], amendments: &Amendments) -> Result<()> {
     for bound in fresh {
-        for saved in workspace.save_bound(bound, amendments, Home::Store)? {
+        for saved in workspace.save_bound(bound, amendments, SaveFor::Store)? {
             workspace.mention(Layer::Store, &saved.definition.name)?;
         }
     }
@@ -96,7 +96,7 @@ pub fn install(workspace: &mut Workspace, fresh: &[Bound], amendments: &Amendmen
 }
 
 pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<()> {
-    let home = request.home();
+    let save_for = request.save_for();
     if request
         .targets
         .iter()
@@ -118,7 +118,7 @@ pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<(
         ));
     }
 
-    let mut servers: Vec<(Saved, Option<Vec<String>>)> = Vec::new();
+    let mut servers: Vec<(Saved, Vec<Target>)> = Vec::new();
     for known in &request.known {
         if known.by_name {
             workspace
@@ -126,17 +126,32 @@ pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<(
                 .store
                 .keep_despite_kits(workspace.txn, &known.name)?;
         }
-        let saved = save_known(workspace, &known.name, request, home)?;
-        servers.extend(saved.map(|saved| (saved, known.only_for.clone())));
+        // A name can mean one server in the machine-wide files and another in the project's.
+        let targets = meant_for(&request.targets, known.only_for.as_deref());
+        let (machine_wide, in_project): (Vec<Target>, Vec<Target>) = targets
+            .iter()
+            .partition(|target| target.scope == Scope::Global);
+        for targets in [machine_wide, in_project]
+            .into_iter()
+            .filter(|targets| !targets.is_empty())
+        {
+            let saved = save_known(
+                workspace,
+                &known.name,
+                request,
+                SaveFor::of(&targets, request.is_local),
+            )?;
+            servers.extend(saved.map(|saved| (saved, targets)));
+        }
     }
     for fresh in &request.fresh {
         let saved = match &fresh.kit {
-            Some(name) => kit::save_members(workspace, name, &fresh.bound, home)?,
-            None => workspace.save_bound(&fresh.bound, &request.amendments, home)?,
+            Some(name) => kit::save_members(workspace, name, &fresh.bound, save_for)?,
+            None => workspace.save_bound(&fresh.bound, &request.amendments, save_for)?,
         };
         for saved in saved {
-            let only_for = saved.definition.agents.clone();
-            servers.push((saved, only_for));
+            let targets = meant_for(&request.targets, saved.definition.agents.as_deref());
+            servers.push((saved, targets));
         }
     }
 
@@ -145,15 +160,10 @@ pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<(
     deployment.style = request.style;
     deployment.is_local = request.is_local;
     let mut has_changed_a_server = false;
-    for (saved, only_for) in &servers {
-        let mut targets = request.targets.clone();
-        targets.retain(|target| {
-            only_for
-                .as_ref()
-                .is_none_or(|ids| ids.contains(&target.agent.id))
-        });
-        has_changed_a_server |= is_changed(workspace, &saved.definition.name)?;
-        give_to_agents(workspace, saved, &targets, request, &mut deployment)?;
+    for (saved, targets) in &servers {
+        has_changed_a_server =
+            has_changed_a_server || is_changed(workspace, &saved.definition.name)?;
+        give_to_agents(workspace, saved, targets, request, &mut deployment)?;
     }
     for (target, name) in &request.dropped {
         if let Some(list) = workspace.layers.list_mut(ListKind::of(target.scope))? {
@@ -168,11 +178,18 @@ pub fn add<'a>(workspace: &mut Workspace<'a, '_>, request: &Add<'a>) -> Result<(
     // The other agents that have a changed server follow it, or the project would be out of step.
     if has_changed_a_server {
         deployment.add_targets(project_targets(workspace.layers, workspace.agents)?);
-        if home == Home::MachineWide {
+        if save_for == SaveFor::MachineWide {
             deployment.add_targets(machine_wide_targets(workspace.layers, workspace.agents)?);
         }
     }
     workspace.deploy(deployment)
+}
+
+/// The targets of `agents`, or all of them.
+fn meant_for<'a>(targets: &[Target<'a>], agents: Option<&[String]>) -> Vec<Target<'a>> {
+    let mut targets = targets.to_vec();
+    targets.retain(|target| agents.is_none_or(|ids| ids.contains(&target.agent.id)));
+    targets
 }
 
 /// Whether the name stood for something before, which this command has changed.
@@ -196,13 +213,15 @@ fn save_known(
     workspace: &mut Workspace,
     name: &str,
     request: &Add,
-    home: Home,
+    save_for: SaveFor,
 ) -> Result<Option<Saved>> {
     let is_amended = !request.amendments.is_empty() || !request.given.is_empty();
     if is_amended {
         workspace.hide_stored_literals(name)?;
     }
-    let mut server = workspace.layers.get(name, home.view())?;
+    let mut server = workspace
+        .layers
+        .get(name, workspace.view_for(name, save_for)?)?;
     if request.prefers_stored
         && let Layer::List(kind) = server.layer
         && !request.is_local
@@ -225,9 +244,9 @@ fn save_known(
     incoming.values.extend(secrets);
     match &request.copy_name {
         Some(name) if **name != *server.name() => {
-            save_copy(workspace, &server, incoming, name, home)
+            save_copy(workspace, &server, incoming, name, save_for)
         }
-        _ => workspace.save(Some(&server), incoming, home),
+        _ => workspace.save(Some(&server), incoming, save_for),
     }
 }
 
@@ -237,7 +256,7 @@ fn save_copy(
     original: &Server,
     mut incoming: Incoming,
     name: &ServerName,
-    home: Home,
+    save_for: SaveFor,
 ) -> Result<Option<Saved>> {
     anyhow::ensure!(
         !original.definition.is_plugin(),
@@ -252,13 +271,13 @@ fn save_copy(
     let references = incoming.definition.variants.references()?;
     inherited.retain(|key, _| references.contains_key(key) && !incoming.values.contains_key(key));
 
-    let current = workspace.current_for(&incoming.definition, home)?;
-    let Some(saved) = workspace.save(current.as_ref(), incoming, home)? else {
+    let current = workspace.current_for(&incoming.definition, save_for)?;
+    let Some(saved) = workspace.save(current.as_ref(), incoming, save_for)? else {
         return Ok(None);
     };
     for (key, stored) in inherited {
         // What was this project's own stays so.
-        let audience = if stored.layer == Layer::Personal || home == Home::Local {
+        let audience = if stored.layer == Layer::Personal || save_for == SaveFor::Local {
             Audience::Local
         } else {
             Audience::Project
@@ -274,20 +293,19 @@ fn save_copy(
     Ok(Some(saved))
 }
 
-/// Whether `deploy NAME` puts the stored server into the list. It does not when that would only take
-/// back what the team has changed since the two were last the same.
+/// Whether `deploy NAME` puts the stored server into the list. Without `--force` it only takes a change
+/// that was made in the store since the two were the same.
 fn takes_stored(workspace: &mut Workspace, name: &str, kind: ListKind) -> Result<bool> {
-    Ok(match workspace.layers.link(name, kind)? {
-        Link::None | Link::Same => false,
-        Link::ListChanged if !workspace.consent.is_forced() => {
-            workspace.report.info(format!(
-                "{} has a newer `{name}` than the store, and keeps it; `--force` puts the stored one there",
-                kind.label()
-            ));
-            false
-        }
-        Link::StoreChanged | Link::ListChanged | Link::Unrelated => true,
-    })
+    let own = match workspace.layers.link(name, kind)? {
+        Link::None | Link::Same => return Ok(false),
+        Link::StoreChanged => return Ok(true),
+        _ if workspace.consent.is_forced() => return Ok(true),
+        Link::ListChanged => "a newer",
+        Link::Unrelated => "another",
+    };
+    let list = kind.label();
+    workspace.report.info(format!("{list} has {own} `{name}` than the store, and keeps it; `--force` puts the stored one there"));
+    Ok(false)
 }
 
 /// Answers a definition's open references with `given`, and returns the values that are secrets.
@@ -336,6 +354,9 @@ fn give_to_agents<'a>(
     deployment: &mut Request<'a>,
 ) -> Result<()> {
     let name = saved.definition.name.to_string();
+    if saved.layer == Layer::Store && targets.iter().any(|target| target.scope == Scope::Project) {
+        workspace.layers.choose_stored(&name)?;
+    }
     if request.is_local {
         let agents = workspace
             .layers
@@ -377,14 +398,22 @@ fn give_to_agents<'a>(
 /// A server that is deployed without `--local` is for the project's files from now on.
 fn stop_being_local(workspace: &mut Workspace, saved: &Saved, targets: &[Target]) -> Result<()> {
     let name = &*saved.definition.name;
-    let is_listed = workspace.is_listed(ListKind::Team, name)?;
-    let state = &mut workspace.layers.personal_mut()?.state;
-    if let Some(agents) = state.local.get_mut(name) {
-        let was_for_agents = !agents.is_empty();
-        agents.retain(|id| targets.iter().all(|target| target.agent.id != *id));
-        if agents.is_empty() && was_for_agents && !is_listed {
-            state.local.remove(name);
-        }
+    if !workspace.layers.is_marked_local(name) || targets.is_empty() {
+        return Ok(());
+    }
+    let has_shared_version = workspace.layers.find(name, View::SHARED)?.is_some();
+    let personal = workspace.layers.personal_mut()?;
+    let stands_in = has_shared_version
+        && (personal.library.contains(name) || !personal.secrets.keys(name)?.is_empty());
+    let agents = personal.state.local.entry(name.to_owned()).or_default();
+    agents.retain(|id| targets.iter().all(|target| target.agent.id != *id));
+    if stands_in {
+        workspace.report.info(format!("Your local `{name}` still stands in for the shared one; `mcpsmgr remove {name} --local` drops it"));
+    } else if agents.is_empty() || !has_shared_version {
+        personal.state.local.remove(name);
+        workspace.report.info(format!(
+            "`{name}` is no longer local: it is now in the project's own files"
+        ));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::values::Audience;
 use super::{Amendments, Workspace};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
 use crate::model::{Definition, ServerName};
-use crate::project::{Layer, Layers, Link, ListKind, Server, View};
+use crate::project::{Layer, Layers, ListKind, Server, View};
 
 /// Which layer a change is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,7 +44,7 @@ pub fn versions(layers: &Layers, name: &str, choice: Choice) -> Result<Vec<Serve
     }
     let is_stored = match server.layer {
         Layer::Personal => false,
-        Layer::List(kind) => matches!(layers.link(name, kind)?, Link::Same | Link::StoreChanged),
+        Layer::List(kind) => layers.lists_stored(name, kind)?,
         Layer::Store => true,
     };
     if !is_stored {
@@ -54,7 +54,7 @@ pub fn versions(layers: &Layers, name: &str, choice: Choice) -> Result<Vec<Serve
     if server.layer == Layer::TEAM {
         versions.push(server);
     }
-    if layers.link(name, ListKind::Machine)? == Link::Same
+    if layers.lists_stored(name, ListKind::Machine)?
         && let Some(listed) = layers.find_listed(name, ListKind::Machine)?
     {
         versions.push(layers.with_origin(listed)?);

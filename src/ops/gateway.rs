@@ -7,7 +7,7 @@ use super::refresh::Coverage;
 use super::save::Saved;
 use super::{Workspace, add};
 use crate::agent::{GATEWAY_ENTRY, Scope, Target};
-use crate::deploy::{Cause, Decision, Holds, Reason, Request, Survey, Wanted, project_targets};
+use crate::deploy::{Cause, Holds, Request, Survey, Wanted, project_targets};
 use crate::error::advise;
 use crate::project::{ListKind, View};
 
@@ -36,13 +36,9 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
         {
             continue;
         }
-        let is_foreign = matches!(
-            slot.decision,
-            Decision::Blocked {
-                reason: Reason::DifferentEntry(_),
-                ..
-            }
-        );
+        // The gateway would not pass on what somebody has added to an entry of their own.
+        let is_foreign =
+            slot.is_foreign() || (slot.is_present && !slot.is_recorded && !slot.is_plain());
         let is_for_target = targets
             .iter()
             .any(|target| slot.agents.contains(&target.agent.id));
@@ -59,7 +55,7 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
                     found.unrecorded.insert(slot.name.clone());
                 }
             }
-            (Wanted::Hidden, _) => _ = found.servers.insert(slot.name.clone()),
+            (Wanted::Shadowed, _) => _ = found.servers.insert(slot.name.clone()),
             _ if slot.is_present => found.others.push(slot.name.clone()),
             _ => {}
         }
@@ -151,6 +147,12 @@ fn choose_servers<'a>(
             project_targets(workspace.layers, workspace.agents)?,
         )?
         .servers;
+    }
+    if served.is_empty() && workspace.has_list(ListKind::of(target.scope))? {
+        return Err(advise(
+            "nothing is deployed here for the gateway to serve",
+            "Name the servers: `mcpsmgr deploy --gateway NAME...`",
+        ));
     }
     if served.is_empty() {
         served = workspace

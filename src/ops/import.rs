@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::save::{Incoming, Lineage, Saved};
+use super::save::{Incoming, Lineage, Saved, redirects};
 use super::values::Audience;
-use super::{Home, Workspace, add};
+use super::{SaveFor, Workspace, add};
 use crate::agent::{self, Scope, Target};
 use crate::deploy::{Entry, Inventory, Note, Request, project_targets, starts_alike};
 use crate::model::{Config, Definition, Launch, Provenance, ServerName, credentials};
@@ -202,12 +202,12 @@ fn save(workspace: &mut Workspace, entries: &[&Found]) -> Result<Option<Saved>> 
         .map(|server| workspace.layers.with_origin(server))
         .transpose()?;
     let Some(current) = current else {
-        let home = if first.is_machine_wide() {
-            Home::Store
+        let save_for = if first.is_machine_wide() {
+            SaveFor::Store
         } else {
-            Home::Project
+            SaveFor::Project
         };
-        return workspace.save(None, combine(name, entries), home);
+        return workspace.save(None, combine(name, entries), save_for);
     };
     let differing: Vec<&Found> = entries
         .iter()
@@ -238,12 +238,12 @@ fn save(workspace: &mut Workspace, entries: &[&Found]) -> Result<Option<Saved>> 
     if !first.is_machine_wide() {
         return keep_for_project(workspace, &current, incoming).map(Some);
     }
-    let home = if is_for_own_agents {
-        Home::Store
+    let save_for = if is_for_own_agents {
+        SaveFor::Store
     } else {
-        Home::MachineWide
+        SaveFor::MachineWide
     };
-    workspace.save(Some(&current), incoming, home)
+    workspace.save(Some(&current), incoming, save_for)
 }
 
 /// The agents that have the server here too, and whose entries are not among `entries`.
@@ -322,7 +322,7 @@ fn combine(name: &ServerName, entries: &[&Found]) -> Incoming {
 
 /// An entry that runs the same program as `current` is an edit of it, and keeps its source and curation.
 fn keep_bookkeeping(mut incoming: Incoming, current: &Server) -> Result<Incoming> {
-    if current.is_accepted && !incoming.redirects(&current.definition)? {
+    if current.is_accepted && !redirects(&incoming.definition, &current.definition)? {
         incoming.definition = Definition {
             variants: incoming.definition.variants,
             disabled: false,
@@ -371,10 +371,7 @@ fn keep_for_project(
     } = incoming;
     let name = definition.name.clone();
     let is_same = current.is_accepted && definition.essence() == current.definition.essence();
-    let is_marked_local = workspace
-        .layers
-        .personal()
-        .is_some_and(|personal| personal.state.local.contains_key(&*name));
+    let is_marked_local = workspace.layers.is_marked_local(&name);
     let layer = match current.layer {
         layer if is_same => layer,
         Layer::Personal if is_marked_local => Layer::Personal,

@@ -6,9 +6,7 @@ use indexmap::IndexMap;
 use super::Workspace;
 use super::refresh::Coverage;
 use crate::agent::{GATEWAY_ENTRY, Scope, Style, Target};
-use crate::deploy::{
-    Cause, Decision, Extent, Holds, Reason, Request, Slot, Survey, Wanted, project_targets,
-};
+use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets};
 use crate::error::advise;
 use crate::project::{LIST_FILE, Layer, ListKind, Server, View};
 
@@ -178,17 +176,10 @@ fn find_deployed<'a>(
 
 /// The server that a slot contributes to the list, if any. Says why an entry is left out.
 fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server>> {
-    let is_foreign = matches!(
-        slot.decision,
-        Decision::Blocked {
-            reason: Reason::DifferentEntry(_),
-            ..
-        }
-    );
     let is_ours = match &slot.wanted {
         Wanted::Entry(desired) if desired.cause == Cause::Local => return Ok(None),
-        Wanted::Entry(_) => !is_foreign && (slot.is_present || slot.is_recorded),
-        Wanted::Hidden => true,
+        Wanted::Entry(_) => !slot.is_foreign() && (slot.is_present || slot.is_recorded),
+        Wanted::Shadowed => true,
         _ => false,
     };
     match &slot.server {
@@ -209,17 +200,8 @@ fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server
 /// The version of a server that the team may have. What the user made with `--local` is not that.
 fn fit_to_share(workspace: &mut Workspace, server: Server) -> Result<Option<Server>> {
     let name = server.name().to_owned();
-    let is_local = server.layer == Layer::Personal
-        && workspace
-            .layers
-            .personal()
-            .is_some_and(|personal| personal.state.local.contains_key(&name));
-    let shared = if is_local {
-        let without_personal = View {
-            personal: false,
-            ..View::PROJECT
-        };
-        workspace.layers.find(&name, without_personal)?
+    let shared = if server.layer == Layer::Personal {
+        workspace.layers.find_shared(&name)?
     } else {
         Some(server)
     };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::save::Saved;
-use super::{Amendments, Home, Workspace, uninstall};
+use super::{Amendments, SaveFor, Workspace, uninstall};
 use crate::agent;
 use crate::error::unknown;
 use crate::model::{Definition, identity};
@@ -11,7 +11,7 @@ use crate::project::Layer;
 use crate::source::bind::Bound;
 
 pub fn load(workspace: &mut Workspace, name: &str, bound: &Bound) -> Result<()> {
-    for saved in save_members(workspace, name, bound, Home::Store)? {
+    for saved in save_members(workspace, name, bound, SaveFor::Store)? {
         workspace.mention(Layer::Store, &saved.definition.name)?;
     }
     Ok(())
@@ -22,7 +22,7 @@ pub(super) fn save_members(
     workspace: &mut Workspace,
     name: &str,
     bound: &Bound,
-    home: Home,
+    save_for: SaveFor,
 ) -> Result<Vec<Saved>> {
     let mut brought = workspace
         .layers
@@ -35,7 +35,7 @@ pub(super) fn save_members(
         given: bound.given.clone(),
     };
     for (server, values) in bound.resolution.servers.iter().zip(&bound.secrets) {
-        match workspace.layers.find(&server.name, home.view())? {
+        match workspace.layers.find(&server.name, save_for.view())? {
             Some(known)
                 if known.is_accepted
                     && !workspace.consent.is_forced()
@@ -47,7 +47,7 @@ pub(super) fn save_members(
                 });
             }
             known => {
-                if known.is_none() && home != Home::Local {
+                if known.is_none() && save_for != SaveFor::Local {
                     brought.insert(server.name.to_string());
                 }
                 fresh.resolution.servers.push(server.clone());
@@ -55,8 +55,8 @@ pub(super) fn save_members(
             }
         }
     }
-    members.extend(workspace.save_bound(&fresh, &Amendments::default(), home)?);
-    if home != Home::Local {
+    members.extend(workspace.save_bound(&fresh, &Amendments::default(), save_for)?);
+    if save_for != SaveFor::Local {
         workspace.layers.store.change_kits(workspace.txn, |kits| {
             let names = members
                 .iter()

@@ -7,13 +7,16 @@ use anyhow::Result;
 
 use crate::agent::{self, Agents, GATEWAY_ENTRY};
 use crate::context::Context;
-use crate::deploy::{Inventory, is_machine_wide, project_targets};
+use crate::deploy::{Inventory, Reason, is_machine_wide, project_targets};
+use crate::error::advise;
 use crate::project::{self, Layers, ListKind, View};
 use crate::store::Store;
 
 /// The entry that has started this process.
 pub struct Entry<'a> {
     pub name: &'a str,
+    /// The servers that it starts, as far as it names them.
+    pub servers: &'a [String],
     /// The machine-wide list wrote it.
     pub follows_machine_list: bool,
     /// It says which project is meant, so none is searched for.
@@ -46,7 +49,38 @@ pub fn open(context: &Context, agents: &Agents, entry: &Entry) -> Result<Opened>
         layers = Layers::load(&context)?;
     }
     let view = view_for(&layers, agents, entry)?;
+    ensure_no_mere_namesake(&layers, agents, entry, view)?;
     Ok(Opened { layers, view })
+}
+
+/// A checkout without the project's list still has its entries, which must not start another server.
+fn ensure_no_mere_namesake(
+    layers: &Layers,
+    agents: &Agents,
+    entry: &Entry,
+    view: View,
+) -> Result<()> {
+    let Some(personal) = layers.personal() else {
+        return Ok(());
+    };
+    for name in entry
+        .servers
+        .iter()
+        .filter(|name| personal.state.accepted.contains_key(*name))
+    {
+        let is_namesake =
+            matches!(layers.find(name, view), Ok(Some(server)) if layers.is_mere_namesake(&server));
+        if is_namesake
+            && starts_mcpsmgr_here(&mut Layers::load(&layers.context)?, agents, entry.name)
+        {
+            let reason = Reason::ListedElsewhere;
+            return Err(advise(
+                format!("`{name}` cannot start: {reason}"),
+                reason.remedy(name, "--force"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Moves the context to the project that the entry belongs to. An agent that starts in a project

@@ -51,10 +51,7 @@ impl Workspace<'_, '_> {
             }
         }
 
-        let is_marked_local = self
-            .layers
-            .personal()
-            .is_some_and(|personal| personal.state.local.contains_key(&**name));
+        let is_marked_local = self.layers.is_marked_local(name);
         let Some(list) = self.layers.list_mut(kind)? else {
             return Ok(());
         };

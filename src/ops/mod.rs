@@ -32,6 +32,6 @@ mod values;
 mod workspace;
 
 pub use amendments::{Amendments, ArgsChange};
-pub use save::Home;
+pub use save::SaveFor;
 
 pub use workspace::{Job, Mode, Outcome, Workspace, run};

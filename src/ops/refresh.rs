@@ -68,7 +68,7 @@ pub fn refresh<'a>(workspace: &mut Workspace<'a, '_>, refresh: &Refresh<'a>) -> 
     if workspace.report.changes.is_empty() {
         workspace.report.info("No stored server is deployed here");
     }
-    workspace.pass_over_if_unseen()
+    workspace.hide_from_undo_if_nothing_shows()
 }
 
 fn refresh_here<'a>(workspace: &mut Workspace<'a, '_>, request: Request<'a>) -> Result<()> {
@@ -130,19 +130,21 @@ pub(super) fn note_differences_from_store(
             continue;
         };
         for name in list.servers.keys().filter(|name| request.covers(name)) {
-            if matches!(
-                layers.link(name, kind)?,
-                Link::StoreChanged | Link::Unrelated
-            ) {
-                let place = match kind.scope() {
-                    Scope::Global => kind.label().to_owned(),
-                    _ => format!("`{}`", layers.context.show_from_home(&list.path)),
-                };
-                report.info(format!(
-                    "The stored `{name}` differs from the one in {place}, which stays in use; `mcpsmgr deploy {name}{}` puts the stored one there",
+            let advice = match layers.link(name, kind)? {
+                Link::StoreChanged => format!(
+                    "; `mcpsmgr deploy {name}{}` puts the stored one there",
                     kind.flag()
-                ));
-            }
+                ),
+                Link::Unrelated => String::new(),
+                Link::None | Link::Same | Link::ListChanged => continue,
+            };
+            let place = match kind.scope() {
+                Scope::Global => kind.label().to_owned(),
+                _ => format!("`{}`", layers.context.show_from_home(&list.path)),
+            };
+            report.info(format!(
+                "The stored `{name}` differs from the one in {place}, which stays in use{advice}"
+            ));
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indexmap::IndexSet;
 
 use super::Workspace;
-use super::users::describe_users;
+use super::users::{describe_places, place_of};
 use crate::agent::{Agents, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Inventory, Request, deployments, known_checkouts, project_targets};
 use crate::error::{advise, unknown};
@@ -77,10 +77,7 @@ pub fn not_there(
     name: &str,
 ) -> anyhow::Error {
     let message = format!("`{name}` is not deployed here");
-    if layers
-        .personal()
-        .is_some_and(|personal| personal.state.local.contains_key(name))
-    {
+    if layers.is_marked_local(name) {
         return advise(
             format!("`{name}` is a local server of yours here"),
             format!("Remove it with `mcpsmgr remove {name} --local`"),
@@ -113,10 +110,17 @@ pub fn not_there(
     let mut elsewhere = deployments(layers, Some(name)).unwrap_or_default();
     elsewhere.retain(|deployment| !deployment.is_incidental);
     if !elsewhere.is_empty() {
-        return advise(
-            format!("{message}, but in {}", describe_users(layers, &elsewhere)),
-            format!("Remove it from every project with `mcpsmgr remove {name} --all`"),
-        );
+        let places = describe_places(layers, elsewhere.iter().map(place_of));
+        // Version 0.5.0 could write a project's file in the home directory, which no command reaches now.
+        let hint = if elsewhere
+            .iter()
+            .all(|deployment| deployment.project.is_none())
+        {
+            "Take it out of that file by hand".to_owned()
+        } else {
+            format!("Remove it from every project with `mcpsmgr remove {name} --all`")
+        };
+        return advise(format!("{message}, but in {places}"), hint);
     }
     if layers.library.contains(name) {
         return advise(

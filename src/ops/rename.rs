@@ -12,7 +12,7 @@ use crate::agent::GATEWAY_ENTRY;
 use crate::deploy::{Owner, Request, deployments, machine_wide_targets, project_targets};
 use crate::error::advise;
 use crate::model::ServerName;
-use crate::project::{Layer, ListKind, Server, View, destination};
+use crate::project::{Layer, Layers, ListKind, Server, View, destination};
 use crate::store::Grant;
 use crate::txn::{Access, Transaction};
 
@@ -39,6 +39,13 @@ pub fn rename(
     if **to == *GATEWAY_ENTRY || workspace.layers.find(to, View::PROJECT)?.is_some() {
         return Err(advise(
             format!("the name `{to}` is taken"),
+            "Choose another",
+        ));
+    }
+
+    if has_other_values(workspace.layers, from, to)? {
+        return Err(advise(
+            format!("the name `{to}` is taken: the store has another server's values under it"),
             "Choose another",
         ));
     }
@@ -101,7 +108,7 @@ fn move_personal_settings(workspace: &mut Workspace, id: &str, from: &str, to: &
 
 /// Lets a server that is not the stored one have the store's values that it had under its old name.
 fn copy_borrowed_values(workspace: &mut Workspace, version: &Server, to: &str) -> Result<()> {
-    let grant = Grant::Destination(destination(&version.definition)?);
+    let grants = [Grant::Destination(destination(&version.definition)?)];
     for (key, stored) in version
         .secrets
         .iter()
@@ -110,9 +117,23 @@ fn copy_borrowed_values(workspace: &mut Workspace, version: &Server, to: &str) -
         workspace
             .layers
             .secrets
-            .put(to, key, stored.secret.clone(), vec![grant.clone()])?;
+            .put(to, key, &stored.secret, &grants)?;
     }
     Ok(())
+}
+
+/// Whether the store has a value under the new name that is not one of the server's own.
+fn has_other_values(layers: &Layers, from: &str, to: &str) -> Result<bool> {
+    for (key, values) in layers.secrets.of(to)? {
+        let own = layers.secrets.values(from, key)?;
+        if values
+            .iter()
+            .any(|value| own.iter().all(|own| own.secret != value.secret))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn rename_own(workspace: &mut Workspace, version: &Server, to: &ServerName) -> Result<()> {

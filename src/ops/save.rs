@@ -7,11 +7,11 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::merge::merge;
-use super::users::{describe_users, other_users, uses_stored_definition};
+use super::users::{User, describe_users, other_users};
 use super::values::{Audience, take_literals};
 use super::{Amendments, Workspace};
 use crate::agent::GATEWAY_ENTRY;
-use crate::deploy::{Action, Change, Deployment, Owner, Reason, deployments};
+use crate::deploy::{Action, Change, Owner, Reason, deployments};
 use crate::error::advise;
 use crate::model::{Definition, credentials, identity};
 use crate::project::{Layer, Link, ListKind, Server, View};
@@ -21,7 +21,7 @@ use crate::store::{Bundles, Secret};
 
 /// Whom a definition is meant for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Home {
+pub enum SaveFor {
     /// The store, whoever uses it. The command is about the store.
     Store,
     /// A machine-wide file. That follows the store, which must not change for other projects unasked.
@@ -32,8 +32,8 @@ pub enum Home {
     Local,
 }
 
-impl Home {
-    /// The view in which a name is looked up for this home.
+impl SaveFor {
+    /// The view in which a name is looked up for this purpose.
     pub fn view(self) -> View {
         match self {
             Self::Store => View::STORE,
@@ -76,14 +76,14 @@ impl Incoming {
             lineage: Lineage::Derived,
         })
     }
+}
 
-    /// Whether a secret of `current` would go to a program or a host that it has not gone to.
-    pub fn redirects(&self, current: &Definition) -> Result<bool> {
-        let known = recipients(current)?;
-        Ok(recipients(&self.definition)?
-            .iter()
-            .any(|recipient| !known.contains(recipient)))
-    }
+/// Whether a secret of `old` would go to a program or a host that it has not gone to.
+pub(super) fn redirects(new: &Definition, old: &Definition) -> Result<bool> {
+    let known = recipients(old)?;
+    Ok(recipients(new)?
+        .iter()
+        .any(|recipient| !known.contains(recipient)))
 }
 
 fn recipients(definition: &Definition) -> Result<Vec<String>> {
@@ -100,12 +100,12 @@ impl Workspace<'_, '_> {
         &mut self,
         bound: &Bound,
         amendments: &Amendments,
-        home: Home,
+        save_for: SaveFor,
     ) -> Result<Vec<Saved>> {
         let mut saved = Vec::new();
         for (fresh, values) in bound.resolution.servers.iter().zip(&bound.secrets) {
             let fresh = self.with_bundle(fresh, bound)?;
-            let current = self.current_for(&fresh, home)?;
+            let current = self.current_for(&fresh, save_for)?;
             let mut incoming =
                 self.continued(current.as_ref(), fresh, values, !self.consent.is_forced())?;
             // A value that is in effect here already may still be meant for the store.
@@ -118,7 +118,7 @@ impl Workspace<'_, '_> {
                     .values
                     .extend(take_literals(&mut incoming.definition)?);
             }
-            saved.extend(self.save(current.as_ref(), incoming, home)?);
+            saved.extend(self.save(current.as_ref(), incoming, save_for)?);
         }
         let stored = saved.iter().filter(|saved| saved.layer == Layer::Store);
         self.record_bundle(
@@ -166,8 +166,15 @@ impl Workspace<'_, '_> {
     }
 
     /// The server that has the name now. One that cannot be read gives way only to `--force`.
-    pub(super) fn current_for(&mut self, fresh: &Definition, home: Home) -> Result<Option<Server>> {
-        match self.layers.find(&fresh.name, home.view()) {
+    pub(super) fn current_for(
+        &mut self,
+        fresh: &Definition,
+        save_for: SaveFor,
+    ) -> Result<Option<Server>> {
+        match self
+            .layers
+            .find(&fresh.name, self.view_for(&fresh.name, save_for)?)
+        {
             Ok(Some(server)) => self.layers.with_origin(server).map(Some),
             Ok(None) if *fresh.name == *GATEWAY_ENTRY => Err(advise(
                 format!("`{GATEWAY_ENTRY}` is the name of the gateway's own entry"),
@@ -224,24 +231,24 @@ impl Workspace<'_, '_> {
         Ok(incoming)
     }
 
-    /// Puts a definition in the layer that suits `home`. Returns `None` if that is blocked.
+    /// Puts a definition in the layer that suits `save_for`. Returns `None` if that is blocked.
     pub(super) fn save(
         &mut self,
         current: Option<&Server>,
         incoming: Incoming,
-        home: Home,
+        save_for: SaveFor,
     ) -> Result<Option<Saved>> {
         let name = incoming.definition.name.to_string();
         self.report
             .secrets
             .extend(incoming.values.values().cloned());
         let stored = self.layers.library.find(&name).ok().flatten();
-        let layer = self.choose_layer(current, stored.as_ref(), &incoming, home)?;
+        let layer = self.choose_layer(current, stored.as_ref(), &incoming, save_for)?;
         let replaced = match layer {
             Layer::Store => stored.as_ref(),
             _ => current.map(|current| &current.definition),
         };
-        if let Some(reason) = self.obstacle(current, replaced, &incoming, layer, home)? {
+        if let Some(reason) = self.obstacle(current, replaced, &incoming, layer, save_for)? {
             let shown = replaced.or(current.map(|current| &current.definition));
             self.block(reason, layer, shown, &incoming.definition)?;
             return Ok(None);
@@ -252,58 +259,67 @@ impl Workspace<'_, '_> {
             values,
             lineage,
         } = incoming;
-        if let Some(current) = current.filter(|current| {
-            lineage != Lineage::Unrelated
-                && (current.layer != Layer::Store || layer != Layer::Store)
-        }) {
-            self.layers.grant_secrets(&current.secrets, &definition)?;
+        if let Some(current) = current
+            && (current.layer != Layer::Store || layer != Layer::Store)
+        {
+            // The project's own values stay with its server for as long as that is the same program.
+            let mut kept = current.secrets.clone();
+            if lineage == Lineage::Unrelated {
+                let is_same_program =
+                    current.is_accepted && !redirects(&definition, &current.definition)?;
+                kept.retain(|_, stored| is_same_program && stored.layer == Layer::Personal);
+            }
+            self.layers.grant_secrets(&kept, &definition)?;
         }
         match layer {
             Layer::Store => definition = self.put_in_store(stored, definition, lineage)?,
-            Layer::Personal => self.put_in_personal(definition.clone(), lineage)?,
+            Layer::Personal => self.put_in_personal(definition.clone())?,
             Layer::List(_) => {}
         }
-        if home == Home::Project
+        if save_for == SaveFor::Project
             && layer != Layer::Personal
             && current.is_some_and(|current| current.layer == Layer::Personal)
         {
             self.layers.personal_mut()?.library.remove(&definition.name);
         }
-        let audience = match home {
-            Home::Store => Audience::Store,
-            Home::MachineWide => self.machine_wide_audience(&definition, layer, &values)?,
-            Home::Project => Audience::Project,
-            Home::Local => Audience::Local,
+        let audience = match save_for {
+            SaveFor::Store => Audience::Store,
+            SaveFor::MachineWide => self.machine_wide_audience(&definition, layer, &values)?,
+            SaveFor::Project => Audience::Project,
+            SaveFor::Local => Audience::Local,
         };
         self.give_values(&definition, layer, &values, audience)?;
         Ok(Some(Saved { definition, layer }))
     }
 
+    /// `current` is what the name means to the command, and `stored` is the store's definition of it.
     fn choose_layer(
         &mut self,
         current: Option<&Server>,
         stored: Option<&Definition>,
         incoming: &Incoming,
-        home: Home,
+        save_for: SaveFor,
     ) -> Result<Layer> {
         let name = &incoming.definition.name;
         let essence = incoming.definition.essence();
         let unchanged = current
             .filter(|current| current.is_accepted && current.definition.essence() == essence);
         let is_stored_already = stored.is_some_and(|stored| stored.essence() == essence);
-        let own_layer = match home {
-            Home::Store => return Ok(Layer::Store),
-            Home::MachineWide if !is_stored_already && unchanged.is_some() => {
+        let own_layer = match save_for {
+            SaveFor::Store => return Ok(Layer::Store),
+            SaveFor::MachineWide if !is_stored_already && unchanged.is_some() => {
                 return Ok(Layer::List(ListKind::Machine));
             }
-            Home::MachineWide => return Ok(Layer::Store),
-            Home::Local => return Ok(unchanged.map_or(Layer::Personal, |current| current.layer)),
-            Home::Project if self.has_list(ListKind::Team)? => Layer::TEAM,
-            Home::Project => Layer::Personal,
+            SaveFor::MachineWide => return Ok(Layer::Store),
+            SaveFor::Local => return Ok(unchanged.map_or(Layer::Personal, |current| current.layer)),
+            SaveFor::Project if self.has_list(ListKind::Team)? => Layer::TEAM,
+            SaveFor::Project => Layer::Personal,
         };
+        // The first definition of a name goes to the store.
         if is_stored_already || current.is_none() {
             return Ok(Layer::Store);
         }
+        // Only the project has the name. What the user brings anew is stored too, and an edit is not.
         if stored.is_none() && !self.layers.library.contains(name) {
             let is_new_to_user = incoming.lineage == Lineage::Unrelated && unchanged.is_none();
             return Ok(if is_new_to_user && own_layer == Layer::TEAM {
@@ -316,6 +332,7 @@ impl Workspace<'_, '_> {
         {
             return Ok(Layer::Store);
         }
+        // A project that has gone its own way stays on it.
         let follows_store = match current.map(|current| current.layer) {
             Some(Layer::TEAM) => self.layers.link(name, ListKind::Team)? == Link::Same,
             layer => layer == Some(Layer::Store),
@@ -323,7 +340,7 @@ impl Workspace<'_, '_> {
         if unchanged.is_some() || !follows_store {
             return Ok(own_layer);
         }
-        let users = self.users_of_stored(name, home)?;
+        let users = self.users_of_stored(name, save_for)?;
         if users.is_empty() {
             return Ok(Layer::Store);
         }
@@ -334,12 +351,12 @@ impl Workspace<'_, '_> {
         Ok(own_layer)
     }
 
-    /// The other places that follow the stored definition.
-    fn users_of_stored(&self, name: &str, home: Home) -> Result<Vec<Deployment>> {
+    /// The other places that follow the stored definition, or that list it.
+    fn users_of_stored(&self, name: &str, save_for: SaveFor) -> Result<Vec<User>> {
         let mut users = other_users(self.layers, name)?;
         users.retain(|user| {
-            uses_stored_definition(self.layers, user)
-                && (home != Home::MachineWide || user.owner != Owner::Machine)
+            (user.follows_store || user.lists_stored)
+                && (save_for != SaveFor::MachineWide || user.owner != Owner::Machine)
         });
         Ok(users)
     }
@@ -364,11 +381,9 @@ impl Workspace<'_, '_> {
             users.retain(|user| {
                 user.owner != Owner::Machine
                     && !user.is_incidental
-                    && super::users::may_use_stored_value(self.layers, user, key)
+                    && user.may_use_stored_value(self.layers, name, key)
             });
-            users.retain(|user| {
-                in_effect.contains_key(key) || uses_stored_definition(self.layers, user)
-            });
+            users.retain(|user| in_effect.contains_key(key) || user.follows_store);
             if !users.is_empty() {
                 return Err(advise(
                     format!(
@@ -389,7 +404,7 @@ impl Workspace<'_, '_> {
         replaced: Option<&Definition>,
         incoming: &Incoming,
         layer: Layer,
-        home: Home,
+        save_for: SaveFor,
     ) -> Result<Option<Reason>> {
         let name = &incoming.definition.name;
         let path = self.layers.path_in(layer, name)?;
@@ -404,8 +419,8 @@ impl Workspace<'_, '_> {
         let essence = incoming.definition.essence();
         let changes_store =
             layer == Layer::Store && replaced.is_some_and(|stored| stored.essence() != essence);
-        if changes_store && home == Home::MachineWide {
-            let users = self.users_of_stored(name, home)?;
+        if changes_store && save_for == SaveFor::MachineWide {
+            let users = self.users_of_stored(name, save_for)?;
             if !users.is_empty() {
                 return Ok(Some(Reason::UsedElsewhere(describe_users(
                     self.layers,
@@ -416,16 +431,17 @@ impl Workspace<'_, '_> {
         if incoming.lineage != Lineage::Unrelated || self.consent.allows_named(&path, name) {
             return Ok(None);
         }
+        // From here on, another server takes the place of one that the user may still want.
         let changes_project =
             match current.filter(|current| current.definition.essence() != essence) {
-                Some(current) if home == Home::Local => current.layer == Layer::Personal,
+                Some(current) if save_for == SaveFor::Local => current.layer == Layer::Personal,
                 Some(current) if current.layer != Layer::Store => true,
                 Some(_) => deployments(self.layers, Some(name))?
                     .iter()
                     .any(|deployment| deployment.is_here(self.layers)),
                 None => false,
             };
-        let changes_value = home == Home::Store
+        let changes_value = save_for == SaveFor::Store
             && current.is_some_and(|current| {
                 let mut values = incoming.values.iter();
                 values.any(|(key, value)| {
@@ -444,7 +460,9 @@ impl Workspace<'_, '_> {
         current: &Server,
         incoming: &Incoming,
     ) -> Result<bool> {
-        if incoming.lineage != Lineage::SameSource || !incoming.redirects(&current.definition)? {
+        if incoming.lineage != Lineage::SameSource
+            || !redirects(&incoming.definition, &current.definition)?
+        {
             return Ok(false);
         }
         let mut holds_secrets = !current.secrets.is_empty()
@@ -517,44 +535,33 @@ impl Workspace<'_, '_> {
                 return Ok(stored);
             }
             let continues = have_same_source(&stored, &definition) || lineage == Lineage::Derived;
-            if !continues
-                && recipients(&definition)?
-                    .iter()
-                    .any(|new| !recipients(&stored).is_ok_and(|known| known.contains(new)))
-            {
-                self.retire_values(&definition.name)?;
+            if !continues && redirects(&definition, &stored)? {
+                self.retire_values_aloud(&definition.name)?;
             }
         }
         self.layers.library.put(definition.clone())?;
         Ok(definition)
     }
 
-    fn put_in_personal(&mut self, definition: Definition, lineage: Lineage) -> Result<()> {
-        let earlier = self
-            .layers
-            .find(&definition.name, View::PROJECT)
-            .ok()
-            .flatten();
-        let is_another_server = match &earlier {
-            Some(earlier) if lineage == Lineage::Unrelated => {
-                recipients(&definition)? != recipients(&earlier.definition)?
-            }
-            _ => false,
-        };
-        let personal = self.layers.personal_mut()?;
-        if is_another_server {
-            personal.secrets.disown(&definition.name)?;
-        }
-        if personal
-            .library
-            .find(&definition.name)
-            .ok()
-            .flatten()
-            .as_ref()
-            == Some(&definition)
-        {
+    fn put_in_personal(&mut self, definition: Definition) -> Result<()> {
+        let library = &mut self.layers.personal_mut()?.library;
+        if library.find(&definition.name).ok().flatten().as_ref() == Some(&definition) {
             return Ok(());
         }
-        personal.library.put(definition)
+        library.put(definition)
+    }
+
+    /// The view in which a command finds the server that it changes. A command without `--local` in a
+    /// project with a list is about the version that the team has, or may have.
+    pub(super) fn view_for(&self, name: &str, save_for: SaveFor) -> Result<View> {
+        let passes_over_local = save_for == SaveFor::Project
+            && self.layers.is_marked_local(name)
+            && self.has_list(ListKind::Team)?
+            && self.layers.find(name, View::SHARED)?.is_some();
+        Ok(if passes_over_local {
+            View::SHARED
+        } else {
+            save_for.view()
+        })
     }
 }

@@ -74,7 +74,7 @@ pub fn set(
     }
     if layer == Layer::Personal
         && choice != Choice::Local
-        && workspace.layers.secrets.get(name, key)?.is_some()
+        && !workspace.layers.secrets.values(name, key)?.is_empty()
     {
         workspace.report.info(format!("This project has its own `{key}`, which is the one that changed; `--global` changes the store's"));
     }
@@ -121,7 +121,7 @@ fn with_variable(server: &Server, key: &str) -> Result<crate::model::Definition>
 /// Deletes a value, and returns the layer that had it.
 pub fn remove(workspace: &mut Workspace, name: &str, key: &str, choice: Choice) -> Result<Layer> {
     let has_own = match workspace.layers.personal() {
-        Some(personal) => personal.secrets.get(name, key)?.is_some(),
+        Some(personal) => !personal.secrets.values(name, key)?.is_empty(),
         None => false,
     };
     let layer = match choice {
@@ -177,16 +177,17 @@ pub fn list(layers: &Layers, only: Option<&str>, choice: Choice) -> Result<Vec<S
     }
     let mut names = Vec::new();
     for (secrets, layer) in sources {
-        for (server, keys) in secrets
-            .all()?
-            .iter()
-            .filter(|(server, _)| only.is_none_or(|only| only == *server))
+        for server in secrets
+            .servers()?
+            .filter(|server| only.is_none_or(|only| only == *server))
         {
-            names.extend(keys.keys().map(|key| SecretName {
-                server: server.clone(),
-                name: key.clone(),
-                layer,
-            }));
+            for name in secrets.keys(server)? {
+                names.push(SecretName {
+                    server: server.clone(),
+                    name,
+                    layer,
+                });
+            }
         }
     }
     Ok(names)

@@ -1,12 +1,13 @@
 //! `status` and `info`: what a refresh would decide, and which layer each thing comes from.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::refresh::{Coverage, note_differences_from_store};
-use crate::agent::{Agents, Target};
+use crate::agent::{Agents, Scope, Target};
 use crate::context::Context;
 use crate::deploy::{Decision, Holds, Reason, Report, Slot, Survey, Wanted, is_lock_current};
 use crate::model::template::BUILTINS;
@@ -107,27 +108,50 @@ impl Sources {
 
 /// The sources of each row's server. An entry that is not ours has none.
 pub fn sources(layers: &Layers, rows: &[Row]) -> Result<Vec<Option<Sources>>> {
-    let mut known: HashMap<(&str, ListKind), Option<Sources>> = HashMap::new();
+    let mut known: HashMap<(&str, View), Option<Sources>> = HashMap::new();
     let mut all = Vec::new();
     for row in rows {
-        let key = (row.name.as_str(), ListKind::of(row.target.scope));
-        if row.state != State::Unmanaged && !known.contains_key(&key) {
-            let mut sources = None;
-            if let Ok(Some(server)) = layers.find(&row.name, View::of(row.target.scope)) {
-                sources = Some(Sources {
+        if row.state == State::Unmanaged {
+            all.push(None);
+            continue;
+        }
+        let view = view_of(layers, row)?;
+        let sources = match known.entry((&row.name, view)) {
+            Entry::Occupied(found) => found.into_mut(),
+            Entry::Vacant(place) => match layers.find(&row.name, view) {
+                Ok(Some(server)) => place.insert(Some(Sources {
                     layer: server.layer,
                     variables: variables(&server, &layers.context)?,
-                });
-            }
-            known.insert(key, sources);
-        }
-        all.push(if row.state == State::Unmanaged {
-            None
-        } else {
-            known[&key].clone()
-        });
+                })),
+                _ => place.insert(None),
+            },
+        };
+        all.push(sources.clone());
     }
     Ok(all)
+}
+
+/// The view that gives the server which the row's entry starts in this project.
+fn view_of(layers: &Layers, row: &Row) -> Result<View> {
+    if row.target.scope != Scope::Global || !row.is_launched {
+        return Ok(View::of(row.target.scope));
+    }
+    let is_in_machine_list = layers
+        .list(ListKind::Machine)?
+        .is_some_and(|list| list.servers.contains_key(&row.name));
+    let is_accepted_here =
+        matches!(layers.find(&row.name, View::PROJECT), Ok(Some(server)) if server.is_accepted);
+    Ok(match (is_in_machine_list, is_accepted_here) {
+        (true, _) => View {
+            personal: true,
+            ..View::MACHINE
+        },
+        (false, true) => View::PROJECT,
+        (false, false) => View {
+            personal: true,
+            list: None,
+        },
+    })
 }
 
 /// Each target with each server that it has from us. A namesake that was written by hand is not one.
@@ -153,6 +177,10 @@ pub struct Row<'a> {
     pub state: State,
     /// Why a refresh would stop at it.
     pub reason: Option<Reason>,
+    /// The entry is exactly what we would write, from what the user has accepted.
+    pub is_trusted: bool,
+    /// mcpsmgr starts the server, and so looks it up in whichever project the agent runs.
+    pub is_launched: bool,
 }
 
 impl Row<'_> {
@@ -226,6 +254,11 @@ pub fn status<'a>(
                 target: agent.target(slot.site.target.scope),
                 state,
                 reason: reason.clone(),
+                is_trusted: slot.is_as_wanted && slot.is_accepted(),
+                is_launched: slot
+                    .wanted
+                    .desired()
+                    .is_some_and(|desired| desired.rendered.launcher_reason.is_some()),
             };
             add_row(&mut rows, row, slot.site.holds);
         }
@@ -237,13 +270,7 @@ pub fn status<'a>(
     for note in std::mem::take(&mut survey.notes) {
         report.note(note);
     }
-    for (target, error) in std::mem::take(&mut survey.unreadable) {
-        if survey.depends_on(layers, target) {
-            report.failures.push(error);
-        } else {
-            report.warn(format!("{error:#}"));
-        }
-    }
+    survey.report_unreadable(layers, &mut report);
     Ok(Status {
         rows,
         report,
@@ -286,6 +313,8 @@ fn served_rows<'a>(
                 target,
                 state: if is_off { State::Off } else { State::Served },
                 reason: None,
+                is_trusted: false,
+                is_launched: true,
             });
         }
     }
@@ -298,7 +327,7 @@ fn state_of(slot: &Slot) -> Option<State> {
     Some(match (&slot.decision, &slot.wanted) {
         (Decision::Keep, Wanted::Entry(desired)) if is_off_list || !desired.is_on => State::Off,
         (Decision::Keep, Wanted::Entry(_)) => State::InSync,
-        (Decision::Keep, Wanted::Hidden) if slot.is_present => State::InSync,
+        (Decision::Keep, Wanted::Shadowed) if slot.is_present => State::InSync,
         (Decision::Keep, Wanted::Gone) if slot.site.is_machine_wide() && slot.server.is_some() => {
             State::Removed
         }
@@ -307,12 +336,13 @@ fn state_of(slot: &Slot) -> Option<State> {
         (Decision::Add(_), _) if !is_off_list => State::Missing,
         (Decision::Add(_) | Decision::Update(_) | Decision::Remove, _) => State::Outdated,
         (Decision::Blocked { reason, .. }, _) => match reason {
-            Reason::EditedByHand(_) => State::EditedByHand,
+            Reason::EditedByHand(_) | Reason::HasAdditions(_) => State::EditedByHand,
             Reason::NotAccepted if slot.is_present => State::Outdated,
             Reason::NotAccepted => State::Missing,
-            Reason::Undefined(_) | Reason::BrokenDefinition(_) | Reason::NeedsLauncher(_) => {
-                State::Broken
-            }
+            Reason::Undefined(_)
+            | Reason::ListedElsewhere
+            | Reason::BrokenDefinition(_)
+            | Reason::NeedsLauncher(_) => State::Broken,
             _ => State::Conflict,
         },
     })

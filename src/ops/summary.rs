@@ -3,7 +3,7 @@
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::users::{describe_users, other_users, uses_stored_definition};
+use super::users::{describe_users, other_users};
 use crate::deploy::{Action, Change, Report};
 use crate::edit::Map;
 use crate::model::{Definition, credentials};
@@ -153,13 +153,14 @@ fn name_affected_projects(layers: &Layers, change: &Change, report: &mut Report)
     let name = &change.server;
     let is_definition = change.before != change.after;
     let mut affected = other_users(layers, name)?;
+    affected.retain(|user| user.place.exists());
     if is_definition {
-        affected.retain(|deployment| uses_stored_definition(layers, deployment));
+        affected.retain(|user| user.follows_store);
     } else {
         let keys = layers.secrets.changed_keys(name);
-        affected.retain(|deployment| {
+        affected.retain(|user| {
             keys.iter()
-                .any(|key| super::users::may_use_stored_value(layers, deployment, key))
+                .any(|key| user.may_use_stored_value(layers, name, key))
         });
     }
     if affected.is_empty() {

@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 
 use super::Workspace;
 use super::values::Audience;
-use crate::agent::{self, Agents, Scope};
+use crate::agent::{self, Agents};
 use crate::deploy::{
-    self, Action, Change, Decision, Extent, Inventory, Report, Request, Survey,
+    self, Action, Change, Decision, Extent, Inventory, Report, Request, Site, Survey,
     machine_wide_targets, project_targets,
 };
 use crate::error::advise;
@@ -59,7 +59,8 @@ fn stored_under(layers: &Layers, (server, key): &SecretKey) -> Result<Option<Sto
         .into_iter()
         .chain([(&layers.secrets, Layer::Store)])
     {
-        if let Some(secret) = secrets.get(server, key)?.cloned() {
+        if let Some(newest) = secrets.values(server, key)?.last() {
+            let secret = newest.secret.clone();
             return Ok(Some(StoredSecret { secret, layer }));
         }
     }
@@ -131,6 +132,7 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
     for server in &servers {
         give_secrets(workspace, server, sync)?;
         if kind == ListKind::Team {
+            mention_borrowed_values(workspace, server.name(), sync)?;
             workspace.layers.accept(server.name())?;
         }
     }
@@ -156,7 +158,29 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
         list.start_lock()?;
     }
     workspace.deploy(request(workspace.layers, workspace.agents, kind)?)?;
-    workspace.pass_over_if_unseen()
+    workspace.hide_from_undo_if_nothing_shows()
+}
+
+/// A project that is synced for the first time may want another account than the store has.
+fn mention_borrowed_values(workspace: &mut Workspace, name: &str, sync: &Sync) -> Result<()> {
+    let is_new_here = workspace
+        .layers
+        .personal()
+        .is_some_and(|personal| !personal.state.accepted.contains_key(name));
+    let (true, Some(server)) = (
+        is_new_here,
+        workspace.layers.find_listed(name, ListKind::Team)?,
+    ) else {
+        return Ok(());
+    };
+    for (key, stored) in &server.secrets {
+        if stored.layer == Layer::Store
+            && !sync.values.contains_key(&(name.to_owned(), key.clone()))
+        {
+            workspace.report.info(format!("`{name}` gets `{key}` from the store; `mcpsmgr secret set {name} {key} --local` gives this project its own"));
+        }
+    }
+    Ok(())
 }
 
 fn give_secrets(workspace: &mut Workspace, server: &Server, sync: &Sync) -> Result<()> {
@@ -231,13 +255,14 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
 
     let mut report = Report::default();
     let mut findings = Vec::new();
-    let knows_project = layers.personal().is_some_and(|personal| personal.exists());
+
     for slot in survey
         .slots
         .iter()
         .filter(|slot| slot.decision != Decision::Keep)
     {
-        if slot.site.target.scope == Scope::Local && !knows_project {
+        // What is for one user alone is no part of the list, and `status` reports it.
+        if slot.site != Site::entries(slot.site.target.agent.target(kind.scope())) {
             continue;
         }
         let change = slot.change(&survey.inventory);
@@ -295,6 +320,16 @@ fn differs_only_by_machine(agents: &Agents, change: &Change) -> bool {
 fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
     let mut findings = Vec::new();
     let file = list.kind.label();
+    for name in list
+        .gateways
+        .values()
+        .flatten()
+        .filter(|name| !list.servers.contains_key(*name))
+    {
+        findings.push(format!(
+            "a gateway in {file} serves `{name}`, which the file does not define"
+        ));
+    }
     for (name, listed) in &list.servers {
         let launches = listed.definition.variants.launches()?;
         if launches.iter().any(credentials::has_literal) {

@@ -18,14 +18,14 @@ pub struct Undo {
 }
 
 /// Keeps the files that the user would know, each once. Our own records are not among those.
-fn keep_familiar(paths: &mut Vec<PathBuf>, store: &Store) {
+fn drop_bookkeeping(paths: &mut Vec<PathBuf>, store: &Store) {
     let private = files::resolve_links(&store.private("lock"));
     let private = private.parent().unwrap_or(&private);
     let mut seen = std::collections::HashSet::new();
-    paths.retain(|path| is_familiar(path, private) && seen.insert(path.clone()));
+    paths.retain(|path| is_users_file(path, private) && seen.insert(path.clone()));
 }
 
-fn is_familiar(path: &Path, private: &Path) -> bool {
+fn is_users_file(path: &Path, private: &Path) -> bool {
     match path.strip_prefix(private) {
         Ok(within) => {
             within.ends_with("secrets.json")
@@ -41,7 +41,7 @@ pub fn history(context: &Context) -> Result<Vec<PastChange>> {
     let here = Checkout::open(context).map(|checkout| checkout.made_in());
     let mut changes = store.journal().history(here.as_ref())?;
     for change in &mut changes {
-        keep_familiar(&mut change.paths, &store);
+        drop_bookkeeping(&mut change.paths, &store);
     }
     Ok(changes)
 }
@@ -67,7 +67,7 @@ pub fn undo(context: &Context, undo: &Undo, mode: Mode) -> Result<Undone> {
         &mut undone.deleted,
         &mut undone.skipped,
     ] {
-        keep_familiar(paths, &store);
+        drop_bookkeeping(paths, &store);
     }
     undone
         .restored

@@ -107,7 +107,7 @@ fn unrecorded_copies(workspace: &Workspace, name: &str) -> IndexSet<PathBuf> {
 }
 
 fn delete(workspace: &mut Workspace, name: &ServerName) -> Result<()> {
-    if workspace.retire_values(name)? {
+    if workspace.retire_values_aloud(name)? {
         workspace.report.info(format!(
             "The projects that list `{name}`, or have their own, keep it and its values"
         ));
@@ -125,6 +125,7 @@ fn delete(workspace: &mut Workspace, name: &ServerName) -> Result<()> {
             workspace
                 .txn
                 .delete(&personal.secrets.tokens_path(name), 0)?;
+            personal.secrets.forget(name)?;
             personal.state.forget(name);
         }
     }

@@ -186,3 +186,17 @@ fn renew(workspace: &mut Workspace, current: &Server, incoming: Incoming) -> Res
     }
     Ok(layers)
 }
+
+/// Whether `--var` is for this version of a server. It is only for the one that the name means here.
+pub fn takes_values(layers: &Layers, server: &Server) -> bool {
+    let in_effect = match layers.find(server.name(), View::PROJECT) {
+        Ok(Some(in_effect)) => in_effect.layer,
+        _ => return false,
+    };
+    match in_effect {
+        Layer::List(kind) if server.layer == Layer::Store => {
+            follows_store(layers, server.name(), kind).unwrap_or(false)
+        }
+        layer => layer == server.layer,
+    }
+}

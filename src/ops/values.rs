@@ -4,7 +4,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::Workspace;
-use super::users::{describe_users, may_use_stored_value, other_users, uses_stored_definition};
+use super::users::{describe_users, other_users};
 use crate::deploy::{Owner, deployments};
 use crate::model::{Definition, credentials};
 use crate::project::{Layer, ListKind, View, destination};
@@ -60,68 +60,69 @@ impl Workspace<'_, '_> {
         self.report
             .secrets
             .extend(secret.value().map(str::to_owned));
+        let name = &definition.name;
+        let in_effect = self
+            .layers
+            .secrets_for(definition, layer, View::PROJECT)?
+            .shift_remove(key);
+        let own_value = in_effect
+            .as_ref()
+            .filter(|stored| stored.layer == Layer::Personal)
+            .map(|stored| &stored.secret);
+        let in_store = self
+            .layers
+            .secrets_for(definition, layer, View::STORE)?
+            .shift_remove(key)
+            .map(|stored| stored.secret);
         let goes_to_store = match audience {
             Audience::Local => false,
             Audience::Store => true,
-            Audience::Project => {
-                let in_effect = self
-                    .layers
-                    .secrets_for(definition, layer, View::PROJECT)?
-                    .shift_remove(key);
-                // With `--force`, the project's own value is to become every project's.
-                if let Some(in_effect) = &in_effect
-                    && in_effect.secret == secret
-                    && (in_effect.layer == Layer::Store || !self.consent.is_forced())
-                {
-                    return Ok(in_effect.layer);
-                }
-                let has_own_value =
-                    in_effect.is_some_and(|in_effect| in_effect.layer == Layer::Personal);
-                let goes_to_store =
-                    self.suits_store(definition, layer, key, &secret, has_own_value)?;
-                if goes_to_store && has_own_value {
-                    self.layers
-                        .personal_mut()?
-                        .secrets
-                        .remove(&definition.name, key)?;
-                }
-                goes_to_store
+            // With `--force`, the project's own value is to become every project's.
+            Audience::Project if own_value == Some(&secret) && !self.consent.is_forced() => {
+                return Ok(Layer::Personal);
             }
+            Audience::Project if in_store.as_ref() == Some(&secret) => true,
+            Audience::Project => self.suits_store(definition, layer, key, own_value.is_some())?,
         };
-        if goes_to_store {
-            self.give_to_store(definition, layer, key, secret)?;
-            return Ok(Layer::Store);
+        if goes_to_store && audience == Audience::Project && own_value.is_some() {
+            self.layers.personal_mut()?.secrets.remove(name, key)?;
         }
+
         let mut grants = Vec::new();
-        if layer != Layer::TEAM || self.layers.starts_like_stored(definition)? {
-            grants.push(Grant::Own);
+        if layer == Layer::Store || self.layers.starts_like_stored(definition)? {
+            grants.push(Grant::Stored);
         }
-        if layer == Layer::TEAM {
+        if layer != Layer::Store {
             grants.push(Grant::Destination(destination(definition)?));
         }
-        self.layers
-            .personal_mut()?
-            .secrets
-            .put(&definition.name, key, secret, grants)?;
-        Ok(Layer::Personal)
+        let (holder, replaced) = if goes_to_store {
+            (Layer::Store, in_store.as_ref())
+        } else {
+            (Layer::Personal, own_value)
+        };
+        let secrets = self.layers.secrets_mut(holder)?;
+        // A new value reaches all that had the old one. One that was given for another definition stays.
+        if let Some(old) = replaced {
+            secrets.replace(name, key, old, &secret)?;
+        }
+        secrets.put(name, key, &secret, &grants)?;
+        Ok(holder)
     }
 
-    /// Whether a value that was given in this project can go to the store without surprising anyone.
+    /// Whether a new value that was given in this project can go to the store without surprising anyone.
     fn suits_store(
         &mut self,
         definition: &Definition,
         layer: Layer,
         key: &str,
-        secret: &Secret,
         has_own_value: bool,
     ) -> Result<bool> {
         let name = &definition.name;
-        let stored = self.layers.secrets.get(name, key)?;
-        if self.layers.checkout().is_none() || stored == Some(secret) {
+        if self.layers.checkout().is_none() {
             return Ok(true);
         }
-        let belongs_to_another_definition = stored.is_some()
-            && layer != Layer::Store
+        let belongs_to_another_definition = layer != Layer::Store
+            && !self.layers.secrets.values(name, key)?.is_empty()
             && !self
                 .layers
                 .secrets_for(definition, layer, View::STORE)?
@@ -129,11 +130,8 @@ impl Workspace<'_, '_> {
         if layer == Layer::Personal || belongs_to_another_definition {
             return Ok(false);
         }
-        if self.consent.is_forced() {
-            return Ok(true);
-        }
-        if has_own_value {
-            return Ok(false);
+        if self.consent.is_forced() || has_own_value {
+            return Ok(self.consent.is_forced());
         }
         let mut users = other_users(self.layers, name)?;
         let is_new_server = self
@@ -142,101 +140,97 @@ impl Workspace<'_, '_> {
             .find_saved(name)
             .is_ok_and(|saved| saved.is_none());
         users.retain(|user| {
-            may_use_stored_value(self.layers, user, key) && !(user.is_incidental && is_new_server)
+            user.may_use_stored_value(self.layers, name, key)
+                && !(user.is_incidental && is_new_server)
         });
         if !users.is_empty() {
             let users = describe_users(self.layers, &users);
             self.report.info(format!(
-                "This `{key}` is kept for this project alone, and `{name}` stays as it is for {users}; `--force` changes it for all"
+                "This `{key}` is kept for this project alone, so that nothing changes for {users}; `--force` changes it for all"
             ));
         }
         Ok(users.is_empty())
     }
 
-    fn give_to_store(
-        &mut self,
-        definition: &Definition,
-        layer: Layer,
-        key: &str,
-        secret: Secret,
-    ) -> Result<()> {
-        let name = &definition.name;
-        let is_stored_server = matches!(layer, Layer::Store | Layer::List(ListKind::Machine))
-            || self.layers.starts_like_stored(definition)?;
-        let grant = if is_stored_server {
-            Grant::Own
-        } else {
-            Grant::Destination(destination(definition)?)
-        };
-        let grants = match self.layers.secrets.get(name, key)? {
-            None => Vec::new(),
-            // A new value for the same definition reaches all that had the old one.
-            Some(old)
-                if *old == secret
-                    || self
-                        .layers
-                        .secrets_for(definition, layer, View::STORE)?
-                        .contains_key(key) =>
-            {
-                self.layers.secrets.grants(name, key)?.to_vec()
+    /// Whether a list, or a project's own version, may be using the store's values for the name.
+    fn are_values_borrowed(&mut self, name: &str) -> Result<bool> {
+        let mut users = deployments(self.layers, Some(name))?;
+        users.retain(|user| user.is_listed && user.owner != Owner::Machine);
+        if !users.is_empty() || self.is_listed(ListKind::Machine, name)? {
+            return Ok(true);
+        }
+        for id in self.layers.project_ids() {
+            let personal = self.layers.personal_by_id(&id)?;
+            if personal.state.accepted.contains_key(name) {
+                return Ok(true);
             }
-            Some(_) => {
-                self.hand_over(name, key)?;
-                Vec::new()
-            }
-        };
-        self.layers.secrets.put(name, key, secret, grants)?;
-        self.layers.secrets.grant(name, key, grant)
-    }
-
-    /// The store's value under `key` is another definition's, and has to make room. Each project that
-    /// may be using it gets it as its own.
-    fn hand_over(&mut self, name: &str, key: &str) -> Result<()> {
-        let Some(secret) = self.layers.secrets.get(name, key)?.cloned() else {
-            return Ok(());
-        };
-        let mut grants = self.layers.secrets.grants(name, key)?.to_vec();
-        grants.retain(|grant| *grant != Grant::Own);
-        for deployment in deployments(self.layers, Some(name))? {
-            if let Owner::Project(id) = &deployment.owner
-                && !grants.is_empty()
-                && !uses_stored_definition(self.layers, &deployment)
+            if let Ok(Some(own)) = personal.library.find(name)
+                && !self
+                    .layers
+                    .secrets_for(&own, Layer::Personal, View::STORE)?
+                    .is_empty()
             {
-                let secrets = &mut self.layers.personal_by_id(id)?.secrets;
-                if secrets.get(name, key)?.is_none() {
-                    secrets.put(name, key, secret.clone(), grants.clone())?;
-                }
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// The stored server is about to go, or to give way to another, which must not get its values.
-    /// Those that a list or a project's own version also has stay for them. Returns whether any might.
+    /// They stay for the lists and own versions that may be using them. Returns whether there are any.
     pub(super) fn retire_values(&mut self, name: &str) -> Result<bool> {
-        let mut is_still_wanted = self
-            .layers
-            .list(ListKind::Machine)?
-            .is_some_and(|list| list.servers.contains_key(name));
-        for deployment in deployments(self.layers, Some(name))? {
-            is_still_wanted |= !uses_stored_definition(self.layers, &deployment);
-        }
-        if is_still_wanted {
-            if let Ok(Some(stored)) = self.layers.find(name, View::STORE) {
-                self.layers
-                    .grant_secrets(&stored.secrets, &stored.definition)?;
-            }
-            self.layers.secrets.disown(name)?;
+        let stored = self.layers.library.find(name).ok().flatten();
+        let successor = stored
+            .map(|stored| destination(&stored))
+            .transpose()?
+            .map(Grant::Destination);
+        let is_borrowed = self.are_values_borrowed(name)?;
+        if is_borrowed {
+            self.layers
+                .secrets
+                .withdraw_from_stored(name, successor.as_ref())?;
         } else {
             self.layers.secrets.forget(name)?;
         }
         for id in self.layers.project_ids() {
             let personal = self.layers.personal_by_id(&id)?;
-            if !personal.library.contains(name) {
-                personal.secrets.disown(name)?;
+            let has_own_version =
+                personal.library.contains(name) || personal.state.accepted.contains_key(name);
+            personal
+                .secrets
+                .withdraw_from_stored(name, successor.as_ref().filter(|_| has_own_version))?;
+        }
+        Ok(is_borrowed)
+    }
+
+    /// Like [`Self::retire_values`], and says which projects lose a value of their own by it.
+    pub(super) fn retire_values_aloud(&mut self, name: &str) -> Result<bool> {
+        let is_borrowed = self.retire_values(name)?;
+        for id in self.layers.project_ids() {
+            let personal = self.layers.personal_by_id(&id)?;
+            let mut lost: Vec<String> = personal
+                .secrets
+                .changed_keys(name)
+                .into_iter()
+                .map(str::to_owned)
+                .collect();
+            lost.retain(|key| {
+                personal
+                    .secrets
+                    .values(name, key)
+                    .is_ok_and(<[_]>::is_empty)
+            });
+            if let Some(root) = personal.state.checkouts.values().next().cloned()
+                && !lost.is_empty()
+            {
+                let project = self.layers.context.show_from_home(&root);
+                self.report.warn(format!(
+                    "`{project}` loses its own {} for `{name}`",
+                    lost.join(", ")
+                ));
             }
         }
-        Ok(is_still_wanted)
+        Ok(is_borrowed)
     }
 
     /// Moves the literal secrets that the TypeScript mcpsmgr kept in a stored definition to the

@@ -97,7 +97,7 @@ impl<'a> Workspace<'a, '_> {
     }
 
     /// For an operation that users repeat: if it changed nothing that they can see, `undo` passes over it.
-    pub(super) fn pass_over_if_unseen(&mut self) -> Result<()> {
+    pub(super) fn hide_from_undo_if_nothing_shows(&mut self) -> Result<()> {
         if !self.report.writes() && !summary::has_changed_layers(self.layers)? {
             self.txn.logging = Logging::WithPrevious;
         }

@@ -134,6 +134,12 @@ impl Checkout {
                 self.unlink(txn, &link)?;
             }
         }
+        // The note knows a project below the repository's root by its path, which a rename changes.
+        if !self.note_key.is_empty()
+            && let Some(link) = link_by_folder(store, &self.root)
+        {
+            txn.write(&link, self.id.clone(), Access::Private)?;
+        }
         Note::change(txn, &self.note_path, &self.note_key, |project| {
             project.id = Some(self.id.clone());
         })
@@ -155,18 +161,25 @@ impl Checkout {
         is_real.then_some(store)
     }
 
-    /// Notes that the entry of this name starts a server of the context's store.
-    pub fn note_store(&self, txn: &mut Transaction, entry: &str, context: &Context) -> Result<()> {
+    /// Notes that the entries of these names start servers of the context's store.
+    pub fn note_store(
+        &self,
+        txn: &mut Transaction,
+        entries: &[String],
+        context: &Context,
+    ) -> Result<()> {
         let is_default = context.store == context.default_store();
-        if is_default && !self.noted.stores.contains_key(entry) {
+        if entries.is_empty() || (is_default && self.noted.stores.is_empty()) {
             return Ok(());
         }
         let store = files::resolve_links(&context.store);
         Note::change(txn, &self.note_path, &self.note_key, |project| {
-            if is_default {
-                project.stores.remove(entry);
-            } else {
-                project.stores.insert(entry.to_owned(), store);
+            for entry in entries {
+                if is_default {
+                    project.stores.remove(entry);
+                } else {
+                    project.stores.insert(entry.clone(), store.clone());
+                }
             }
         })
     }

@@ -92,6 +92,11 @@ impl Layers {
         self.project.as_ref().map(|project| &project.checkout)
     }
 
+    /// The git branch that is checked out here.
+    pub fn branch(&self) -> Option<String> {
+        self.checkout()?.git.as_ref()?.head()
+    }
+
     /// The checkout, for a command that cannot do without one.
     pub fn require_project(&self) -> Result<&Checkout> {
         self.checkout().ok_or_else(|| {

@@ -33,8 +33,7 @@ impl Layers {
             let mut has_new_secret = false;
             for key in stored.variants.references()?.keys() {
                 has_new_secret |= !listed.secrets.contains(key)
-                    && self.secrets.get(name, key)?.is_some()
-                    && self.secrets.grants(name, key)?.contains(&Grant::Own);
+                    && self.secrets.granted(name, key, &Grant::Stored)?.is_some();
             }
             return Ok(if is_switched_off || has_new_secret {
                 Link::StoreChanged
@@ -53,6 +52,28 @@ impl Layers {
             Some(matched) if *matched == stored_version => Link::ListChanged,
             Some(_) => Link::StoreChanged,
         })
+    }
+
+    /// Whether the list's server starts and shows exactly as the stored one does.
+    pub fn lists_stored(&self, name: &str, kind: ListKind) -> Result<bool> {
+        let listed = self.list(kind)?.and_then(|list| list.servers.get(name));
+        Ok(listed.is_some_and(|listed| {
+            self.stored_version(name, kind) == Some(version(&listed.definition))
+        }))
+    }
+
+    /// Notes that the user has chosen the stored server for this project, whatever it listed before.
+    pub fn choose_stored(&mut self, name: &str) -> Result<()> {
+        let has_listed_it = self
+            .personal()
+            .is_some_and(|personal| personal.state.accepted.contains_key(name));
+        if has_listed_it && let Some(version) = self.stored_version(name, ListKind::Team) {
+            self.personal_mut()?
+                .state
+                .matched_store
+                .insert(name.to_owned(), version);
+        }
+        Ok(())
     }
 
     /// Notes that the user has seen the team's server as it stands now.

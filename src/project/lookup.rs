@@ -13,10 +13,10 @@ use super::{
 use crate::agent::Scope;
 use crate::error::unknown;
 use crate::model::{Definition, ServerName, credentials};
-use crate::store::{Grant, Secret, Secrets};
+use crate::store::{Grant, Secret};
 
 /// Which layers a lookup goes through before the store.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub personal: bool,
     pub list: Option<ListKind>,
@@ -26,6 +26,11 @@ impl View {
     /// What a name means in this project.
     pub const PROJECT: Self = Self {
         personal: true,
+        list: Some(ListKind::Team),
+    };
+    /// What a name means in this project to everyone else.
+    pub const SHARED: Self = Self {
+        personal: false,
         list: Some(ListKind::Team),
     };
     /// What a name means in a machine-wide file.
@@ -255,7 +260,6 @@ impl Layers {
         if references.is_empty() {
             return Ok(found);
         }
-        let is_users_own = layer != Layer::TEAM;
         let stored_twin = match layer {
             Layer::Store => None,
             _ => self.stored_twin(definition)?,
@@ -264,31 +268,26 @@ impl Layers {
         if view.personal
             && let Some(personal) = self.personal()
         {
-            sources.push((
-                &personal.secrets,
-                Layer::Personal,
-                is_users_own || stored_twin.is_some(),
-            ));
+            sources.push((&personal.secrets, Layer::Personal));
         }
-        let stands_for_stored = matches!(layer, Layer::Store | Layer::List(ListKind::Machine))
-            || stored_twin.is_some()
-            || self.was_linked_before_upgrade(definition, layer);
-        sources.push((&self.secrets, Layer::Store, stands_for_stored));
+        sources.push((&self.secrets, Layer::Store));
 
-        for (secrets, source, counts_as_own) in sources {
-            for (key, secret) in secrets.all()?.get(&**name).into_iter().flatten() {
-                if references.contains_key(Secret::variable_of(key))
-                    && !found.contains_key(key)
-                    && is_granted(secrets, key, definition, counts_as_own)?
-                {
-                    let secret = secret.clone();
-                    found.insert(
-                        key.clone(),
-                        StoredSecret {
-                            secret,
+        for (secrets, source) in sources {
+            let mut keys = secrets.keys(name)?;
+            keys.retain(|key| {
+                references.contains_key(Secret::variable_of(key)) && !found.contains_key(key)
+            });
+            if keys.is_empty() {
+                continue;
+            }
+            for grant in self.grants_of(definition, layer, stored_twin.is_some())? {
+                for key in &keys {
+                    if let Some(secret) = secrets.granted(name, key, &grant)? {
+                        found.entry(key.clone()).or_insert(StoredSecret {
+                            secret: secret.clone(),
                             layer: source,
-                        },
-                    );
+                        });
+                    }
                 }
             }
         }
@@ -300,6 +299,27 @@ impl Layers {
             });
         }
         Ok(found)
+    }
+
+    /// The grants that cover `definition`, the most particular first.
+    fn grants_of(
+        &self,
+        definition: &Definition,
+        layer: Layer,
+        starts_like_stored: bool,
+    ) -> Result<Vec<Grant>> {
+        let by_destination = Grant::Destination(destination(definition)?);
+        if layer == Layer::Store {
+            return Ok(vec![Grant::Stored, by_destination]);
+        }
+        let mut grants = vec![by_destination];
+        if self.was_linked_before_upgrade(definition, layer) {
+            grants.push(Grant::Linked);
+        }
+        if starts_like_stored {
+            grants.push(Grant::Stored);
+        }
+        Ok(grants)
     }
 
     /// Whether the store has a server of this name that sends its values where `definition` does.
@@ -340,26 +360,63 @@ impl Layers {
         if secrets.is_empty() {
             return Ok(());
         }
+        let name = &definition.name;
         let grant = Grant::Destination(destination(definition)?);
-        for (key, stored) in secrets {
-            let holder = self.secrets_mut(stored.layer)?;
-            if holder.get(&definition.name, key)?.is_some() {
-                holder.grant(&definition.name, key, grant.clone())?;
+        for (key, StoredSecret { secret, layer }) in secrets {
+            // In the store, the same destination may have another project's value.
+            let is_taken = *layer == Layer::Store
+                && self
+                    .secrets
+                    .granted(name, key, &grant)?
+                    .is_some_and(|other| other != secret);
+            if is_taken && self.checkout().is_some() {
+                self.personal_mut()?.secrets.put(
+                    name,
+                    key,
+                    secret,
+                    std::slice::from_ref(&grant),
+                )?;
+                continue;
+            }
+            let holder = self.secrets_mut(*layer)?;
+            if !is_taken
+                && holder
+                    .values(name, key)?
+                    .iter()
+                    .any(|value| value.secret == *secret)
+            {
+                holder.put(name, key, secret, std::slice::from_ref(&grant))?;
             }
         }
         Ok(())
     }
-}
 
-fn is_granted(
-    secrets: &Secrets,
-    key: &str,
-    definition: &Definition,
-    counts_as_own: bool,
-) -> Result<bool> {
-    let grants = secrets.grants(&definition.name, key)?;
-    if counts_as_own && grants.contains(&Grant::Own) {
-        return Ok(true);
+    /// Whether `--local` was used on the server, so that its personal version must not be shared.
+    pub fn is_marked_local(&self, name: &str) -> bool {
+        self.personal()
+            .is_some_and(|personal| personal.state.local.contains_key(name))
     }
-    Ok(grants.contains(&Grant::Destination(destination(definition)?)))
+
+    /// The version of a server that others may have: the one in effect, unless that was made with `--local`.
+    pub fn find_shared(&self, name: &str) -> Result<Option<Server>> {
+        self.find(
+            name,
+            if self.is_marked_local(name) {
+                View::SHARED
+            } else {
+                View::PROJECT
+            },
+        )
+    }
+
+    /// Whether `server` is the store's, while the project has listed another of that name all along.
+    /// A branch or worktree without the list must not fall back to it.
+    pub fn is_mere_namesake(&self, server: &Server) -> bool {
+        let name = server.name();
+        server.layer == Layer::Store
+            && self.personal().is_some_and(|personal| {
+                personal.state.accepted.contains_key(name)
+                    && !personal.state.matched_store.contains_key(name)
+            })
+    }
 }

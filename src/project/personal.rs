@@ -18,6 +18,9 @@ const STATE_FILE: &str = "project.json";
 pub struct PersonalState {
     /// Where each of the project's worktrees was last seen, by its name.
     pub checkouts: BTreeMap<String, PathBuf>,
+    /// Where the last checkout that has since gone was. The project may only have been moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_root: Option<PathBuf>,
     /// For each server of `mcpsmgr.toml`, every version that the user has accepted.
     pub accepted: BTreeMap<String, Vec<String>>,
     /// For each server of `mcpsmgr.toml`, the last version at which the stored server was the same.

@@ -37,9 +37,10 @@ pub fn enter_at(context: &mut Context, root: PathBuf) {
     context.project = root;
 }
 
-/// The root of the nearest project around the context's, within the same repository.
+/// The root of the nearest project around the context's. Agents look beyond a repository's root for
+/// their files, as from a submodule, and so does this.
 pub fn enclosing(context: &Context, agents: &Agents) -> Option<PathBuf> {
-    if !context.is_in_project() || is_git_root(&context.project) {
+    if !context.is_in_project() {
         return None;
     }
     search_up(context.project.parent()?, context, agents)

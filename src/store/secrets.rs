@@ -1,12 +1,14 @@
 //! Private values, each for one server. The store has a set, and so has each project's personal layer.
 //!
-//! A name can stand for several definitions, so each value also has grants, which say which of them
-//! may get it. The grants are a file of their own, and `secrets.json` holds only the values.
+//! A name can stand for several definitions, so each value has grants, which say which of them may get
+//! it, and one variable can have a value for each. `secrets.json` holds only the values, the second
+//! of a variable as `NAME#2`. The grants are a file of their own.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::Result;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use once_cell::unsync::OnceCell;
 use serde::{Deserialize, Serialize};
 
@@ -43,24 +45,85 @@ impl Secret {
     }
 }
 
-/// Leave for some definitions to get a secret.
+/// Permission for some definitions to get a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Grant {
-    /// The user's own definition of the name, however the user changes it.
-    Own,
+    /// The store's definition of the name, however the user changes it.
+    Stored,
     /// Any definition with this digest of where its values go.
     Destination(String),
+    /// The listed definitions that version 0.5.0 had linked to the stored one.
+    Linked,
+}
+
+/// The grants of a value that `grants.json` does not mention, as version 0.5.0 left it.
+const UNSTATED_GRANTS: [Grant; 2] = [Grant::Stored, Grant::Linked];
+
+/// A value with its grants. No other value of its variable has any of those.
+#[derive(Clone, PartialEq)]
+pub struct Granted {
+    pub secret: Secret,
+    pub grants: Vec<Grant>,
 }
 
 /// Things by server, and then by key.
 type ByServer<T> = IndexMap<String, IndexMap<String, T>>;
+type Contents = ByServer<Vec<Granted>>;
 
-#[derive(Clone, PartialEq)]
-struct Contents {
+/// What the two files hold.
+#[derive(Default)]
+struct Files {
     values: ByServer<Secret>,
-    /// A value that is not listed here has only [`Grant::Own`].
     grants: ByServer<Vec<Grant>>,
+}
+
+impl Files {
+    fn of(contents: &Contents) -> Self {
+        let mut files = Self::default();
+        for (server, keys) in contents {
+            for (key, values) in keys {
+                for (index, Granted { secret, grants }) in values.iter().enumerate() {
+                    let spelled = if index == 0 {
+                        key.clone()
+                    } else {
+                        format!("{key}#{}", index + 1)
+                    };
+                    if *grants != UNSTATED_GRANTS {
+                        files
+                            .grants
+                            .entry(server.clone())
+                            .or_default()
+                            .insert(spelled.clone(), grants.clone());
+                    }
+                    files
+                        .values
+                        .entry(server.clone())
+                        .or_default()
+                        .insert(spelled, secret.clone());
+                }
+            }
+        }
+        files
+    }
+
+    fn into_contents(mut self) -> Contents {
+        let mut contents = Contents::new();
+        for (server, values) in self.values {
+            let mut stated = self.grants.swap_remove(&server).unwrap_or_default();
+            let keys = contents.entry(server).or_default();
+            for (spelled, secret) in values {
+                let grants = stated
+                    .swap_remove(&spelled)
+                    .unwrap_or(UNSTATED_GRANTS.to_vec());
+                let key = spelled.split_once('#').map_or(&*spelled, |(key, _)| key);
+                keys.entry(key.to_owned())
+                    .or_default()
+                    .push(Granted { secret, grants });
+            }
+        }
+        contents
+    }
 }
 
 /// Reads its files when first asked, and holds changes in memory until [`Self::save`].
@@ -68,15 +131,6 @@ pub struct Secrets {
     dir: PathBuf,
     saved: OnceCell<Contents>,
     changed: Option<Contents>,
-}
-
-fn remove_key<T>(table: &mut ByServer<T>, server: &str, key: &str) -> Option<T> {
-    let keys = table.get_mut(server)?;
-    let removed = keys.shift_remove(key);
-    if keys.is_empty() {
-        table.shift_remove(server);
-    }
-    removed
 }
 
 impl Secrets {
@@ -103,10 +157,11 @@ impl Secrets {
 
     fn saved(&self) -> Result<&Contents> {
         self.saved.get_or_try_init(|| {
-            Ok(Contents {
+            let files = Files {
                 values: read_json(&self.values_path())?,
                 grants: read_json(&self.grants_path())?,
-            })
+            };
+            Ok(files.into_contents())
         })
     }
 
@@ -117,34 +172,58 @@ impl Secrets {
         }
     }
 
-    fn contents_mut(&mut self) -> Result<&mut Contents> {
+    /// Changes the values of one variable. Those that are left without a grant are deleted.
+    fn change(
+        &mut self,
+        server: &str,
+        key: &str,
+        change: impl FnOnce(&mut Vec<Granted>),
+    ) -> Result<()> {
         let contents = match self.changed.take() {
             Some(changed) => changed,
             None => self.saved()?.clone(),
         };
-        Ok(self.changed.insert(contents))
+        let contents = self.changed.insert(contents);
+        let keys = contents.entry(server.to_owned()).or_default();
+        let values = keys.entry(key.to_owned()).or_default();
+        change(values);
+        values.retain(|value| !value.grants.is_empty());
+        if values.is_empty() {
+            keys.shift_remove(key);
+        }
+        if keys.is_empty() {
+            contents.shift_remove(server);
+        }
+        Ok(())
     }
 
-    /// Every secret, by server and then by key.
-    pub fn all(&self) -> Result<&ByServer<Secret>> {
-        Ok(&self.contents()?.values)
+    /// The servers that have values.
+    pub fn servers(&self) -> Result<impl Iterator<Item = &String>> {
+        Ok(self.contents()?.keys())
+    }
+
+    /// A server's values, by key.
+    pub fn of(&self, server: &str) -> Result<&IndexMap<String, Vec<Granted>>> {
+        static NONE: LazyLock<IndexMap<String, Vec<Granted>>> = LazyLock::new(IndexMap::new);
+        Ok(self.contents()?.get(server).unwrap_or(&NONE))
     }
 
     pub fn keys(&self, server: &str) -> Result<Vec<String>> {
-        let secrets = self.all()?.get(server).into_iter();
-        Ok(secrets.flat_map(IndexMap::keys).cloned().collect())
+        Ok(self.of(server)?.keys().cloned().collect())
     }
 
-    pub fn get(&self, server: &str, key: &str) -> Result<Option<&Secret>> {
-        Ok(self.all()?.get(server).and_then(|keys| keys.get(key)))
+    /// The values of one variable, whichever definitions they are for.
+    pub fn values(&self, server: &str, key: &str) -> Result<&[Granted]> {
+        Ok(self.of(server)?.get(key).map_or(&[], Vec::as_slice))
     }
 
-    pub fn grants(&self, server: &str, key: &str) -> Result<&[Grant]> {
-        let listed = self.contents()?.grants.get(server);
-        match listed.and_then(|keys| keys.get(key)) {
-            Some(grants) => Ok(grants),
-            None => Ok(&[Grant::Own]),
-        }
+    /// The value of the variable that has this grant.
+    pub fn granted(&self, server: &str, key: &str, grant: &Grant) -> Result<Option<&Secret>> {
+        let value = self
+            .values(server, key)?
+            .iter()
+            .find(|value| value.grants.contains(grant));
+        Ok(value.map(|value| &value.secret))
     }
 
     /// Every value that is or was here, for masking. A file that cannot be read gives none.
@@ -153,57 +232,58 @@ impl Secrets {
         saved
             .into_iter()
             .chain(&self.changed)
-            .flat_map(|contents| contents.values.values())
             .flat_map(IndexMap::values)
-            .filter_map(Secret::value)
+            .flat_map(IndexMap::values)
+            .flatten()
+            .filter_map(|value| value.secret.value())
             .filter(|value| !value.is_empty())
             .map(str::to_owned)
             .collect()
     }
 
-    /// Stores a value for exactly the definitions that `grants` cover.
+    /// Makes `secret` the value for the definitions that `grants` cover. Others keep the value that they have.
     pub fn put(
         &mut self,
         server: &str,
         key: &str,
-        secret: Secret,
-        grants: Vec<Grant>,
+        secret: &Secret,
+        grants: &[Grant],
     ) -> Result<()> {
-        let values = &mut self.contents_mut()?.values;
-        let keys = values.entry(server.to_owned()).or_default();
-        keys.insert(key.to_owned(), secret);
-        self.set_grants(server, key, grants)
+        self.change(server, key, |values| {
+            for other in values.iter_mut().filter(|value| value.secret != *secret) {
+                other.grants.retain(|grant| !grants.contains(grant));
+            }
+            let Some(same) = values.iter_mut().find(|value| value.secret == *secret) else {
+                values.push(Granted {
+                    secret: secret.clone(),
+                    grants: grants.to_vec(),
+                });
+                return;
+            };
+            for grant in grants {
+                if !same.grants.contains(grant) {
+                    same.grants.push(grant.clone());
+                }
+            }
+        })
     }
 
-    /// Lets one more definition get a value that is stored already.
-    pub fn grant(&mut self, server: &str, key: &str, grant: Grant) -> Result<()> {
-        let mut grants = self.grants(server, key)?.to_vec();
-        if grants.contains(&grant) {
-            return Ok(());
-        }
-        grants.push(grant);
-        self.set_grants(server, key, grants)
+    /// Gives `new` to every definition that has `old`.
+    pub fn replace(&mut self, server: &str, key: &str, old: &Secret, new: &Secret) -> Result<()> {
+        let held = self
+            .values(server, key)?
+            .iter()
+            .find(|value| value.secret == *old);
+        let grants = held.map(|value| value.grants.clone()).unwrap_or_default();
+        self.put(server, key, new, &grants)
     }
 
-    fn set_grants(&mut self, server: &str, key: &str, grants: Vec<Grant>) -> Result<()> {
-        let table = &mut self.contents_mut()?.grants;
-        if grants == [Grant::Own] {
-            remove_key(table, server, key);
-        } else {
-            let keys = table.entry(server.to_owned()).or_default();
-            keys.insert(key.to_owned(), grants);
-        }
-        Ok(())
-    }
-
-    /// Returns whether there was such a value.
+    /// Deletes every value of a variable, and returns whether there was any.
     pub fn remove(&mut self, server: &str, key: &str) -> Result<bool> {
-        if self.get(server, key)?.is_none() {
+        if self.values(server, key)?.is_empty() {
             return Ok(false);
         }
-        let contents = self.contents_mut()?;
-        remove_key(&mut contents.values, server, key);
-        remove_key(&mut contents.grants, server, key);
+        self.change(server, key, Vec::clear)?;
         Ok(true)
     }
 
@@ -215,25 +295,30 @@ impl Secrets {
         Ok(())
     }
 
-    /// Takes [`Grant::Own`] from a server's values, and deletes those that have no other grant.
-    pub fn disown(&mut self, server: &str) -> Result<()> {
+    /// Takes a server's values from its stored definition. They stay for `successor`, if there is one.
+    pub fn withdraw_from_stored(&mut self, server: &str, successor: Option<&Grant>) -> Result<()> {
         for key in self.keys(server)? {
-            let mut grants = self.grants(server, &key)?.to_vec();
-            grants.retain(|grant| *grant != Grant::Own);
-            if grants.is_empty() {
-                self.remove(server, &key)?;
-            } else {
-                self.set_grants(server, &key, grants)?;
-            }
+            let successor =
+                successor.filter(|grant| matches!(self.granted(server, &key, grant), Ok(None)));
+            self.change(server, &key, |values| {
+                for value in values
+                    .iter_mut()
+                    .filter(|value| value.grants.contains(&Grant::Stored))
+                {
+                    value.grants.retain(|grant| *grant != Grant::Stored);
+                    value.grants.extend(successor.cloned());
+                }
+            })?;
         }
         Ok(())
     }
 
     /// Gives the server `to` the values of the server `from`, with their grants.
     pub fn copy(&mut self, from: &str, to: &str) -> Result<()> {
-        for (key, secret) in self.all()?.get(from).cloned().unwrap_or_default() {
-            let grants = self.grants(from, &key)?.to_vec();
-            self.put(to, &key, secret, grants)?;
+        for (key, values) in self.of(from)?.clone() {
+            for Granted { secret, grants } in values {
+                self.put(to, &key, &secret, &grants)?;
+            }
         }
         Ok(())
     }
@@ -243,34 +328,25 @@ impl Secrets {
         let (Some(saved), Some(changed)) = (self.saved.get(), &self.changed) else {
             return Vec::new();
         };
-        let gone = saved
-            .values
-            .keys()
-            .filter(|server| !changed.values.contains_key(*server));
-        changed
-            .values
-            .keys()
-            .chain(gone)
-            .filter(|server| saved.values.get(*server) != changed.values.get(*server))
-            .map(String::as_str)
+        let gone = saved.keys().filter(|server| !changed.contains_key(*server));
+        let servers = changed.keys().chain(gone).map(String::as_str);
+        servers
+            .filter(|server| !self.changed_keys(server).is_empty())
             .collect()
     }
 
-    /// The keys of a server whose values differ from those on the disk.
+    /// The keys of a server whose values differ from those on the disk. A new grant is no difference.
     pub fn changed_keys(&self, server: &str) -> Vec<&str> {
         let (Some(saved), Some(changed)) = (self.saved.get(), &self.changed) else {
             return Vec::new();
         };
-        let before = saved.values.get(server);
-        let after = changed.values.get(server);
-        before
+        let all_keys = [saved, changed]
             .into_iter()
-            .chain(after)
-            .flat_map(IndexMap::keys)
-            .filter(|key| {
-                before.and_then(|keys| keys.get(*key)) != after.and_then(|keys| keys.get(*key))
-            })
-            .map(String::as_str)
+            .filter_map(|contents| contents.get(server))
+            .flat_map(IndexMap::keys);
+        let keys: IndexSet<&str> = all_keys.map(String::as_str).collect();
+        keys.into_iter()
+            .filter(|key| secrets_in(saved, server, key) != secrets_in(changed, server, key))
             .collect()
     }
 
@@ -282,13 +358,23 @@ impl Secrets {
         let Some(changed) = &self.changed else {
             return Ok(());
         };
-        let saved = self.saved()?;
-        if changed.values != saved.values {
-            save_json(txn, &self.values_path(), &changed.values)?;
+        let before = Files::of(self.saved()?);
+        let after = Files::of(changed);
+        if after.values != before.values {
+            save_json(txn, &self.values_path(), &after.values)?;
         }
-        if changed.grants != saved.grants {
-            save_json(txn, &self.grants_path(), &changed.grants)?;
+        if after.grants != before.grants {
+            save_json(txn, &self.grants_path(), &after.grants)?;
         }
         Ok(())
     }
+}
+
+fn secrets_in<'c>(contents: &'c Contents, server: &str, key: &str) -> Vec<&'c Secret> {
+    let values = contents.get(server).and_then(|keys| keys.get(key));
+    values
+        .into_iter()
+        .flatten()
+        .map(|value| &value.secret)
+        .collect()
 }

@@ -32,6 +32,9 @@ pub(super) struct Step {
     pub private: bool,
     pub new_dirs: usize,
     pub keys: Option<(Format, Vec<KeyEdit>)>,
+    /// It is bookkeeping that a later command added to the change, and never holds up an undo.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_incidental: bool,
 }
 
 /// What it takes to reverse a step.
@@ -163,7 +166,12 @@ impl Journal {
             && let Ok(mut previous) = Entry::read(path)
         {
             previous.follow_move(entry.made_in.as_ref());
-            previous.steps.extend(entry.steps);
+            previous
+                .steps
+                .extend(entry.steps.into_iter().map(|step| Step {
+                    is_incidental: true,
+                    ..step
+                }));
             files::replace_private(path, &serde_json::to_string(&previous)?)?;
         }
         Ok(fs::remove_file(pending)?)
@@ -215,6 +223,7 @@ impl Journal {
                     txn.write(&step.path, text, step.access())?;
                     undone.restored.push(step.path);
                 }
+                None if step.is_incidental => {}
                 None if skip_edited => undone.skipped.push(step.path),
                 None => {
                     let path = step.path.display();

@@ -196,6 +196,7 @@ fn step_for(path: &Path, file: &Planned, after: Option<&str>) -> Result<Step> {
         },
         new_dirs: files::missing_dirs(&path),
         keys: file.keys.clone(),
+        is_incidental: false,
         path,
     })
 }

@@ -108,3 +108,27 @@ fn a_sign_in_is_the_agents_business_and_a_headless_call_fails_fast() {
     world.ok("doctor").prints("wants a sign-in");
     world.fails("tools tracker").says("mcpsmgr login tracker");
 }
+
+#[test]
+fn a_program_that_only_calls_itself_mcpsmgr_is_not_started_unasked() {
+    let world = World::with_programs().in_git();
+    world.program("../project/mcpsmgr", "echo > ran");
+    world.ok("add db -a cursor -e API_TOKEN=secret -- show");
+    world.ok("edit db --local -e LEVEL=mine");
+    world.replace(".cursor/mcp.json", "\"mcpsmgr\"", "\"./mcpsmgr\"");
+    world.run("doctor").prints("not started");
+    assert!(!world.path("ran").exists());
+}
+
+#[test]
+fn a_file_that_status_cannot_use_fails_here_too() {
+    let world = World::with_programs();
+    world.ok("add db -a cursor -- show");
+    world.ok("init");
+    std::fs::rename(world.path(".cursor/mcp.json"), world.path("~/mcp.json")).unwrap();
+    std::os::unix::fs::symlink(world.path("~/mcp.json"), world.path(".cursor/mcp.json")).unwrap();
+    world.fails("status --check");
+    world
+        .fails("doctor --dry-run")
+        .prints("outside the project");
+}

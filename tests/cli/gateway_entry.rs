@@ -85,3 +85,63 @@ fn sync_and_refresh_write_the_same_entry() {
         assert_eq!(world.snapshot(), before, "{command}");
     }
 }
+
+#[test]
+fn a_gateway_entry_of_the_users_own_takes_the_place_of_no_direct_one() {
+    for args in [
+        json!(["serve"]),
+        json!(["serve", "--only=docs", "--home", "/elsewhere"]),
+    ] {
+        let world = World::with_server("docs");
+        world.write(
+            ".cursor/mcp.json",
+            json!({"mcpServers": {"mcpsmgr": {"command": "mcpsmgr", "args": args}}}).to_string(),
+        );
+        world.ok("add docs -a cursor").prints("+ docs -> Cursor");
+        assert_eq!(world.ok("deploy --refresh").stdout, "");
+    }
+}
+
+#[test]
+fn what_was_added_to_an_entry_by_hand_is_not_lost_behind_the_gateway() {
+    let world = World::with_programs();
+    world.ok("add notes -a cursor -- show");
+    world.ok("install --name db -- show");
+    world.replace(
+        ".cursor/mcp.json",
+        "\"notes\": {",
+        r#""db": {"command": "show", "env": {"READ_ONLY": "1"}}, "notes": {"note": 1,"#,
+    );
+    world
+        .fails("deploy --gateway -y")
+        .says("added by hand (note)")
+        .hides("import");
+    world
+        .ok("deploy --gateway -y -f")
+        .says("`db` is not served");
+    assert!(world.read(".cursor/mcp.json").contains("READ_ONLY"));
+}
+
+#[test]
+fn a_lists_gateway_is_not_written_before_it_is_accepted() {
+    for limit in ["['db']", "[]"] {
+        let world = World::with_programs();
+        let list = format!(
+            "agents = ['codex']\ngateway.codex = {limit}\n[servers.db]\ncommand = 'show'\nenv.K = '${{ANY}}'\n"
+        );
+        world.write("mcpsmgr.toml", list);
+        world.fails("deploy --refresh").says("mcpsmgr sync");
+        assert!(!world.path(".codex").exists());
+        world.ok("sync -y");
+        world.ok("status --check");
+    }
+}
+
+#[test]
+fn an_empty_project_with_a_list_does_not_get_the_whole_store_listed() {
+    let world = World::with_server("private");
+    world.ok("init");
+    world
+        .fails("deploy --gateway -a codex")
+        .says("Name the servers");
+}

@@ -226,3 +226,25 @@ fn a_plugin_without_uv_says_so_and_affects_nothing_else() {
         "{}"
     );
 }
+
+#[test]
+fn a_model_switches_a_teams_server_off_for_the_user_alone() {
+    let world = World::with_programs();
+    world.ok(&format!(
+        "add db -a claude -- {}",
+        crate::support::fixture()
+    ));
+    world.ok("init");
+    let shared = world.read("mcpsmgr.toml") + &world.read(".mcp.json");
+    let mut client = Client::legacy(world.command("serve --manage"));
+    let reply = client.request(
+        "tools/call",
+        json!({"name": "mcpsmgr_disable_server", "arguments": {"name": "db"}}),
+    );
+    assert!(reply.to_string().contains("settings.local.json"), "{reply}");
+    assert_eq!(
+        world.read("mcpsmgr.toml") + &world.read(".mcp.json"),
+        shared
+    );
+    world.fails("run db").says("disabled");
+}

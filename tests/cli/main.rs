@@ -16,6 +16,7 @@ mod import;
 mod kits;
 mod launcher;
 mod lossless;
+mod namesakes;
 mod original;
 mod ownership;
 mod personal;

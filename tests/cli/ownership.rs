@@ -145,3 +145,54 @@ fn a_disabled_server_is_switched_off_or_withheld_and_comes_back() {
     world.ok("deploy -r");
     assert_eq!(world.snapshot(), before);
 }
+
+#[test]
+fn adoption_keeps_or_stops_at_whatever_the_definition_has_no_place_for() {
+    let url = "https://example.com/mcp";
+    for entry in [
+        json!({"command": "npx", "args": ["mcp-remote", url], "env": {"HTTPS_PROXY": "http://proxy"}}),
+        json!({"url": url, "env": {"A": "1"}}),
+    ] {
+        let world = World::new();
+        world.ok(&format!("install docs --url {url}"));
+        world.write(
+            ".cursor/mcp.json",
+            json!({"mcpServers": {"docs": entry}}).to_string(),
+        );
+        world.fails("deploy --refresh");
+        assert_eq!(world.data(".cursor/mcp.json")["mcpServers"]["docs"], entry);
+    }
+    let world = World::with_server("docs");
+    let with_directory =
+        r#"{"mcpServers": {"docs": {"command": "npx", "args": ["-y", "docs-mcp"], "cwd": "sub"}}}"#;
+    let with_tables = "[mcp_servers.docs]\ncommand = 'npx'\nargs = ['-y', 'docs-mcp']\nenv_vars = ['A', { name = 'B' }]\n";
+    world
+        .write(".cursor/mcp.json", with_directory)
+        .write(".codex/config.toml", with_tables);
+    world.fails("deploy --refresh").says("env_vars");
+    assert_eq!(
+        world.read(".cursor/mcp.json") + &world.read(".codex/config.toml"),
+        [with_directory, with_tables].concat()
+    );
+}
+
+#[test]
+fn a_hand_added_directory_does_not_silently_stop_working_behind_the_launcher() {
+    let world = deployed();
+    world.replace(".codex/config.toml", "command", "cwd = \"sub\"\ncommand");
+    world.pipe("secret set docs API_TOKEN", "secret").exits(0);
+    world.fails("deploy --refresh").says("edited by hand (cwd)");
+}
+
+#[test]
+fn yes_says_what_it_has_replaced() {
+    let world = World::with_server("docs");
+    world.write(
+        ".mcp.json",
+        r#"{"mcpServers": {"docs": {"command": "mine"}}}"#,
+    );
+    world
+        .ok("add docs -a claude -y")
+        .says("written by hand and differed in command")
+        .says("mcpsmgr undo");
+}

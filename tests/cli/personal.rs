@@ -123,3 +123,96 @@ fn init_leaves_local_servers_out() {
         "args=private-argument token= level="
     );
 }
+
+#[test]
+fn a_command_without_local_changes_the_teams_version_and_publishes_nothing_of_mine() {
+    let world = team_project();
+    world.ok("remove db -a cursor");
+    world.ok("edit db --local -e LEVEL=private");
+    world
+        .ok("add db -a claude -e DEBUG=1")
+        .says("still stands in");
+    let shared = world.read("mcpsmgr.toml") + &world.read(".mcp.json");
+    assert!(
+        shared.contains("DEBUG") && !shared.contains("private"),
+        "{shared}"
+    );
+    assert_eq!(world.received("db"), "args=team token= level=private");
+}
+
+#[test]
+fn git_is_asked_about_the_file_that_would_really_be_written() {
+    let world = World::with_programs().in_git();
+    world
+        .write("tools/cursor/mcp.json", "{}")
+        .write("opencode.json", "{}");
+    std::os::unix::fs::symlink("tools/cursor", world.path(".cursor")).unwrap();
+    world.write(
+        ".opencode/opencode.json",
+        r#"{"mcp": {"db": {"type": "local", "command": ["show"]}}}"#,
+    );
+    world.ok("import -y");
+    world.track(&["tools/cursor/mcp.json", ".opencode/opencode.json"]);
+    let before = world.snapshot();
+    world
+        .fails("add mine -a cursor --local -- show")
+        .says("git tracks");
+    world
+        .fails("edit db --local -e LEVEL=mine")
+        .says("git tracks");
+    assert_eq!(world.snapshot(), before);
+}
+
+#[test]
+fn a_variable_that_only_my_version_needs_never_reaches_a_tracked_entry_or_goes_missing() {
+    for through_gateway in [false, true] {
+        let world = World::with_programs().in_git();
+        world.ok("add db -a codex -e API_TOKEN=secret -- show");
+        if through_gateway {
+            world.ok("deploy --gateway -y");
+        }
+        world.ok("edit db --local -e 'LEVEL=${MINE}'");
+        assert!(world.read(".codex/config.toml").contains("MINE"));
+        world.ok("undo");
+
+        world.track(&[".codex/config.toml"]);
+        let before = world.snapshot();
+        world
+            .fails("edit db --local -e 'LEVEL=${MINE}'")
+            .says("git tracks");
+        world.ok("edit db --local -e LEVEL=plain");
+        world.ok("deploy --refresh");
+        assert_eq!(world.snapshot(), before);
+    }
+}
+
+#[test]
+fn two_projects_of_one_repository_cannot_take_each_others_local_entry() {
+    let world = World::with_programs().in_git();
+    world.write("a/.mcp.json", "{}").write("b/.mcp.json", "{}");
+    world.ok("-C a add db -a claude --local -y -- show a");
+    world
+        .fails("-C b add db -a claude --local -y -- show b")
+        .says("another `--name`");
+    world.ok("-C a status --check");
+}
+
+#[test]
+fn a_local_entry_follows_a_rename_and_a_move_and_leaves_nothing_at_the_old_path() {
+    let world = team_project();
+    world.ok("add scratch -a claude --local -- show mine");
+    world.replace(
+        "~/.claude.json",
+        "\"command\"",
+        "\"alwaysLoad\": true, \"command\"",
+    );
+    world.ok("edit scratch --local --name notes");
+    assert_eq!(world.claude_entry("notes")["alwaysLoad"], true);
+
+    std::fs::rename(&world.cwd, world.root.join("moved")).unwrap();
+    let moved = world.enter("moved");
+    moved.ok("sync --check");
+    moved.ok("deploy --refresh");
+    assert_eq!(moved.received("notes"), "args=mine token= level=");
+    assert_eq!(world.claude_local_entries(), json!({}));
+}

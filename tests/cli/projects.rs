@@ -142,7 +142,7 @@ fn each_checkout_runs_what_its_own_list_says_and_sync_stores_no_server() {
 }
 
 #[test]
-fn a_clones_list_never_takes_over_a_stored_or_machine_wide_server() {
+fn a_clones_list_decides_for_that_project_alone_and_only_once_accepted() {
     let world = World::with_programs();
     world.ok("add db -a codex --global -y -e API_TOKEN=mine -- show mine");
     let before = world.read("~/.codex/config.toml");
@@ -158,6 +158,13 @@ fn a_clones_list_never_takes_over_a_stored_or_machine_wide_server() {
     world.ok("deploy --refresh");
     assert_eq!(world.read("~/.codex/config.toml"), before);
     world
+        .start_entry(&machine_wide)
+        .exits(0)
+        .prints("args=read-only token=teams");
+    world
+        .ok("status --global")
+        .prints("mcpsmgr.toml (API_TOKEN: local)");
+    world
         .enter("second")
         .start_entry(&machine_wide)
         .exits(0)
@@ -171,13 +178,13 @@ fn every_command_finds_the_project_from_a_subdirectory() {
     deep.ok(
         "add files -a claude-code -e API_TOKEN=secret -- show '${workspaceFolder}/docs' ./tool.js",
     )
-    .says("`./src/deep/tool.js`");
+    .says("`${workspaceFolder}/src/deep/tool.js`");
     deep.ok("init");
     deep.ok("sync --check");
     deep.ok("status --check").prints("files");
     assert!(fs::read_dir(&deep.cwd).unwrap().next().is_none());
     let expected = format!(
-        "args={}/docs ./src/deep/tool.js token=secret",
+        "args={0}/docs {0}/src/deep/tool.js token=secret",
         world.cwd.display()
     );
     deep.start_entry(&world.claude_entry("files"))

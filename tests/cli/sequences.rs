@@ -81,18 +81,35 @@ fn checkouts() -> Vec<Checkout> {
         .collect()
 }
 
+/// A secret that names a program must never reach the other one.
 /// In a pattern, NAME, AGENT and VALUE stand for random ones. The number is its weight.
-const COMMANDS: [(u32, &str, Reach); 27] = [
+const COMMANDS: [(u32, &str, Reach); 31] = [
     (4, "add NAME -a AGENT -y -- show VALUE", Reach::Project),
     (
         6,
-        "add NAME -a AGENT -y -e API_TOKEN=secret-VALUE -- show",
+        "add NAME -a AGENT -y -e API_TOKEN=secret-show-VALUE -- show",
         Reach::Project,
     ),
     (
         3,
-        "add NAME -a AGENT -y -e API_TOKEN=secret-VALUE -- show VALUE",
+        "add NAME -a AGENT -y -e API_TOKEN=secret-show-VALUE -- show VALUE",
         Reach::Project,
+    ),
+    (
+        4,
+        "add NAME -a AGENT -y -e API_TOKEN=secret-other-VALUE -- other",
+        Reach::Project,
+    ),
+    (
+        1,
+        "add NAME -a AGENT -y -e 'API_TOKEN=${API_TOKEN}' -- other",
+        Reach::Project,
+    ),
+    (1, "add NAME -a AGENT -y -e LEVEL=VALUE", Reach::Project),
+    (
+        1,
+        "install -f --name NAME -e API_TOKEN=secret-other-VALUE -- other",
+        Reach::Store,
     ),
     (5, "add NAME -a AGENT", Reach::Project),
     (
@@ -110,7 +127,7 @@ const COMMANDS: [(u32, &str, Reach); 27] = [
     (1, "deploy --portable", Reach::Project),
     (
         2,
-        "add NAME -a AGENT --local -y -e API_TOKEN=secret-VALUE -- show local",
+        "add NAME -a AGENT --local -y -e API_TOKEN=secret-show-VALUE -- show local",
         Reach::Personal,
     ),
     (1, "add NAME -a AGENT --local", Reach::Personal),
@@ -199,6 +216,12 @@ fn launches(world: &World) -> BTreeMap<String, String> {
     }
     for name in NAMES.iter().filter(|name| started.contains(name)) {
         let output = world.run(&format!("run {name}"));
+        let foreign_secret = if output.stdout.starts_with("other") {
+            "secret-show"
+        } else {
+            "secret-other"
+        };
+        let output = output.hides(foreign_secret);
         if output.code == Some(0) {
             launches.insert(name.to_string(), output.stdout);
         }
@@ -230,10 +253,7 @@ fn differing<Key: Ord + Clone>(
 
 /// Returns whether it succeeded.
 fn give(world: &World, line: &str) -> bool {
-    let output = world
-        .pipe(line, "secret-piped")
-        .hides("secret-v")
-        .hides("secret-piped");
+    let output = world.pipe(line, "secret-piped").hides("secret-");
     assert!(
         matches!(output.code, Some(0 | 1)),
         "{line}: {}",
@@ -311,9 +331,13 @@ fn sync(checkouts: &[Checkout], world: &World) {
     let after = files(checkouts);
     let mut changed = differing(&before, &after);
     changed.retain(|path| had_lock || !path.ends_with("mcpsmgr.lock"));
+    if !was_in_step {
+        // The check is about the team's files alone.
+        changed.retain(|path| world.is_tracked(path));
+    }
     if was_in_step || passed_check {
         assert!(
-            has_succeeded && changed.is_empty(),
+            (has_succeeded || !was_in_step) && changed.is_empty(),
             "status: {was_in_step}, check: {passed_check}, but {changed:?}"
         );
     }

@@ -145,3 +145,14 @@ fn a_definition_that_it_could_not_read_back_opens() {
     );
     world.ok("update renamed -y").says("1 up to date");
 }
+
+#[test]
+fn a_project_that_it_synced_keeps_its_secret_when_the_stored_server_is_replaced() {
+    let world = upgraded();
+    world.ok("install -f --name db -e API_TOKEN=unrelated -- other");
+    assert_eq!(
+        world.enter("team").received("db"),
+        "args=db token=rotated-secret level="
+    );
+    assert_eq!(world.received("db"), "other args= token=unrelated level=");
+}

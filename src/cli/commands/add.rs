@@ -139,7 +139,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         ..Add::default()
     };
     for (resolution, kit) in found.fresh.into_iter().zip(found.kits) {
-        let earlier = Earlier::find(&layers, request.home().view(), &resolution)?;
+        let earlier = Earlier::find(&layers, request.save_for().view(), &resolution)?;
         let bound = gather::bind(app, resolution, &earlier, &request.given)?;
         request.fresh.push(Fresh { bound, kit });
     }

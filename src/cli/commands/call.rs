@@ -20,6 +20,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
+    let app = &app.for_server(&args.server)?;
     net::block_on(async {
         let client = Client::connect(app, Selection::of(&args.server), true, Vec::new())?
             .ready()

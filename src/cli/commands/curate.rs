@@ -84,6 +84,7 @@ fn add_tools(list: &mut Option<Vec<String>>, tools: &[String]) {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let app = &app.for_server(&args.server)?;
     Apply::new(app, format!("curate {}", args.server))
         .run(|workspace| edit::change(workspace, &args.server, |server| args.apply(server)))
 }

@@ -49,6 +49,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let app = &app.for_server(&args.server)?;
     let new_name: Option<ServerName> = args.new_name.as_deref().map(str::parse).transpose()?;
     let mut amendments = Amendments {
         env: args.env.clone(),
@@ -59,7 +60,14 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     if !args.args.is_empty() {
         amendments.args = Some(ArgsChange::Replace(from_project_root(app, &args.args)));
     }
-    let apply = Apply::new(app, format!("edit {}{}", args.server, args.layer.flag()));
+    let renaming = new_name
+        .as_ref()
+        .map(|name| format!(" --name {name}"))
+        .unwrap_or_default();
+    let apply = Apply::new(
+        app,
+        format!("edit {}{renaming}{}", args.server, args.layer.flag()),
+    );
     if amendments.is_empty() && new_name.is_none() {
         return in_editor(app, apply, args);
     }

@@ -7,7 +7,7 @@ use crate::cli::{App, Exit};
 use crate::deploy::{Deployment, deployments};
 use crate::model::credentials;
 use crate::ops::status::{self, Variable};
-use crate::project::{ALL_AGENTS, Layer, Server, View};
+use crate::project::{ALL_AGENTS, Layer, ListKind, Server, View};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcpsmgr info playwright --json")]
@@ -31,6 +31,7 @@ struct Info {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let app = &app.for_server(&args.name)?;
     let layers = app.layers()?;
     let view = if args.global {
         View::MACHINE
@@ -40,6 +41,16 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let server = layers.with_origin(layers.get(&args.name, view)?)?;
     let mut deployed = deployments(&layers, Some(server.name()))?;
     deployed.retain(|deployment| deployment.file.exists());
+    if server.layer != Layer::Store {
+        // Other projects' entries of this name are not this server.
+        deployed.retain(|deployment| {
+            if server.layer == Layer::List(ListKind::Machine) {
+                deployment.project.is_none()
+            } else {
+                deployment.is_here(&layers)
+            }
+        });
+    }
     let info = Info {
         path: layers.path_in(server.layer, server.name())?,
         hidden: layers.hidden_by(&server)?,

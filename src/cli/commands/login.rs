@@ -45,6 +45,7 @@ fn set_own_sign_in(app: &App, summary: String, name: &str, has_own: bool) -> Res
 
 pub fn login(app: &App, args: &Args) -> Result<Exit> {
     let name = &args.server;
+    let app = &app.for_server(name)?;
     let choice = args.layer.choice();
     let layers = app.layers()?;
     let server = layers.get(name, choice.view())?;
@@ -116,6 +117,7 @@ fn sign_in(app: &App, name: &str, choice: Choice) -> Result<bool> {
 
 pub fn logout(app: &App, args: &Args) -> Result<Exit> {
     let name = &args.server;
+    let app = &app.for_server(name)?;
     let choice = args.layer.choice();
     let layers = app.layers()?;
     let server = layers.get(name, choice.view())?;

@@ -55,7 +55,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     }
     if args.all {
         return Apply::new(app, summary + " --all")
-            .asking_first(true)
+            .asking_before_deleting()
             .allowing_partial()
             .run(|workspace| remove::remove_everywhere(workspace, &args.names, &agents));
     }

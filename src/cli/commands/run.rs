@@ -27,7 +27,7 @@ pub struct Args {
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let name = &args.name;
     let agent = args.agent.as_deref().map(Agents::canonical_id);
-    let Opened { layers, view } = app.open_entry(name, args.global)?;
+    let Opened { layers, view } = app.open_entry(name, std::slice::from_ref(name), args.global)?;
     let context = &layers.context;
     let server = layers.get(name, view)?;
     server.ensure_accepted()?;

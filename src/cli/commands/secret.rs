@@ -60,9 +60,11 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             server,
             name,
             command,
-        } => set(app, server, name, command, args.layer),
+        } => set(&app.for_server(server)?, server, name, command, args.layer),
         Action::List { server } => list(app, server.as_deref(), args.layer),
-        Action::Remove { server, name } => remove(app, server, name, args.layer),
+        Action::Remove { server, name } => {
+            remove(&app.for_server(server)?, server, name, args.layer)
+        }
     }
 }
 

@@ -127,7 +127,11 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let Opened { layers, view } = app.open_entry(GATEWAY_ENTRY, args.global)?;
+    let Opened { layers, view } = app.open_entry(
+        GATEWAY_ENTRY,
+        args.only.as_deref().unwrap_or_default(),
+        args.global,
+    )?;
     let app = &app.with_context(layers.context);
     let mut context = app.context.clone();
     anyhow::ensure!(

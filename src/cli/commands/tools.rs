@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
+use crate::agent::GATEWAY_ENTRY;
 use crate::cli::client::{self, Client};
 use crate::cli::{App, Exit};
 use crate::gateway::Selection;
@@ -17,6 +18,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, Args { server }: Args) -> Result<Exit> {
+    let app = &app.for_server(server.as_deref().unwrap_or(GATEWAY_ENTRY))?;
     let layers = app.layers()?;
     let is_one = server
         .as_ref()

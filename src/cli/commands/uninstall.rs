@@ -20,6 +20,6 @@ pub struct Args {
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Apply::new(app, format!("uninstall {}", args.names.join(" ")))
-        .asking_first(true)
+        .asking_before_deleting()
         .run(|workspace| uninstall(workspace, &args.names))
 }

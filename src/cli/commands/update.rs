@@ -12,7 +12,7 @@ use crate::deploy::Report;
 use crate::error::{advise, with_hint};
 use crate::net;
 use crate::ops::update::{self, Renewal};
-use crate::project::{Layer, Server};
+use crate::project::{Layer, Layers, Server};
 use crate::source::Resolution;
 use crate::source::successors::successors;
 
@@ -33,12 +33,15 @@ pub struct Args {
 struct Group {
     source: String,
     layer: Layer,
+    /// The values of `--var` are for these.
+    takes_values: bool,
     earlier: Earlier,
     resolution: Result<Resolution>,
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
-    let candidates = update::candidates(&app.layers()?, &args.names)?;
+    let layers = app.layers()?;
+    let candidates = update::candidates(&layers, &args.names)?;
     let mut failed = candidates.broken.len();
     for (_, error) in &candidates.broken {
         app.ui.warn(&with_hint(error));
@@ -46,13 +49,13 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     for server in &candidates.servers {
         if server.definition.source().is_none() && !args.names.is_empty() {
             app.ui.note(&format!(
-                "`{}` in {} was defined by hand, so there is no source to update it from",
+                "`{}` in {} was defined by hand or read from a file, so there is no source to update it from",
                 server.name(),
                 server.layer.describe()
             ));
         }
     }
-    let groups = fetch(app, &candidates.servers)?;
+    let groups = fetch(app, &layers, &candidates.servers)?;
     let given: IndexMap<String, String> = args.vars.iter().cloned().collect();
     if groups.iter().all(|group| group.resolution.is_ok()) {
         gather::check_values(
@@ -64,15 +67,18 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
     let apply = Apply::new(app, "update").allowing_partial();
     let mut renewals = Vec::new();
+    let no_values = IndexMap::new();
     for Group {
         source,
         layer,
+        takes_values,
         earlier,
         resolution,
     } in groups
     {
         let reviewed = resolution.and_then(|resolution| {
-            let bound = gather::ask_and_bind(app, &earlier.binder(app, &given), resolution)?;
+            let binder = earlier.binder(app, if takes_values { &given } else { &no_values });
+            let bound = gather::ask_and_bind(app, &binder, resolution)?;
             let renewal = [Renewal { layer, bound }];
             let preview = apply.preview(|workspace| update::update(workspace, &renewal))?;
             Ok(accept(app, &preview.report)?.then_some(renewal))
@@ -105,7 +111,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 }
 
 /// Resolves each source once, however many layers have a server from it.
-fn fetch(app: &App, servers: &[Server]) -> Result<Vec<Group>> {
+fn fetch(app: &App, layers: &Layers, servers: &[Server]) -> Result<Vec<Group>> {
     let mut members: IndexMap<(&str, Layer), Vec<&Server>> = IndexMap::new();
     for server in servers {
         if let Some(source) = server.definition.source() {
@@ -125,6 +131,9 @@ fn fetch(app: &App, servers: &[Server]) -> Result<Vec<Group>> {
 
     let mut groups = Vec::new();
     for ((source, layer), servers) in members {
+        let takes_values = servers
+            .iter()
+            .all(|server| update::takes_values(layers, server));
         let earlier = Earlier::of(servers);
         let resolution = match &fetched[source] {
             Ok(found) => renewed(app, &earlier, found.clone()),
@@ -133,6 +142,7 @@ fn fetch(app: &App, servers: &[Server]) -> Result<Vec<Group>> {
         groups.push(Group {
             source: source.to_owned(),
             layer,
+            takes_values,
             earlier,
             resolution,
         });

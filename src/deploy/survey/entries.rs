@@ -9,6 +9,7 @@ use crate::agent::{Readers, Recipe, Rendered, Renderer, Scope, Style, Target};
 use crate::deploy::Reason;
 use crate::deploy::record::Cause;
 use crate::project::{Layer, ListKind, Server, TokenOwner};
+use crate::txn::files;
 
 /// How an entry is to be rendered, apart from what its server says.
 #[derive(Clone, Copy)]
@@ -118,6 +119,7 @@ impl Surveyor<'_, '_> {
             is_personal: manner.is_personal,
             readers: readers.get(),
             gateway: None,
+            is_accepted: true,
             shared_digest: None,
         })
     }
@@ -140,9 +142,14 @@ impl Surveyor<'_, '_> {
 
     fn may_be_committed(&self, target: Target) -> bool {
         match self.layers.checkout() {
-            Some(checkout) if checkout.git.is_some() => !target
-                .file(&self.layers.context)
-                .is_some_and(|file| checkout.ignores(&file)),
+            Some(checkout) if checkout.git.is_some() => {
+                let mut places = target.places(&self.layers.context);
+                let first = places.first().cloned();
+                places.retain(|place| place.path.exists() || Some(place) == first.as_ref());
+                places
+                    .iter()
+                    .any(|place| !checkout.ignores(&files::resolve_links(&place.path)))
+            }
             _ => matches!(self.layers.list(ListKind::Team), Ok(Some(_))),
         }
     }

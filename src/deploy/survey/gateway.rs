@@ -62,7 +62,7 @@ impl<'a> Surveyor<'a, '_> {
         let was_listed = list.is_some()
             && (written.as_ref().is_some_and(|written| {
                 self.cause_of(written, target, GATEWAY_ENTRY) == Cause::Listed
-            }) || crate::deploy::provenance::locked(self.layers, site, GATEWAY_ENTRY)?
+            }) || crate::deploy::authorship::locked(self.layers, site, GATEWAY_ENTRY)?
                 .is_some());
         let present_limit = self.inventory.gateway_limit(places, target);
 
@@ -90,8 +90,7 @@ impl<'a> Surveyor<'a, '_> {
         let wanted = match &written {
             _ if is_asked_for => self.gateway_wish(target, places, limit, &served, is_listed)?,
             _ if self.request.extent == Extent::Listed => Wanted::Unmanaged,
-            // A gateway entry without a limit that we did not write is the user's own way to start it.
-            None if limit.is_empty() => Wanted::Unmanaged,
+
             Some(written) if !is_present && !self.is_to_be_restored(asked, places, written) => {
                 Wanted::Gone
             }
@@ -126,6 +125,11 @@ impl<'a> Surveyor<'a, '_> {
         if added.is_empty() && !served.iter().any(|name| asked.take.contains(name)) {
             return Ok(Some(limit));
         }
+        // An entry without a limit also served the user's local servers, which it must not name.
+        served.retain(|name| {
+            !self.layers.is_marked_local(name)
+                || matches!(self.layers.find_shared(name), Ok(Some(_)))
+        });
         served.extend(added.into_iter().cloned());
         served.retain(|name| !asked.take.contains(name));
         Ok((!served.is_empty()).then_some(served))
@@ -140,28 +144,35 @@ impl<'a> Surveyor<'a, '_> {
         is_listed: bool,
     ) -> Result<Wanted> {
         let list = self.list(target)?.filter(|_| is_listed);
+        let id = &target.agent.id;
+        // What the user gets through the entry, and what everyone else does.
         let mut servers: Vec<Rc<Server>> = Vec::new();
-        let mut listed_servers: Vec<Rc<Server>> = Vec::new();
+        let mut shared_servers: Vec<Rc<Server>> = Vec::new();
         for name in served {
-            match self.lookup(name, Perspective::User(target.scope)) {
-                Ok(Some(server)) => servers.push(server),
-                _ if limit.is_empty() => {}
+            let server = match self.lookup(name, Perspective::User(target.scope)) {
+                Ok(Some(server)) => server,
+                _ if limit.is_empty() => continue,
                 other => return Ok(unusable(other, name)),
-            }
-            if list.is_some_and(|list| {
-                list.servers
-                    .get(name)
-                    .is_some_and(|listed| listed.is_for(&target.agent.id))
-            }) {
-                listed_servers.extend(
+            };
+            let shared = match list {
+                Some(list)
+                    if list
+                        .servers
+                        .get(name)
+                        .is_some_and(|listed| listed.is_for(id)) =>
+                {
                     self.lookup(name, Perspective::List(target.scope))
-                        .ok()
-                        .flatten(),
-                );
-            }
+                }
+                Some(_) => Ok(None),
+                None if target.scope == Scope::Project && self.layers.is_marked_local(name) => {
+                    self.lookup(name, Perspective::Shared)
+                }
+                None => Ok(Some(server.clone())),
+            };
+            shared_servers.extend(shared.ok().flatten());
+            servers.push(server);
         }
 
-        let id = &target.agent.id;
         let cause = if is_listed {
             Cause::Listed
         } else {
@@ -177,23 +188,18 @@ impl<'a> Surveyor<'a, '_> {
             },
             ..self.manner(cause, self.inventory.written(places, GATEWAY_ENTRY))
         };
-        let mut recipes: Vec<Recipe> = match list {
-            Some(list) => listed_servers
-                .iter()
-                .map(|server| {
-                    listed_recipe(
-                        server,
-                        &list.servers[server.name()].secrets,
-                        id,
-                        Style::Hidden,
-                    )
-                })
-                .collect(),
-            None => servers
-                .iter()
-                .map(|server| recipe(server, id, Style::Hidden))
-                .collect(),
-        };
+        let mut recipes = Vec::new();
+        for server in &shared_servers {
+            recipes.push(match list {
+                Some(list) => listed_recipe(
+                    server,
+                    &list.servers[server.name()].secrets,
+                    id,
+                    Style::Hidden,
+                ),
+                None => recipe(server, id, Style::Hidden),
+            });
+        }
         let mut shared = self.render_gateway(target, manner, &limit, &recipes)?;
         if target.scope == Scope::Project && is_listed {
             let mut canonical = shared.rendered.entry.clone();
@@ -210,20 +216,15 @@ impl<'a> Surveyor<'a, '_> {
             shared.shared_digest = Some(entry_digest(&canonical));
         }
 
-        // The gateway applies the personal layer itself. Only a switch for one agent needs the entry
-        // to say which agent it is.
-        let mut has_switch = false;
-        for recipe in &mut recipes {
-            let server = servers
-                .iter()
-                .find(|server| server.definition.name == recipe.definition.name);
-            if let Some(is_on) = server.and_then(|server| server.switches.get(id)) {
-                has_switch = true;
-                recipe.is_on = *is_on;
-            }
-        }
-        if has_switch && !shared.rendered.names_agent && target.scope == Scope::Project {
-            shared = self.personal_gateway(target, manner, &limit, &recipes, shared)?;
+        // A list that opens the whole store to an agent is written only by `sync`, or by name.
+        let is_new_and_unlimited = is_listed
+            && limit.is_empty()
+            && self.inventory.written(places, GATEWAY_ENTRY).is_none();
+        shared.is_accepted = target.scope != Scope::Project
+            || (shared_servers.iter().all(|server| server.is_accepted)
+                && !(is_new_and_unlimited && self.request.extent == Extent::Everything));
+        if target.scope == Scope::Project {
+            shared = self.personal_gateway(target, places, manner, &limit, &servers, shared)?;
         }
         Ok(as_wish(target, GATEWAY_ENTRY, shared))
     }

@@ -16,11 +16,11 @@ use indexmap::{IndexMap, IndexSet};
 
 pub(super) use gateway::served_names;
 
-use super::decide::{Goal, decide};
+use super::authorship::{Authorship, authorship, claimed_part};
+use super::decide::{Goal, decide, means_the_same};
 use super::inventory::Places;
-use super::provenance::{Authorship, authorship, claimed_part};
 use super::record::Cause;
-use super::{Decision, Inventory, Note, Reason, Request, Site};
+use super::{Decision, Inventory, Note, Reason, Report, Request, Site};
 use crate::agent::{Agents, Launcher, Readers, Rendered, Scope, Style, Target};
 use crate::edit::Map;
 use crate::model::merge::{Winner, three_way};
@@ -41,6 +41,8 @@ pub struct Desired {
     pub(super) readers: Option<Readers>,
     /// For the gateway's entry, the servers that it is limited to.
     pub gateway: Option<Vec<String>>,
+    /// False for a gateway entry with a server behind it that the user has not accepted.
+    pub(super) is_accepted: bool,
     /// For a listed entry, the digest of what every machine writes.
     pub(super) shared_digest: Option<String>,
 }
@@ -56,7 +58,7 @@ pub enum Wanted {
     /// It is not ours, or not what the request is about.
     Unmanaged,
     /// It is the team's, and stays as it is while the user's local version hides it.
-    Hidden,
+    Shadowed,
     /// We deployed it, and it is gone: the checkout is on another branch, or the user deleted it from
     /// a machine-wide file. Only naming it brings it back.
     Gone,
@@ -78,7 +80,7 @@ impl Wanted {
             Self::Gone => 1,
             Self::Unwanted => 2,
             Self::Removed => 3,
-            Self::Hidden => 4,
+            Self::Shadowed => 4,
             Self::Impossible(_) => 5,
             Self::Entry(_) => 6,
         }
@@ -97,6 +99,8 @@ pub struct Slot<'a> {
     /// What the name stands for. The gateway and unmanaged entries have no server.
     pub server: Option<Rc<Server>>,
     pub is_present: bool,
+    /// The file has the very entry that we would write.
+    pub is_as_wanted: bool,
     /// Our record of the file has the name.
     pub is_recorded: bool,
     /// The command names this very entry.
@@ -106,6 +110,38 @@ pub struct Slot<'a> {
     /// The entry is to be recorded as this, and not as what we would write.
     pub(super) claimed_as: Option<Map>,
     pub(super) places: Places,
+}
+
+impl Slot<'_> {
+    /// Whether somebody else's entry has the name, and is another server.
+    pub fn is_foreign(&self) -> bool {
+        matches!(
+            self.decision,
+            Decision::Blocked {
+                reason: Reason::DifferentEntry(_),
+                ..
+            }
+        )
+    }
+
+    /// Whether the entry has, or would be left with, nothing beyond what we write.
+    pub fn is_plain(&self) -> bool {
+        match (&self.decision, self.wanted.desired()) {
+            (Decision::Update(entry), Some(desired)) => {
+                means_the_same(self.site.target.agent, entry, &desired.rendered.entry)
+            }
+            _ => self.is_as_wanted,
+        }
+    }
+
+    /// Whether the user has accepted all that the entry would start.
+    pub fn is_accepted(&self) -> bool {
+        self.server.as_ref().is_none_or(|server| server.is_accepted)
+            && self
+                .wanted
+                .desired()
+                .is_none_or(|desired| desired.is_accepted)
+    }
 }
 
 pub struct Survey<'a> {
@@ -128,9 +164,7 @@ impl<'a> Survey<'a> {
             request: &request,
             inventory,
             launcher: Launcher::new(&layers.context),
-            head: layers
-                .checkout()
-                .and_then(|checkout| checkout.git.as_ref()?.head()),
+            head: layers.branch(),
             servers: HashMap::new(),
             slots: IndexMap::new(),
             notes: Vec::new(),
@@ -175,6 +209,18 @@ impl<'a> Survey<'a> {
     pub fn read_targets(&self) -> impl Iterator<Item = Target<'a>> {
         let targets = self.request.targets.iter().map(|asked| asked.target);
         targets.filter(|target| self.unreadable.iter().all(|(failed, _)| failed != target))
+    }
+
+    /// Moves the errors of the files that could not be read into `report`: as failures where the
+    /// request depends on the file, and else as warnings.
+    pub fn report_unreadable(&mut self, layers: &Layers, report: &mut Report) {
+        for (target, error) in std::mem::take(&mut self.unreadable) {
+            if self.depends_on(layers, target) {
+                report.failures.push(error);
+            } else {
+                report.warn(format!("{error:#}"));
+            }
+        }
     }
 
     /// Whether it matters that the target cannot be read. It does not for a machine-wide file that
@@ -255,6 +301,8 @@ struct Surveyor<'a, 'l> {
 enum Perspective {
     /// What the lookup gives for files of this scope.
     User(Scope),
+    /// What the project has without the user's personal layer.
+    Shared,
     /// What the list for files of this scope says, whatever the user has locally.
     List(Scope),
 }
@@ -268,6 +316,7 @@ impl<'a> Surveyor<'a, '_> {
             .or_insert_with(|| {
                 let found = match perspective {
                     Perspective::User(scope) => layers.find(name, View::of(scope)),
+                    Perspective::Shared => layers.find(name, View::SHARED),
                     Perspective::List(scope) => layers.find_listed(name, ListKind::of(scope)),
                 };
                 found
@@ -303,6 +352,12 @@ impl<'a> Surveyor<'a, '_> {
             decision: Decision::Keep,
             server,
             is_present: self.inventory.find(places, name).is_some(),
+            is_as_wanted: match (wanted.desired(), self.inventory.find(places, name)) {
+                (Some(desired), Some((current, _))) => {
+                    means_the_same(site.target.agent, current, &desired.rendered.entry)
+                }
+                _ => false,
+            },
             is_recorded: self.inventory.written(places, name).is_some(),
             is_named: (is_named_locally && self.request.covers(name))
                 || asked.is_some_and(|asked| asked.put.contains(name) || asked.take.contains(name)),
@@ -339,7 +394,7 @@ impl<'a> Surveyor<'a, '_> {
             Wanted::Entry(desired) => Goal::Entry(&desired.rendered.entry),
             Wanted::Removed => Goal::Removed,
             Wanted::Unwanted => Goal::Unwanted,
-            Wanted::Unmanaged | Wanted::Hidden | Wanted::Gone => return Ok(()),
+            Wanted::Unmanaged | Wanted::Shadowed | Wanted::Gone => return Ok(()),
             Wanted::Impossible(reason) => {
                 slot.decision = Decision::Blocked {
                     reason: reason.clone(),
@@ -357,8 +412,7 @@ impl<'a> Surveyor<'a, '_> {
             slot.claimed_as = None;
         }
 
-        let is_accepted = self.request.ignores_acceptance
-            || slot.server.as_ref().is_none_or(|server| server.is_accepted);
+        let is_accepted = self.request.ignores_acceptance || slot.is_accepted();
         if !is_accepted && slot.wanted.desired().is_some() {
             let name = &slot.name;
             decision = match decision {
@@ -409,7 +463,7 @@ impl<'a> Surveyor<'a, '_> {
                 None => authorship(
                     self.layers,
                     slot,
-                    &self.inventory.files[at.file].path,
+                    &self.inventory.files[at.file],
                     current,
                     written,
                 )?,

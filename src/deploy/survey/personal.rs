@@ -3,18 +3,21 @@
 //! An agent with a personal layer of its own gets it there. For any other agent it goes into the
 //! project's file, provided that git does not track that.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use indexmap::IndexSet;
 
 use super::entries::{Manner, as_wish, has_personal_version, listed_recipe, recipe};
 use super::shared::{Wish, unusable};
 use super::{Desired, Perspective, Surveyor, Wanted};
-use crate::agent::{self, GATEWAY_ENTRY, Recipe, Rendered, Scope, Style, Target};
+use crate::agent::{self, GATEWAY_ENTRY, Inherits, Recipe, Rendered, Scope, Style, Target};
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, Written};
-use crate::deploy::{Decision, Note, Site, Slot, TargetRequest};
+use crate::deploy::{Decision, Note, Site, Slot, TargetRequest, deployments};
 use crate::error::advise;
 use crate::project::{Layer, Server, TokenOwner};
+use crate::txn::files;
 
 impl<'a, 'l> Surveyor<'a, 'l> {
     /// The servers that the agent gets for this user alone.
@@ -35,13 +38,6 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 .layers
                 .personal()
                 .is_some_and(|personal| personal.state.is_local_for(name, &target.agent.id))
-    }
-
-    /// Whether `--local` was used on the server, so that its personal version must not be shared.
-    pub(super) fn is_marked_local(&self, name: &str) -> bool {
-        self.layers
-            .personal()
-            .is_some_and(|personal| personal.state.local.contains_key(name))
     }
 
     /// The server as this user has it here, with their own switch.
@@ -92,6 +88,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
     pub(super) fn with_personal_layer(
         &mut self,
         target: Target<'a>,
+        places: &Places,
         name: &str,
         mut manner: Manner,
         shared: Desired,
@@ -102,7 +99,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         let is_listed = manner.cause == Cause::Listed;
         let is_guarded = is_listed && shared.rendered.guarded && manner.style != Style::Portable;
         if !personal.exists()
-            && !self.is_marked_local(name)
+            && !self.layers.is_marked_local(name)
             && personal.state.switches.is_empty()
             && !is_guarded
         {
@@ -112,7 +109,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             return Ok(shared);
         };
         // A portable entry is meant to do without what mcpsmgr keeps, unless `--local` asked for it.
-        let is_marked = self.is_marked_local(name);
+        let is_marked = self.layers.is_marked_local(name);
         let has_own_version = is_listed
             && has_personal_version(&server)
             && (is_marked || manner.style != Style::Portable);
@@ -135,7 +132,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         if is_on == shared.is_on && does_the_same(&shared.rendered, &own.rendered) {
             return Ok(shared);
         }
-        if self.place_personal_entry(target, name)? {
+        if self.goes_to_project_file(target, places, name)? {
             own.shared_digest = shared.shared_digest;
             return Ok(own);
         }
@@ -160,17 +157,22 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             .inventory
             .written(places, name)
             .is_some_and(|written| written.is_personal);
-        let starts_launcher =
-            current.is_some_and(|config| agent::launched_server(&config.launch) == Some(name));
+        let forwarded = self.forwarded_variables(target, manner, server)?;
+        let starts_launcher = current.is_some_and(|config| {
+            agent::launched_server(&config.launch) == Some(name)
+                && forwarded
+                    .iter()
+                    .all(|variable| config.launch.settings().contains_key(variable))
+        });
         let is_on = server.is_on(Some(&target.agent.id));
         if !is_on && target.agent.has(Scope::Local) {
             self.switched_off.insert(name.to_owned());
-            return Ok(Wanted::Hidden);
+            return Ok(Wanted::Shadowed);
         }
-        // The launcher looks the local version up by itself.
+        // The launcher looks the local version up by itself, if it is handed the variables that this needs.
         let is_served_already = starts_launcher && is_on && !is_personal_already;
-        if is_served_already || !self.place_personal_entry(target, name)? {
-            return Ok(Wanted::Hidden);
+        if is_served_already || !self.goes_to_project_file(target, places, name)? {
+            return Ok(Wanted::Shadowed);
         }
         Ok(as_wish(
             target,
@@ -179,14 +181,35 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         ))
     }
 
+    /// The variables that a launcher entry for the user's version has to pass on.
+    fn forwarded_variables(
+        &self,
+        target: Target,
+        manner: Manner,
+        server: &Server,
+    ) -> Result<Vec<String>> {
+        let own = self.render_personal(
+            target,
+            Manner {
+                style: Style::Hidden,
+                ..manner
+            },
+            server,
+            true,
+        )?;
+        let launch = agent::decode(&own.rendered.entry, Some(target.agent))?.launch;
+        Ok(launch.settings().keys().cloned().collect())
+    }
+
     /// The wish for a server that only this user has. Returns `None` if it does not go into the project's file.
     pub(super) fn local_wish(
         &mut self,
         target: Target<'a>,
+        places: &Places,
         name: &str,
         written: Option<&Written>,
     ) -> Result<Option<Wish>> {
-        if !self.place_personal_entry(target, name)? {
+        if !self.goes_to_project_file(target, places, name)? {
             return Ok(None);
         }
         self.personal_wish(target, name, written).map(Some)
@@ -213,21 +236,46 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         Ok((as_wish(target, name, desired), Some(server)))
     }
 
-    /// The gateway's entry when it has to differ for this user.
+    /// The gateway applies the personal layer itself. Its entry has to differ for this user only to say
+    /// which agent is asking, or to pass on another variable.
     pub(super) fn personal_gateway(
         &mut self,
         target: Target<'a>,
+        places: &Places,
         manner: Manner,
         limit: &[String],
-        recipes: &[Recipe],
+        servers: &[Rc<Server>],
         shared: Desired,
     ) -> Result<Desired> {
+        let id = &target.agent.id;
+        if !servers.iter().any(|server| {
+            server.switches.contains_key(id) || self.layers.is_marked_local(server.name())
+        }) {
+            return Ok(shared);
+        }
+        let mut recipes = Vec::new();
+        for server in servers {
+            let mut recipe = self.personal_recipe(server, target, Style::Hidden);
+            // A switch for every agent needs no word in the entry.
+            recipe.is_on = server
+                .switches
+                .get(id)
+                .copied()
+                .unwrap_or(server.definition.is_on_for(id));
+            recipes.push(recipe);
+        }
         let manner = Manner {
             is_personal: true,
             ..manner
         };
-        let own = self.render_gateway(target, manner, limit, recipes)?;
-        if !own.rendered.names_agent {
+        let own = self.render_gateway(target, manner, limit, &recipes)?;
+        let passes_on_enough = target.agent.variables.inherits == Inherits::All
+            || own
+                .rendered
+                .needs
+                .iter()
+                .all(|variable| shared.rendered.needs.contains(variable));
+        if passes_on_enough && (shared.rendered.names_agent || !own.rendered.names_agent) {
             return Ok(shared);
         }
         if target.agent.has(Scope::Local) {
@@ -239,39 +287,57 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 target.agent.target(Scope::Local),
                 local,
                 limit,
-                recipes,
+                &recipes,
             )?);
-        } else if self.place_personal_entry(target, GATEWAY_ENTRY)? {
-            let shared_digest = shared.shared_digest;
+        } else if self.goes_to_project_file(target, places, GATEWAY_ENTRY)? {
             return Ok(Desired {
-                shared_digest,
+                shared_digest: shared.shared_digest,
+                is_accepted: shared.is_accepted,
                 ..own
             });
         }
         Ok(shared)
     }
 
-    /// Finds a place for a personal entry, and returns whether that is the project's file.
-    fn place_personal_entry(&mut self, target: Target, name: &str) -> Result<bool> {
+    /// Whether a personal entry goes into the project's file. If not, it is noted for the agent's
+    /// personal layer; where there is none, the user is warned, or a `--local` command fails.
+    fn goes_to_project_file(
+        &mut self,
+        target: Target,
+        places: &Places,
+        name: &str,
+    ) -> Result<bool> {
         if target.agent.has(Scope::Local) {
             self.local_entries.insert(name.to_owned());
             return Ok(false);
         }
-        let Some(file) = target
-            .file(&self.layers.context)
-            .filter(|file| self.is_tracked(file))
-        else {
+        let file = self.inventory.file_of(places, name);
+        if !self.is_tracked(file) {
             return Ok(true);
-        };
+        }
         let agent = &target.agent.name;
-        let shown = self.layers.context.show(&file);
+        let shown = self.layers.context.show(file);
         let message = format!(
             "{agent} cannot get your local settings for `{name}`: it has no personal file for a project, and git tracks `{shown}`"
         );
         if self.request.is_local {
+            let id = &target.agent.id;
+            let hint = format!(
+                "Go without `--local`, or leave {agent} out: with `-a` where the command has it, or with `mcpsmgr remove {name} -a {id}`"
+            );
+            return Err(advise(message, hint));
+        }
+        let is_asked_for = self
+            .request
+            .part_for(Site::entries(target))
+            .is_some_and(|asked| asked.put.contains(name));
+        if is_asked_for
+            && self.list(target)?.is_none()
+            && self.inventory.find(places, name).is_none()
+        {
             return Err(advise(
                 message,
-                "Name only the other agents with `-a`, or go without `--local`",
+                format!("Drop them first, with `mcpsmgr remove {name} --local`"),
             ));
         }
         self.note(Note::Warning(message));
@@ -285,7 +351,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         if self.request.is_local
             && is_shared_file
             && slot.decision != Decision::Keep
-            && self.is_tracked(&slot.places[0].place.path)
+            && self.is_tracked(self.inventory.file_of(&slot.places, &slot.name))
         {
             slot.wanted = Wanted::Unmanaged;
             slot.decision = Decision::Keep;
@@ -310,7 +376,8 @@ impl<'a, 'l> Surveyor<'a, 'l> {
 
         let mut off_machine_wide = self.switched_off_machine_wide(asked.target)?;
         let project_list = agent.off_list(Scope::Project, &self.layers.context);
-        if !switched_off.is_empty() && project_list.is_none_or(|place| self.is_tracked(&place.path))
+        if !switched_off.is_empty()
+            && project_list.is_none_or(|place| self.is_tracked(&files::resolve_links(&place.path)))
         {
             // The list in the machine-wide file works for any server.
             off_machine_wide.append(&mut switched_off);
@@ -365,14 +432,54 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                     Some(desired) => (Wanted::Entry(Box::new(desired)), None),
                     None => (Wanted::Unwanted, None),
                 }
+            } else if self
+                .request
+                .rename
+                .as_ref()
+                .is_some_and(|(from, _)| *from == name)
+            {
+                (Wanted::Removed, None)
             } else if wanted.contains(&name) {
+                self.ensure_not_another_projects(&places, &name, written.as_ref())?;
                 self.personal_wish(target, &name, written.as_ref())?
             } else if self.may_be_another_worktrees(&name) {
-                (Wanted::Hidden, None)
+                (Wanted::Shadowed, None)
             } else {
                 (Wanted::Unwanted, None)
             };
             self.want(site, &places, &name, wish, server);
+        }
+        Ok(())
+    }
+
+    /// The projects of one repository share the agent's personal layer, which has one entry for a name.
+    fn ensure_not_another_projects(
+        &self,
+        places: &Places,
+        name: &str,
+        written: Option<&Written>,
+    ) -> Result<()> {
+        if written.is_some()
+            || self.inventory.find(places, name).is_none()
+            || !self.request.is_local
+        {
+            return Ok(());
+        }
+        let repository = &self.layers.context.main_checkout;
+        for other in deployments(self.layers, Some(name))? {
+            if let Some(root) = &other.project
+                && other.scope == Scope::Local
+                && root.starts_with(repository)
+                && !other.is_here(self.layers)
+            {
+                let project = self.layers.context.show_from_home(root);
+                return Err(advise(
+                    format!(
+                        "`{project}` has a local `{name}` too, and the agent keeps one for the whole repository"
+                    ),
+                    "Give this one another `--name`",
+                ));
+            }
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use indexmap::IndexSet;
 use super::entries::{Manner, as_wish, has_personal_version, listed_recipe, recipe};
 use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{self, GATEWAY_ENTRY, Readers, Scope, Style, Target};
+use crate::deploy::authorship::locked;
 use crate::deploy::inventory::Places;
-use crate::deploy::provenance::locked;
 use crate::deploy::record::{Cause, Written, entry_digest};
 use crate::deploy::{Extent, Reason, Site, TargetRequest};
 use crate::project::{LIST_FILE, ListKind, Listed, Server, ServerList};
@@ -84,7 +84,10 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             .inventory
             .gateway_limit(places, asked.target)
             .is_some_and(|limit| limit.contains(from));
-        if written.is_some() || is_served {
+        // An entry that only another branch has is not brought to this one.
+        let is_here = self.inventory.find(places, from).is_some()
+            || written.is_some_and(|written| self.is_to_be_restored(&asked, places, written));
+        if (written.is_some() && is_here) || is_served {
             asked.take.insert(from.clone());
             if written.is_none_or(|written| written.cause != Some(Cause::Local)) {
                 asked.put.insert(to.clone());
@@ -165,9 +168,9 @@ impl<'a, 'l> Surveyor<'a, 'l> {
 
         if !is_served {
             if let (Some(list), Some(listed)) = (list, listed) {
-                return self.listed_wish(asked, list, listed, written.as_ref());
+                return self.listed_wish(asked, places, list, listed, written.as_ref());
             }
-            // On a branch without the list, what it once listed follows the store.
+            // On a branch without the list, what it once listed follows the store, if it came from there.
             let was_deployed =
                 cause == Some(Cause::Deployed) || (cause == Some(Cause::Listed) && list.is_none());
             let is_asked_for = asked.put.contains(name) || asked.claim.contains(name);
@@ -177,7 +180,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 return self.deployed_wish(asked, places, name, written.as_ref());
             }
         }
-        if is_local && let Some(wish) = self.local_wish(target, name, written.as_ref())? {
+        if is_local && let Some(wish) = self.local_wish(target, places, name, written.as_ref())? {
             return Ok(wish);
         }
         if cause.is_some() || is_locked || (is_served && asked.claim.contains(name)) {
@@ -238,6 +241,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
     fn listed_wish(
         &mut self,
         asked: &TargetRequest<'a>,
+        places: &Places,
         list: &ServerList,
         listed: &Listed,
         written: Option<&Written>,
@@ -279,7 +283,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 entry_digest(&self.render(target, canonical, &recipe)?.rendered.entry)
             });
         }
-        let desired = self.with_personal_layer(target, name, manner, shared)?;
+        let desired = self.with_personal_layer(target, places, name, manner, shared)?;
         Ok((as_wish(target, name, desired), Some(server)))
     }
 
@@ -303,6 +307,23 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             Ok(None) if !is_asked_for => return Ok((Wanted::Gone, None)),
             other => return Ok((unusable(other, name), None)),
         };
+        if target.scope == Scope::Project && !is_asked_for && self.layers.is_mere_namesake(&server)
+        {
+            let current = self
+                .inventory
+                .find(places, name)
+                .and_then(|(entry, _)| agent::decode(entry, Some(target.agent)).ok());
+            let starts_launcher =
+                current.is_some_and(|config| agent::launched_server(&config.launch).is_some());
+            return Ok((
+                if starts_launcher {
+                    Wanted::Impossible(Reason::ListedElsewhere)
+                } else {
+                    Wanted::Unmanaged
+                },
+                None,
+            ));
+        }
         if !is_present
             && !is_asked_for
             && written.is_some_and(|written| !self.is_to_be_restored(asked, places, written))
@@ -330,7 +351,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             ..manner
         };
         if target.scope == Scope::Project
-            && self.is_marked_local(name)
+            && self.layers.is_marked_local(name)
             && has_personal_version(&server)
         {
             let wanted = self.hide_behind_local_version(target, places, &server, rendered_as)?;
@@ -343,7 +364,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         )?;
         let desired = Desired {
             cause: manner.cause,
-            ..self.with_personal_layer(target, name, rendered_as, shared)?
+            ..self.with_personal_layer(target, places, name, rendered_as, shared)?
         };
         Ok((as_wish(target, name, desired), Some(server)))
     }

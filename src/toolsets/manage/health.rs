@@ -8,12 +8,12 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::doctor::BYTES_PER_TOKEN;
 use crate::gateway::{Gateway, Upstream};
 use crate::mcp::peer::Kind;
 
 const MANY_TOOLS: usize = 40;
 const DEFAULT_TIMEOUT_SECONDS: f64 = 10.0;
-const BYTES_PER_TOKEN: usize = 4;
 
 /// What is done with a server that does not answer.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ use crate::net;
 use crate::ops::edit::Choice;
 use crate::ops::switch::Switch;
 use crate::ops::{self, Job, Mode, Workspace};
-use crate::project::Layers;
+use crate::project::{Layer, Layers, View};
 use crate::source::kit::{self, Kit};
 use crate::source::{Basis, Resolver};
 
@@ -218,11 +218,18 @@ fn list_kits(gateway: &Gateway) -> Result<Value> {
 
 async fn switch(gateway: &Arc<Gateway>, tool: &str, name: &str, is_on: bool) -> Result<Value> {
     change(gateway, tool, |workspace| {
+        // A model does not speak for the team.
+        let is_teams = workspace.layers.get(name, View::PROJECT)?.layer == Layer::TEAM;
+        let choice = if is_teams {
+            Choice::Local
+        } else {
+            Choice::InEffect
+        };
         let request = Switch {
             names: vec![name.to_owned()],
             is_on,
             agents: Vec::new(),
-            choice: Choice::InEffect,
+            choice,
         };
         ops::switch::switch(workspace, &request)
     })
@@ -272,5 +279,9 @@ async fn change(
         let index = gateway.index();
         changes.push(json!({"server": name, "action": action.name(), "tools": tool_names(&index, name), "error": error}));
     }
-    Ok(json!({"changes": changes, "notes": report.notes}))
+    let written = report.changes.iter().filter(|change| {
+        change.action.writes() && matches!(change.destination, Destination::Agent { .. })
+    });
+    let files: IndexSet<_> = written.map(|change| &change.path).collect();
+    Ok(json!({"changes": changes, "agentFiles": files, "notes": report.notes}))
 }

@@ -11,11 +11,12 @@ use super::{BINARY, Output, World};
 const SHOW: &str = r#"echo "args=$* token=$API_TOKEN level=$LEVEL""#;
 
 impl World {
-    /// A world with `mcpsmgr`, a stand-in for git and the server `show` on its `PATH`.
+    /// A world with `mcpsmgr`, a stand-in for git and the servers `show` and `other` on its `PATH`.
     pub fn with_programs() -> Self {
         let world = Self::new();
         std::os::unix::fs::symlink(BINARY, world.root.join("bin/mcpsmgr")).unwrap();
         world.program("show", SHOW);
+        world.program("other", &SHOW.replace("args=", "other args="));
         // The tests must pass without git, so this answers the one question that matters: is a file tracked?
         let tracked = world.root.join("tracked");
         fs::write(&tracked, "").unwrap();

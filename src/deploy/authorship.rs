@@ -6,8 +6,9 @@
 use anyhow::Result;
 
 use super::adopt::real_launch;
+use super::agent_file::AgentFile;
 use super::decide::{Recorded, means_the_same};
-use super::record::{RecordPlace, Written, entry_digest};
+use super::record::{Written, entry_digest};
 use super::{Site, Slot};
 use crate::agent::{self, Scope};
 use crate::edit::Map;
@@ -51,11 +52,11 @@ pub fn claimed_part(current: &Map, wanted: Option<&Map>) -> Map {
     ours
 }
 
-/// `file` is the path of the file that holds `current`, and `written` is our record of the entry.
+/// `file` holds `current`, and `written` is our record of the entry.
 pub fn authorship(
     layers: &Layers,
     slot: &Slot,
-    file: &std::path::Path,
+    file: &AgentFile,
     current: &Map,
     written: Option<&Written>,
 ) -> Result<Authorship> {
@@ -72,7 +73,7 @@ pub fn authorship(
     let locked_digest = locked.and_then(|locked| locked.agents.get(&agent.id));
     let is_vouched_for = locked_digest == Some(&digest)
         || written.is_some_and(|written| is_from_another_branch(layers, written, &digest))
-        || is_from_another_worktree(layers, slot, file, &digest);
+        || is_from_another_worktree(layers, file, &slot.name, &digest);
     if is_vouched_for {
         return Ok(Authorship::WrittenAs(current.clone()));
     }
@@ -90,40 +91,21 @@ pub fn authorship(
 }
 
 fn is_from_another_branch(layers: &Layers, written: &Written, digest: &str) -> bool {
-    let head = layers
-        .checkout()
-        .and_then(|checkout| checkout.git.as_ref()?.head());
-    written.branch != head && written.earlier.iter().any(|earlier| earlier == digest)
+    written.earlier.iter().any(|earlier| earlier == digest) && written.branch != layers.branch()
 }
 
-fn is_from_another_worktree(
-    layers: &Layers,
-    slot: &Slot,
-    file: &std::path::Path,
-    digest: &str,
-) -> bool {
-    let (Some(checkout), Some(personal)) = (layers.checkout(), layers.personal()) else {
-        return false;
-    };
-    let mut others = personal
-        .state
-        .checkouts
-        .keys()
-        .filter(|worktree| **worktree != checkout.worktree);
-    slot.site.target.scope == Scope::Project
-        && others.any(|worktree| {
-            let record = RecordPlace::in_worktree(layers, slot.site, file, worktree).read();
-            record
+fn is_from_another_worktree(layers: &Layers, file: &AgentFile, name: &str, digest: &str) -> bool {
+    let mut written = file
+        .records_in_other_worktrees(layers)
+        .iter()
+        .filter_map(|record| record.entries.get(name));
+    written.any(|written| {
+        written.earlier.iter().any(|earlier| earlier == digest)
+            || written
+                .entry
                 .as_ref()
-                .and_then(|record| record.entries.get(&slot.name))
-                .is_some_and(|written| {
-                    written.earlier.iter().any(|earlier| earlier == digest)
-                        || written
-                            .entry
-                            .as_ref()
-                            .is_some_and(|entry| entry_digest(entry) == digest)
-                })
-        })
+                .is_some_and(|entry| entry_digest(entry) == digest)
+    })
 }
 
 /// The forms in which somebody else's entry would be the slot's server.
