@@ -43,6 +43,9 @@ pub struct Context {
     pub main_checkout: PathBuf,
     /// The store's directory.
     pub store: PathBuf,
+    /// The real paths of the home directory and the store. They hold machine-wide files, so neither
+    /// is ever a project.
+    pub non_projects: [PathBuf; 2],
     pub platform: Platform,
     pub variables: HashMap<String, String>,
 }
@@ -60,6 +63,7 @@ impl Context {
             project: PathBuf::new(),
             main_checkout: PathBuf::new(),
             store: PathBuf::new(),
+            non_projects: Default::default(),
             platform: Platform::CURRENT,
             variables,
         };
@@ -74,10 +78,11 @@ impl Context {
         );
         context.project = context.directory.clone();
         context.main_checkout = context.directory.clone();
-        context.store = match store.or(context.var("MCPSMGR_HOME").map(Path::new)) {
+        let store = match store.or(context.var("MCPSMGR_HOME").map(Path::new)) {
             Some(path) => std::path::absolute(context.expand_home(path))?,
             None => context.default_store(),
         };
+        context.use_store(store);
         Ok(context)
     }
 
@@ -85,13 +90,14 @@ impl Context {
         self.home.join(".mcps-manager")
     }
 
-    /// The home directory and the store hold machine-wide files, so neither is ever a project.
-    pub fn non_projects(&self) -> [PathBuf; 2] {
-        [&self.home, &self.store].map(|dir| dunce::canonicalize(dir).unwrap_or(dir.clone()))
+    pub fn use_store(&mut self, store: PathBuf) {
+        self.non_projects =
+            [&self.home, &store].map(|dir| dunce::canonicalize(dir).unwrap_or(dir.clone()));
+        self.store = store;
     }
 
     pub fn is_in_project(&self) -> bool {
-        !self.non_projects().contains(&self.project)
+        !self.non_projects.contains(&self.project)
     }
 
     /// An environment variable. An empty one counts as unset.
@@ -152,6 +158,7 @@ impl Context {
             project: "/nowhere/project".into(),
             main_checkout: "/nowhere/project".into(),
             store: "/nowhere/home/.mcps-manager".into(),
+            non_projects: Default::default(),
             platform: Platform::Linux,
             variables: variables
                 .iter()

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::agent_file::AgentFile;
-use super::{Action, Change, Destination, Holds, Inventory, Report, deployments};
+use super::{Action, Change, Destination, Holds, Inventory, Report, Usage};
 use crate::agent::quirks::{codex, openclaw};
 use crate::agent::{self, Agent, Agents, Scope};
 use crate::context::Context;
@@ -89,12 +89,9 @@ fn other_files(layers: &Layers, agent: &Agent, scope: Scope) -> Result<Vec<PathB
         return Ok(Vec::from_iter(agent.target(Scope::Global).file(context)));
     }
     let mut paths = Vec::from_iter(agent.target(Scope::Project).file(context));
-    for deployment in deployments(layers, None)? {
-        if deployment.agent == agent.id
-            && deployment.scope == Scope::Project
-            && !paths.contains(&deployment.file)
-        {
-            paths.push(deployment.file);
+    for path in Usage::default().project_files_of(layers, &agent.id)? {
+        if !paths.contains(&path) {
+            paths.push(path);
         }
     }
     Ok(paths)

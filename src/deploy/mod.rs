@@ -30,7 +30,4 @@ pub use record::Cause;
 pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, Report};
 pub use request::{Extent, Request, TargetRequest};
 pub use survey::{Slot, Survey, Wanted};
-pub use usage::{
-    Deployment, Owner, deployments, forget_gone_projects, has_ever_deployed, is_machine_wide,
-    known_checkouts,
-};
+pub use usage::{Deployment, Owner, Usage, forget_gone_projects, is_machine_wide, known_checkouts};

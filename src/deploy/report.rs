@@ -207,7 +207,7 @@ impl Action {
 }
 
 /// What a change is made to.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Destination {
     Layer(Layer),
     Agent { id: String, scope: Scope },

@@ -1,9 +1,10 @@
 //! Where servers are deployed, across every project that the store knows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use once_cell::unsync::OnceCell;
 use serde::Serialize;
 
 use super::record::{Cause, RECORDS_DIR, Record, Written, parse_record};
@@ -54,21 +55,14 @@ impl Deployment {
     }
 }
 
-/// The records in `parent`, each with its path. With `name`, those that cannot concern that server
-/// are not parsed.
-fn read_records(parent: &Path, name: Option<&str>) -> Result<Vec<(PathBuf, Record)>> {
+/// The records in `parent`, each with its path.
+fn read_records(parent: &Path) -> Result<Vec<(PathBuf, Record)>> {
     let dir = parent.join(RECORDS_DIR);
-    let quoted = name.map(|name| serde_json::Value::from(name).to_string());
     let mut records = Vec::new();
     for stem in files::stems(&dir, "json")? {
         let path = dir.join(stem + ".json");
-        let text = files::read_text(&path)?.unwrap_or_default();
-        if quoted
-            .as_ref()
-            .is_none_or(|quoted| text.contains(quoted) || text.contains("\"gateway\":"))
-        {
-            records.push((path, parse_record(&text)));
-        }
+        let record = parse_record(&files::read_text(&path)?.unwrap_or_default());
+        records.push((path, record));
     }
     Ok(records)
 }
@@ -76,78 +70,186 @@ fn read_records(parent: &Path, name: Option<&str>) -> Result<Vec<(PathBuf, Recor
 /// The root of a project that version 0.5.0 recorded. That version took the home directory for one.
 fn project_by_path<'r>(record: &'r Record, layers: &Layers) -> Option<&'r PathBuf> {
     let root = record.project.as_ref()?;
-    (!layers.context.non_projects().contains(root)).then_some(root)
+    (!layers.context.non_projects.contains(root)).then_some(root)
 }
 
-/// Everything that is recorded for the server `name`, or for all servers.
-pub fn deployments(layers: &Layers, name: Option<&str>) -> Result<Vec<Deployment>> {
-    let mut found = Vec::new();
-    for (_, record) in read_records(&layers.store.private_dir(), name)? {
-        match project_by_path(&record, layers) {
-            Some(root) => found.extend(in_record(&record, name, Owner::ProjectByPath, Some(root))),
-            None => found.extend(in_record(&record, name, Owner::Machine, None)),
-        }
-    }
-    for id in layers.project_ids() {
-        let records = read_records(&layers.personal_dir(&id), name)?;
-        if records.is_empty() {
-            continue;
-        }
-        let PersonalState { checkouts, .. } = layers.saved_state_of(&id)?;
-        for (_, record) in records.iter().filter(|(_, record)| !record.is_off_list) {
-            let root = match &record.worktree {
-                Some(worktree) => checkouts.get(worktree),
-                None => checkouts.values().next(),
+/// The records of every project and of the machine-wide files, as they are on the disk. They are read
+/// when first asked for, and once, however many servers a command is about.
+#[derive(Default)]
+pub struct Usage(OnceCell<Index>);
+
+#[derive(Default)]
+struct Index {
+    files: Vec<RecordedFile>,
+    /// For each server, the indexes of the files that name it, with the name of its entry there.
+    by_server: HashMap<String, Vec<(usize, String)>>,
+    /// The files that have a gateway entry without a limit, which serves every server.
+    unlimited: Vec<(usize, String)>,
+    /// Each project's state, by its id.
+    states: BTreeMap<String, PersonalState>,
+}
+
+struct RecordedFile {
+    record: Record,
+    owner: Owner,
+    /// The root of its checkout. A machine-wide file has none, and neither has one whose checkout is gone.
+    root: Option<PathBuf>,
+}
+
+impl Index {
+    fn read(layers: &Layers) -> Result<Self> {
+        let mut index = Self::default();
+        for (_, record) in read_records(&layers.store.private_dir())? {
+            let root = project_by_path(&record, layers).cloned();
+            let owner = if root.is_some() {
+                Owner::ProjectByPath
+            } else {
+                Owner::Machine
             };
-            if root.is_some() {
-                found.extend(in_record(record, name, Owner::Project(id.clone()), root));
+            index.add(RecordedFile {
+                record,
+                owner,
+                root,
+            });
+        }
+        for id in layers.project_ids() {
+            let state = layers.saved_state_of(&id)?;
+            for (_, record) in read_records(&layers.personal_dir(&id))? {
+                let root = match &record.worktree {
+                    Some(worktree) => state.checkouts.get(worktree),
+                    None => state.checkouts.values().next(),
+                };
+                if !record.is_off_list {
+                    index.add(RecordedFile {
+                        root: root.cloned(),
+                        owner: Owner::Project(id.clone()),
+                        record,
+                    });
+                }
+            }
+            index.states.insert(id, state);
+        }
+        Ok(index)
+    }
+
+    fn add(&mut self, file: RecordedFile) {
+        for (entry, written) in &file.record.entries {
+            let place = (self.files.len(), entry.clone());
+            let servers = written
+                .gateway
+                .as_deref()
+                .unwrap_or(std::slice::from_ref(entry));
+            for server in servers {
+                self.by_server
+                    .entry(server.clone())
+                    .or_default()
+                    .push(place.clone());
+            }
+            if servers.is_empty() {
+                self.unlimited.push(place);
             }
         }
+        self.files.push(file);
     }
-    found.sort_by(|a, b| a.file.cmp(&b.file));
-    Ok(found)
 }
 
-fn in_record(
-    record: &Record,
-    only: Option<&str>,
-    owner: Owner,
-    root: Option<&PathBuf>,
-) -> Vec<Deployment> {
-    let scope = match (&owner, &record.worktree) {
-        (Owner::Machine, _) => Scope::Global,
-        (Owner::Project(_), None) => Scope::Local,
-        _ => Scope::Project,
-    };
-    let mut found = Vec::new();
-    for (entry_name, written) in &record.entries {
-        let is_unlimited = written.gateway.as_ref().is_some_and(Vec::is_empty);
-        let servers: Vec<&str> = match &written.gateway {
-            Some(_) if is_unlimited => Vec::from_iter(only),
-            Some(limit) => limit.iter().map(String::as_str).collect(),
-            None => vec![entry_name],
-        };
-        for server in servers
+impl Usage {
+    fn index(&self, layers: &Layers) -> Result<&Index> {
+        self.0.get_or_try_init(|| Index::read(layers))
+    }
+
+    /// Where the server is deployed.
+    pub fn of(&self, layers: &Layers, server: &str) -> Result<Vec<Deployment>> {
+        let index = self.index(layers)?;
+        let mut found = Vec::new();
+        for (file, entry) in index
+            .by_server
+            .get(server)
             .into_iter()
-            .filter(|server| only.is_none_or(|only| only == *server))
+            .flatten()
+            .chain(&index.unlimited)
         {
-            found.extend(written.agents().map(|agent| Deployment {
-                server: server.to_owned(),
-                agent: agent.clone(),
-                scope,
-                project: root.cloned(),
-                file: root.map_or_else(|| record.file.clone(), |root| root.join(&record.file)),
-                owner: owner.clone(),
-                is_listed: match written.cause {
-                    Some(cause) => cause == Cause::Listed && !is_unlimited,
-                    None => root.is_some_and(|root| root.join(LIST_FILE).exists()),
-                },
-                needs_definition: !is_unlimited && starts_mcpsmgr(written),
-                is_incidental: is_unlimited,
-            }));
+            let file = &index.files[*file];
+            if file.root.is_some() || file.owner == Owner::Machine {
+                found.extend(file.deployments(server, &file.record.entries[entry]));
+            }
+        }
+        found.sort_by(|a, b| a.file.cmp(&b.file));
+        Ok(found)
+    }
+
+    /// The files that we have written for the agent, in every project.
+    pub fn project_files_of(&self, layers: &Layers, agent: &str) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for file in &self.index(layers)?.files {
+            if let (Some(root), Scope::Project) = (&file.root, file.scope())
+                && file
+                    .record
+                    .entries
+                    .values()
+                    .any(|written| written.is_for(agent))
+            {
+                paths.push(root.join(&file.record.file));
+            }
+        }
+        Ok(paths)
+    }
+
+    /// Whether any record of the project names the server, even that of a checkout that is gone.
+    pub fn was_deployed_in(&self, layers: &Layers, id: &str, server: &str) -> Result<bool> {
+        let index = self.index(layers)?;
+        let mut files = index.by_server.get(server).into_iter().flatten();
+        Ok(files.any(
+            |(file, _)| matches!(&index.files[*file].owner, Owner::Project(owner) if owner == id),
+        ))
+    }
+
+    /// Each project's state, by its id.
+    pub fn states(&self, layers: &Layers) -> Result<&BTreeMap<String, PersonalState>> {
+        Ok(&self.index(layers)?.states)
+    }
+}
+
+impl RecordedFile {
+    fn scope(&self) -> Scope {
+        match (&self.owner, &self.record.worktree) {
+            (Owner::Machine, _) => Scope::Global,
+            (Owner::Project(_), None) => Scope::Local,
+            _ => Scope::Project,
         }
     }
-    found
+
+    /// What `written`, an entry that starts `server`, comes to for each of its agents.
+    fn deployments(&self, server: &str, written: &Written) -> Vec<Deployment> {
+        let is_unlimited = written.gateway.as_ref().is_some_and(Vec::is_empty);
+        let is_listed = match written.cause {
+            Some(cause) => cause == Cause::Listed && !is_unlimited,
+            // Version 0.5.0 listed all that it deployed in a project that had a list.
+            None => self
+                .root
+                .as_ref()
+                .is_some_and(|root| root.join(LIST_FILE).exists()),
+        };
+        let mut deployments = Vec::new();
+        for agent in written.agents() {
+            deployments.push(Deployment {
+                server: server.to_owned(),
+                agent: agent.clone(),
+                scope: self.scope(),
+                project: self.root.clone(),
+                file: self
+                    .root
+                    .clone()
+                    .unwrap_or_default()
+                    .join(&self.record.file),
+                owner: self.owner.clone(),
+                is_listed,
+                needs_definition: !is_unlimited && starts_mcpsmgr(written),
+                is_incidental: is_unlimited,
+            });
+        }
+        deployments
+    }
 }
 
 fn starts_mcpsmgr(written: &Written) -> bool {
@@ -159,18 +261,9 @@ fn starts_mcpsmgr(written: &Written) -> bool {
         || launch.is_some_and(|config| agent::launched_server(&config.launch).is_some())
 }
 
-/// Whether any record of the project has the server, even that of a checkout that is gone.
-pub fn has_ever_deployed(layers: &Layers, id: &str, name: &str) -> Result<bool> {
-    let records = read_records(&layers.personal_dir(id), Some(name))?;
-    let mut found = records
-        .iter()
-        .flat_map(|(_, record)| in_record(record, Some(name), Owner::Project(id.to_owned()), None));
-    Ok(found.any(|deployment| !deployment.is_incidental))
-}
-
 /// Whether we have written an entry of this name to a machine-wide file.
 pub fn is_machine_wide(layers: &Layers, entry: &str) -> Result<bool> {
-    let records = read_records(&layers.store.private_dir(), Some(entry))?;
+    let records = read_records(&layers.store.private_dir())?;
     Ok(records.iter().any(|(_, record)| {
         project_by_path(record, layers).is_none() && record.entries.contains_key(entry)
     }))
@@ -187,7 +280,7 @@ fn is_still_there(layers: &Layers, root: &Path, id: &str, worktree: &str) -> boo
 /// The root of every checkout that has had something deployed, and that is still there.
 pub fn known_checkouts(layers: &Layers) -> Result<BTreeSet<PathBuf>> {
     let mut roots = BTreeSet::new();
-    for (_, record) in read_records(&layers.store.private_dir(), None)? {
+    for (_, record) in read_records(&layers.store.private_dir())? {
         roots.extend(
             project_by_path(&record, layers)
                 .filter(|root| root.is_dir())
@@ -211,7 +304,7 @@ pub fn forget_gone_projects(
     txn: &mut Transaction,
 ) -> Result<BTreeSet<PathBuf>> {
     let mut gone = BTreeSet::new();
-    for (path, record) in read_records(&layers.store.private_dir(), None)? {
+    for (path, record) in read_records(&layers.store.private_dir())? {
         if let Some(root) = project_by_path(&record, layers)
             && root.try_exists().is_ok_and(|exists| !exists)
         {

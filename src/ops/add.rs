@@ -199,11 +199,11 @@ fn is_changed(workspace: &Workspace, name: &str) -> Result<bool> {
         || workspace.is_listed(ListKind::Machine, name)?;
     let is_changed_here = layers.personal().is_some_and(|personal| {
         personal.library.changes().contains_key(name)
-            || personal.secrets.changed_servers().contains(&name)
+            || !personal.secrets.changed_keys(name).is_empty()
             || personal.state.local.contains_key(name)
     });
     let is_changed_in_store = layers.library.changes().contains_key(name)
-        || layers.secrets.changed_servers().contains(&name);
+        || !layers.secrets.changed_keys(name).is_empty();
     Ok(is_listed
         || is_changed_here
         || (is_changed_in_store && !matches!(layers.library.find_saved(name), Ok(None))))

@@ -250,7 +250,7 @@ fn save(workspace: &mut Workspace, entries: &[&Found]) -> Result<Option<Saved>> 
 fn other_holders(workspace: &Workspace, entries: &[&Found]) -> Result<Vec<String>> {
     let first = entries[0];
     let mut agents = Vec::new();
-    for deployment in crate::deploy::deployments(workspace.layers, Some(&first.name))? {
+    for deployment in workspace.users.deployments(workspace.layers, &first.name)? {
         let is_alongside = if first.is_machine_wide() {
             deployment.scope == Scope::Global
         } else {

@@ -44,7 +44,7 @@ pub fn open(context: &Context, agents: &Agents, entry: &Entry) -> Result<Opened>
             .checkout()
             .and_then(|checkout| checkout.store_for(entry.name))
     {
-        context.store = store.to_owned();
+        context.use_store(store.to_owned());
         Store::open(&context.store)?;
         layers = Layers::load(&context)?;
     }

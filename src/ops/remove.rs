@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use super::Workspace;
 use super::users::{describe_places, place_of};
 use crate::agent::{Agents, GATEWAY_ENTRY, Scope, Target};
-use crate::deploy::{Inventory, Request, deployments, known_checkouts, project_targets};
+use crate::deploy::{Inventory, Request, Usage, known_checkouts, project_targets};
 use crate::error::{advise, unknown};
 use crate::model::ServerName;
 use crate::project::{Layers, ListKind, View};
@@ -107,7 +107,7 @@ pub fn not_there(
             );
         }
     }
-    let mut elsewhere = deployments(layers, Some(name)).unwrap_or_default();
+    let mut elsewhere = Usage::default().of(layers, name).unwrap_or_default();
     elsewhere.retain(|deployment| !deployment.is_incidental);
     if !elsewhere.is_empty() {
         let places = describe_places(layers, elsewhere.iter().map(place_of));
@@ -215,7 +215,7 @@ pub fn remove_everywhere(
     for (word, members) in typed.iter().zip(&meanings) {
         let mut machine_wide = Vec::new();
         for name in members {
-            machine_wide.extend(deployments(workspace.layers, Some(name))?);
+            machine_wide.extend(workspace.users.deployments(workspace.layers, name)?);
         }
         machine_wide
             .retain(|deployment| deployment.scope == Scope::Global && !deployment.is_incidental);

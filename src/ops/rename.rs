@@ -9,7 +9,7 @@ use super::Workspace;
 use super::edit::{Choice, versions};
 use super::users::uses_stored_definition;
 use crate::agent::GATEWAY_ENTRY;
-use crate::deploy::{Owner, Request, deployments, machine_wide_targets, project_targets};
+use crate::deploy::{Owner, Request, machine_wide_targets, project_targets};
 use crate::error::advise;
 use crate::model::ServerName;
 use crate::project::{Layer, Layers, ListKind, Server, View, destination};
@@ -181,7 +181,7 @@ fn rename_listed(
 
 fn rename_stored(workspace: &mut Workspace, version: &Server, to: &ServerName) -> Result<()> {
     let from = &version.definition.name;
-    let users = deployments(workspace.layers, Some(from))?;
+    let users = workspace.users.deployments(workspace.layers, from)?;
     for id in workspace.layers.project_ids() {
         let owner = Owner::Project(id.clone());
         let has_own_version = workspace.layers.personal_by_id(&id)?.library.contains(from)
@@ -230,7 +230,7 @@ fn rename_stored(workspace: &mut Workspace, version: &Server, to: &ServerName) -
 
 /// An entry that has mcpsmgr start the old name would stop working, so every project follows at once.
 fn rename_in_other_checkouts(workspace: &mut Workspace, from: &str, to: &str) -> Result<()> {
-    let mut users = deployments(workspace.layers, Some(from))?;
+    let mut users = workspace.users.deployments(workspace.layers, from)?;
     users.retain(|user| uses_stored_definition(workspace.layers, user) && !user.is_incidental);
     let mut roots: BTreeSet<_> = users.into_iter().filter_map(|user| user.project).collect();
     roots.remove(&workspace.layers.context.project);

@@ -7,11 +7,11 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::merge::merge;
-use super::users::{User, describe_users, other_users};
+use super::users::{User, describe_users};
 use super::values::{Audience, take_literals};
 use super::{Amendments, Workspace};
 use crate::agent::GATEWAY_ENTRY;
-use crate::deploy::{Action, Change, Owner, Reason, deployments};
+use crate::deploy::{Action, Change, Owner, Reason};
 use crate::error::advise;
 use crate::model::{Definition, credentials, identity};
 use crate::project::{Layer, Link, ListKind, Server, View};
@@ -353,7 +353,7 @@ impl Workspace<'_, '_> {
 
     /// The other places that follow the stored definition, or that list it.
     fn users_of_stored(&self, name: &str, save_for: SaveFor) -> Result<Vec<User>> {
-        let mut users = other_users(self.layers, name)?;
+        let mut users = self.users.others(self.layers, name)?;
         users.retain(|user| {
             (user.follows_store || user.lists_stored)
                 && (save_for != SaveFor::MachineWide || user.owner != Owner::Machine)
@@ -377,11 +377,13 @@ impl Workspace<'_, '_> {
             {
                 continue;
             }
-            let mut users = other_users(self.layers, name)?;
+            let mut users = self.users.others(self.layers, name)?;
             users.retain(|user| {
                 user.owner != Owner::Machine
                     && !user.is_incidental
-                    && user.may_use_stored_value(self.layers, name, key)
+                    && self
+                        .users
+                        .may_use_stored_value(self.layers, user, name, key)
             });
             users.retain(|user| in_effect.contains_key(key) || user.follows_store);
             if !users.is_empty() {
@@ -436,7 +438,9 @@ impl Workspace<'_, '_> {
             match current.filter(|current| current.definition.essence() != essence) {
                 Some(current) if save_for == SaveFor::Local => current.layer == Layer::Personal,
                 Some(current) if current.layer != Layer::Store => true,
-                Some(_) => deployments(self.layers, Some(name))?
+                Some(_) => self
+                    .users
+                    .deployments(self.layers, name)?
                     .iter()
                     .any(|deployment| deployment.is_here(self.layers)),
                 None => false,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Workspace;
 use super::edit::{Choice, versions};
 use super::save::Incoming;
-use super::users::{describe_users, other_users};
+use super::users::{Users, describe_users};
 use super::values::Audience;
 use crate::deploy::Owner;
 use crate::error::unknown;
@@ -210,7 +210,7 @@ pub fn set_own_sign_in(workspace: &mut Workspace, name: &str, has_own: bool) -> 
 /// The other places that use the store's sign-in for the server, as a phrase, if there are any.
 pub fn sharers_of_sign_in(layers: &Layers, name: &str) -> Result<Option<String>> {
     let mut sharers = Vec::new();
-    for user in other_users(layers, name)? {
+    for user in Users::default().others(layers, name)? {
         let has_own = match &user.owner {
             Owner::Project(id) => layers.saved_state_of(id)?.own_sign_in.contains(name),
             Owner::Machine | Owner::ProjectByPath => false,

@@ -1,7 +1,7 @@
 //! `status` and `info`: what a refresh would decide, and which layer each thing comes from.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -299,13 +299,14 @@ fn served_rows<'a>(
     target: Target<'a>,
     rows: &[Row],
 ) -> Result<Vec<Row<'a>>> {
+    let with_entries: HashSet<&str> = rows
+        .iter()
+        .filter(|row| row.target == target)
+        .map(|row| &*row.name)
+        .collect();
     let mut served = Vec::new();
     for name in survey.inventory.limited_to(layers, target)? {
-        if survey.request.covers(&name)
-            && !rows
-                .iter()
-                .any(|row| row.name == name && row.target == target)
-        {
+        if survey.request.covers(&name) && !with_entries.contains(&*name) {
             let server = layers.find(&name, View::of(target.scope)).ok().flatten();
             let is_off = server.is_some_and(|server| !server.is_on(Some(&target.agent.id)));
             served.push(Row {

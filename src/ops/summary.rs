@@ -1,10 +1,12 @@
 //! Reporting what an operation did to the layers, by comparing them with what is on the disk.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::users::{describe_users, other_users};
-use crate::deploy::{Action, Change, Report};
+use super::users::{Users, describe_users};
+use crate::deploy::{Action, Change, Destination, Report};
 use crate::edit::Map;
 use crate::model::{Definition, credentials};
 use crate::project::{LOCK_FILE, Layer, Layers, ListKind, ServerList};
@@ -26,7 +28,7 @@ fn changes_in(
     secrets: &Secrets,
     report: &mut Report,
 ) -> Vec<Change> {
-    let with_new_values = secrets.changed_servers();
+    let with_new_values: IndexSet<&str> = secrets.changed_servers().into_iter().collect();
     let mut names: IndexSet<&str> = library.changes().keys().map(|name| &**name).collect();
     names.extend(&with_new_values);
     let mut changes = Vec::new();
@@ -97,13 +99,13 @@ pub fn has_changed_layers(layers: &Layers) -> Result<bool> {
 }
 
 /// Puts the layers' changes before those of the agents' files.
-pub fn add_layer_changes(layers: &Layers, report: &mut Report) -> Result<()> {
+pub fn add_layer_changes(layers: &Layers, users: &Users, report: &mut Report) -> Result<()> {
     let mut changes = changes_in(Layer::Store, &layers.library, &layers.secrets, report);
     for change in changes
         .iter()
         .filter(|change| change.action == Action::Update)
     {
-        name_affected_projects(layers, change, report)?;
+        name_affected_projects(layers, users, change, report)?;
     }
     if let Some(personal) = layers.personal() {
         changes.extend(changes_in(
@@ -130,11 +132,12 @@ pub fn add_layer_changes(layers: &Layers, report: &mut Report) -> Result<()> {
         }
     }
     // An operation may have said that a server is unchanged before it knew better.
+    let known: HashSet<(&str, &Destination)> = changes
+        .iter()
+        .map(|change| (&*change.server, &change.destination))
+        .collect();
     report.changes.retain(|said| {
-        let is_superseded = changes
-            .iter()
-            .any(|change| change.server == said.server && change.destination == said.destination);
-        !is_superseded || said.action.blocked_by().is_some()
+        said.action.blocked_by().is_some() || !known.contains(&(&said.server, &said.destination))
     });
     report.changes.splice(..0, changes);
     if report
@@ -149,10 +152,15 @@ pub fn add_layer_changes(layers: &Layers, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn name_affected_projects(layers: &Layers, change: &Change, report: &mut Report) -> Result<()> {
+fn name_affected_projects(
+    layers: &Layers,
+    users: &Users,
+    change: &Change,
+    report: &mut Report,
+) -> Result<()> {
     let name = &change.server;
     let is_definition = change.before != change.after;
-    let mut affected = other_users(layers, name)?;
+    let mut affected = users.others(layers, name)?;
     affected.retain(|user| user.place.exists());
     if is_definition {
         affected.retain(|user| user.follows_store);
@@ -160,7 +168,7 @@ fn name_affected_projects(layers: &Layers, change: &Change, report: &mut Report)
         let keys = layers.secrets.changed_keys(name);
         affected.retain(|user| {
             keys.iter()
-                .any(|key| user.may_use_stored_value(layers, name, key))
+                .any(|key| users.may_use_stored_value(layers, user, name, key))
         });
     }
     if affected.is_empty() {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Workspace;
 use super::edit::Choice;
 use crate::agent::{Agent, Scope};
-use crate::deploy::{Action, Change, deployments};
+use crate::deploy::{Action, Change};
 use crate::edit::Map;
 use crate::model::Definition;
 use crate::project::{ALL_AGENTS, Layer, View};
@@ -144,7 +144,7 @@ fn warn_of_machine_wide_entries(
     name: &str,
     switch: &Switch,
 ) -> Result<()> {
-    let found = deployments(workspace.layers, Some(name))?;
+    let found = workspace.users.deployments(workspace.layers, name)?;
     for deployment in found
         .iter()
         .filter(|deployment| deployment.scope == Scope::Global && !deployment.is_incidental)

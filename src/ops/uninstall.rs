@@ -9,17 +9,18 @@ use indexmap::IndexSet;
 use super::Workspace;
 use super::users::uses_stored_definition;
 use crate::agent::Scope;
-use crate::deploy::{Deployment, Inventory, Request, deployments, usual_targets};
+use crate::deploy::{Deployment, Inventory, Request, usual_targets};
 use crate::error::advise;
 use crate::model::ServerName;
 use crate::project::View;
 
 pub fn uninstall(workspace: &mut Workspace, names: &[String]) -> Result<()> {
     let mut dead: BTreeMap<Option<PathBuf>, Vec<Deployment>> = BTreeMap::new();
+    let mut unrecorded = unrecorded_copies(workspace);
     for name in names {
         let name = stored_name(workspace, name)?;
-        let mut remaining = unrecorded_copies(workspace, &name);
-        for deployment in deployments(workspace.layers, Some(&name))? {
+        let mut remaining = unrecorded.remove(&*name).unwrap_or_default();
+        for deployment in workspace.users.deployments(workspace.layers, &name)? {
             if !uses_stored_definition(workspace.layers, &deployment)
                 || deployment.is_incidental
                 || !deployment.file.exists()
@@ -89,19 +90,16 @@ fn stored_name(workspace: &Workspace, typed: &str) -> Result<ServerName> {
 }
 
 /// The TypeScript mcpsmgr recorded nothing, so the files in reach are looked at too.
-fn unrecorded_copies(workspace: &Workspace, name: &str) -> IndexSet<PathBuf> {
+fn unrecorded_copies(workspace: &Workspace) -> BTreeMap<String, IndexSet<PathBuf>> {
     let mut inventory = Inventory::default();
-    let mut paths = IndexSet::new();
+    let mut paths: BTreeMap<String, IndexSet<PathBuf>> = BTreeMap::new();
     for target in usual_targets(workspace.layers, workspace.agents).unwrap_or_default() {
         let entries = inventory
             .entries(workspace.layers, target)
             .unwrap_or_default();
-        paths.extend(
-            entries
-                .into_iter()
-                .filter(|entry| entry.name == name && !entry.is_recorded)
-                .map(|entry| entry.path),
-        );
+        for entry in entries.into_iter().filter(|entry| !entry.is_recorded) {
+            paths.entry(entry.name).or_default().insert(entry.path);
+        }
     }
     paths
 }

@@ -1,11 +1,13 @@
 //! Who else would notice a change to a stored server.
 
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use crate::deploy::{Deployment, Owner, deployments, has_ever_deployed};
+use crate::deploy::{Deployment, Owner, Usage};
 use crate::project::{self, Layer, Layers, View};
 use crate::store::{Library, Secrets};
 
@@ -27,95 +29,109 @@ pub struct User {
     pub is_dormant: bool,
 }
 
-/// Who has the name outside this project.
-pub fn other_users(layers: &Layers, name: &str) -> Result<Vec<User>> {
-    let mut found = deployments(layers, Some(name))?;
-    found.retain(|deployment| !deployment.is_here(layers));
-    let mut users = Vec::new();
-    for deployment in found
-        .iter()
-        .filter(|deployment| !matches!(deployment.owner, Owner::Project(_)))
-    {
-        users.push(User {
-            lists_stored: deployment.is_listed,
-            ..User::of(layers, deployment)
-        });
-    }
-    let own_id = layers.checkout().map(|checkout| &checkout.id);
-    for id in layers
-        .project_ids()
-        .into_iter()
-        .filter(|id| Some(id) != own_id)
-    {
-        let state = layers.saved_state_of(&id)?;
-        let has_own_version = has_own_version(layers, &id, name);
-        let lists_stored = state.matched_store.contains_key(name) && !has_own_version;
-        let owner = Owner::Project(id.clone());
-        let mut is_active = false;
-        for deployment in found.iter().filter(|deployment| deployment.owner == owner) {
-            is_active |= !deployment.is_incidental;
-            users.push(User {
-                lists_stored,
-                ..User::of(layers, deployment)
-            });
-        }
-        let has_listed_it = state.accepted.contains_key(name);
-        let was_lost_with_it =
-            !is_active && state.lost_root.is_some() && has_ever_deployed(layers, &id, name)?;
-        if !is_active && (has_listed_it || was_lost_with_it) {
-            users.push(User {
-                owner,
-                place: state
-                    .checkouts
-                    .into_values()
-                    .next()
-                    .or(state.lost_root)
-                    .unwrap_or_default(),
-                follows_store: !has_listed_it && !has_own_version,
-                lists_stored,
-                is_incidental: false,
-                is_dormant: true,
-            });
-        }
-    }
-    Ok(users)
+/// Answers who uses what. Each project is read at most once, as it is on the disk.
+#[derive(Default)]
+pub struct Users {
+    usage: Usage,
+    /// By the root of a checkout. There are no layers for one that cannot be read.
+    checkouts: RefCell<HashMap<PathBuf, Option<Layers>>>,
+    /// Projects' own values, by id.
+    own_secrets: RefCell<HashMap<String, Secrets>>,
 }
 
-impl User {
-    fn of(layers: &Layers, deployment: &Deployment) -> Self {
-        Self {
-            owner: deployment.owner.clone(),
-            place: place_of(deployment).to_owned(),
-            follows_store: uses_stored_definition(layers, deployment),
-            lists_stored: false,
-            is_incidental: deployment.is_incidental,
-            is_dormant: false,
-        }
+impl Users {
+    /// Every entry that starts the server, in any project.
+    pub fn deployments(&self, layers: &Layers, name: &str) -> Result<Vec<Deployment>> {
+        self.usage.of(layers, name)
     }
 
-    /// Whether the store's value under `key` reaches its server `name`, or would if there were one.
-    pub fn may_use_stored_value(&self, layers: &Layers, name: &str, key: &str) -> bool {
-        let Owner::Project(id) = &self.owner else {
+    /// Who has the name outside this project.
+    pub fn others(&self, layers: &Layers, name: &str) -> Result<Vec<User>> {
+        let states = self.usage.states(layers)?;
+        let mut users = Vec::new();
+        let mut active = HashSet::new();
+        for deployment in self.deployments(layers, name)? {
+            let lists_stored = match &deployment.owner {
+                _ if deployment.is_here(layers) => continue,
+                Owner::Project(id) => {
+                    if !deployment.is_incidental {
+                        active.insert(id.clone());
+                    }
+                    states[id].matched_store.contains_key(name)
+                        && !has_own_version(layers, id, name)
+                }
+                Owner::Machine | Owner::ProjectByPath => deployment.is_listed,
+            };
+            users.push(User {
+                place: place_of(&deployment).to_owned(),
+                follows_store: uses_stored_definition(layers, &deployment),
+                lists_stored,
+                is_incidental: deployment.is_incidental,
+                is_dormant: false,
+                owner: deployment.owner,
+            });
+        }
+        active.extend(layers.checkout().map(|checkout| checkout.id.clone()));
+        for (id, state) in states.iter().filter(|(id, _)| !active.contains(*id)) {
+            let has_listed_it = state.accepted.contains_key(name);
+            if has_listed_it || self.usage.was_deployed_in(layers, id, name)? {
+                let has_own_version = has_own_version(layers, id, name);
+                users.push(User {
+                    owner: Owner::Project(id.clone()),
+                    place: state
+                        .checkouts
+                        .values()
+                        .next()
+                        .or(state.lost_root.as_ref())
+                        .cloned()
+                        .unwrap_or_default(),
+                    follows_store: !has_listed_it && !has_own_version,
+                    lists_stored: state.matched_store.contains_key(name) && !has_own_version,
+                    is_incidental: false,
+                    is_dormant: true,
+                });
+            }
+        }
+        Ok(users)
+    }
+
+    /// Whether the store's value under `key` reaches the user's server `name`, or would if there were one.
+    pub fn may_use_stored_value(
+        &self,
+        layers: &Layers,
+        user: &User,
+        name: &str,
+        key: &str,
+    ) -> bool {
+        let Owner::Project(id) = &user.owner else {
             return true;
         };
-        let own_secrets = Secrets::new(&layers.personal_dir(id));
-        if !own_secrets
-            .values(name, key)
-            .is_ok_and(|values| !values.is_empty())
-        {
+        let mut own_secrets = self.own_secrets.borrow_mut();
+        let own = own_secrets
+            .entry(id.clone())
+            .or_insert_with(|| Secrets::new(&layers.personal_dir(id)));
+        if !own.values(name, key).is_ok_and(|values| !values.is_empty()) {
             return true;
         }
+        if user.is_dormant {
+            return false;
+        }
         // The project's own value may have been given for another version than this checkout has.
-        let mut context = layers.context.clone();
-        project::enter_at(&mut context, self.place.clone());
-        let server = Layers::load(&context).and_then(|there| there.get(name, View::PROJECT));
-        !self.is_dormant
-            && server.is_ok_and(|server| {
-                server
-                    .secrets
-                    .get(key)
-                    .is_some_and(|stored| stored.layer == Layer::Store)
-            })
+        let mut checkouts = self.checkouts.borrow_mut();
+        let there = checkouts.entry(user.place.clone()).or_insert_with(|| {
+            let mut context = layers.context.clone();
+            project::enter_at(&mut context, user.place.clone());
+            Layers::load(&context).ok()
+        });
+        let server = there
+            .as_ref()
+            .and_then(|there| there.find(name, View::PROJECT).ok()?);
+        server.is_some_and(|server| {
+            server
+                .secrets
+                .get(key)
+                .is_some_and(|stored| stored.layer == Layer::Store)
+        })
     }
 }
 

@@ -4,8 +4,8 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::Workspace;
-use super::users::{describe_users, other_users};
-use crate::deploy::{Owner, deployments};
+use super::users::describe_users;
+use crate::deploy::Owner;
 use crate::model::{Definition, credentials};
 use crate::project::{Layer, ListKind, View, destination};
 use crate::store::{Grant, Secret};
@@ -133,14 +133,15 @@ impl Workspace<'_, '_> {
         if self.consent.is_forced() || has_own_value {
             return Ok(self.consent.is_forced());
         }
-        let mut users = other_users(self.layers, name)?;
+        let mut users = self.users.others(self.layers, name)?;
         let is_new_server = self
             .layers
             .library
             .find_saved(name)
             .is_ok_and(|saved| saved.is_none());
         users.retain(|user| {
-            user.may_use_stored_value(self.layers, name, key)
+            self.users
+                .may_use_stored_value(self.layers, user, name, key)
                 && !(user.is_incidental && is_new_server)
         });
         if !users.is_empty() {
@@ -154,7 +155,7 @@ impl Workspace<'_, '_> {
 
     /// Whether a list, or a project's own version, may be using the store's values for the name.
     fn are_values_borrowed(&mut self, name: &str) -> Result<bool> {
-        let mut users = deployments(self.layers, Some(name))?;
+        let mut users = self.users.deployments(self.layers, name)?;
         users.retain(|user| user.is_listed && user.owner != Owner::Machine);
         if !users.is_empty() || self.is_listed(ListKind::Machine, name)? {
             return Ok(true);

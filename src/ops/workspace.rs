@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::summary;
+use super::users::Users;
 use crate::agent::Agents;
 use crate::context::Context;
 use crate::deploy::{self, Consent, Report, Request, Survey};
@@ -45,6 +46,7 @@ pub struct Workspace<'a, 'w> {
     pub agents: &'a Agents,
     pub txn: &'w mut Transaction,
     pub consent: &'w Consent,
+    pub(super) users: &'w Users,
     pub report: Report,
 }
 
@@ -77,6 +79,7 @@ impl<'a> Workspace<'a, '_> {
                 agents: self.agents,
                 txn,
                 consent: self.consent,
+                users: self.users,
                 report: Report::default(),
             };
             work(&mut there)?;
@@ -151,11 +154,13 @@ fn plan<'a, T>(
     operation: &impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
 ) -> Result<Outcome<T>> {
     let mut layers = Layers::load(context)?;
+    let users = Users::default();
     let mut workspace = Workspace {
         layers: &mut layers,
         agents,
         txn,
         consent: &job.consent,
+        users: &users,
         report: Report::default(),
     };
     let value = operation(&mut workspace)?;
@@ -163,7 +168,7 @@ fn plan<'a, T>(
     if !job.allows_partial && !report.failures.is_empty() {
         return Err(report.failures.swap_remove(0));
     }
-    summary::add_layer_changes(&layers, &mut report)?;
+    summary::add_layer_changes(&layers, &users, &mut report)?;
     layers.save(txn)?;
     Ok(Outcome {
         value,

@@ -39,7 +39,7 @@ fn read_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 impl Repository {
     /// The repository that `dir` is in. One that holds the home directory, for dotfiles, does not count.
     pub fn around(dir: &Path, context: &Context) -> Option<Self> {
-        let non_projects = context.non_projects();
+        let non_projects = &context.non_projects;
         let top = dir
             .ancestors()
             .take_while(|dir| non_projects.iter().all(|other| other != dir))

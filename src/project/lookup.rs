@@ -13,7 +13,7 @@ use super::{
 use crate::agent::Scope;
 use crate::error::unknown;
 use crate::model::{Definition, ServerName, credentials};
-use crate::store::{Grant, Secret};
+use crate::store::{Grant, Secret, Secrets};
 
 /// Which layers a lookup goes through before the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -260,10 +260,7 @@ impl Layers {
         if references.is_empty() {
             return Ok(found);
         }
-        let stored_twin = match layer {
-            Layer::Store => None,
-            _ => self.stored_twin(definition)?,
-        };
+
         let mut sources = Vec::new();
         if view.personal
             && let Some(personal) = self.personal()
@@ -277,22 +274,27 @@ impl Layers {
             keys.retain(|key| {
                 references.contains_key(Secret::variable_of(key)) && !found.contains_key(key)
             });
-            if keys.is_empty() {
-                continue;
-            }
-            for grant in self.grants_of(definition, layer, stored_twin.is_some())? {
-                for key in &keys {
-                    if let Some(secret) = secrets.granted(name, key, &grant)? {
-                        found.entry(key.clone()).or_insert(StoredSecret {
+            for key in keys {
+                if let Some(secret) = self.granted_value(secrets, &key, definition, layer)? {
+                    found.insert(
+                        key,
+                        StoredSecret {
                             secret: secret.clone(),
                             layer: source,
-                        });
-                    }
+                        },
+                    );
                 }
             }
         }
+        if layer == Layer::Store || references.keys().all(|key| found.contains_key(key)) {
+            return Ok(found);
+        }
         // The TypeScript mcpsmgr kept secrets in the definition itself.
-        for (key, value) in stored_twin.map(|twin| twin.literals).unwrap_or_default() {
+        for (key, value) in self
+            .stored_twin(definition)?
+            .map(|twin| twin.literals)
+            .unwrap_or_default()
+        {
             found.entry(key).or_insert(StoredSecret {
                 secret: Secret::Value(value),
                 layer: Layer::Store,
@@ -301,25 +303,28 @@ impl Layers {
         Ok(found)
     }
 
-    /// The grants that cover `definition`, the most particular first.
-    fn grants_of(
+    /// The value in `secrets` that has the most particular of the grants that cover `definition`.
+    fn granted_value<'s>(
         &self,
+        secrets: &'s Secrets,
+        key: &str,
         definition: &Definition,
         layer: Layer,
-        starts_like_stored: bool,
-    ) -> Result<Vec<Grant>> {
-        let by_destination = Grant::Destination(destination(definition)?);
-        if layer == Layer::Store {
-            return Ok(vec![Grant::Stored, by_destination]);
+    ) -> Result<Option<&'s Secret>> {
+        let name = &definition.name;
+        let for_stored = secrets.granted(name, key, &Grant::Stored)?;
+        if layer == Layer::Store && for_stored.is_some() {
+            return Ok(for_stored);
         }
-        let mut grants = vec![by_destination];
-        if self.was_linked_before_upgrade(definition, layer) {
-            grants.push(Grant::Linked);
+        let mut value =
+            secrets.granted(name, key, &Grant::Destination(destination(definition)?))?;
+        if value.is_none() && self.was_linked_before_upgrade(definition, layer) {
+            value = secrets.granted(name, key, &Grant::Linked)?;
         }
-        if starts_like_stored {
-            grants.push(Grant::Stored);
+        if value.is_none() && for_stored.is_some() && self.starts_like_stored(definition)? {
+            value = for_stored;
         }
-        Ok(grants)
+        Ok(value)
     }
 
     /// Whether the store has a server of this name that sends its values where `definition` does.

@@ -20,7 +20,7 @@ pub fn enter(context: &mut Context, agents: &Agents) {
 /// If an editor has started us outside any project, enters the folder that it has open.
 pub fn enter_open_folder(context: &mut Context, agents: &Agents) {
     if let Some(folders) = context.var(OPEN_FOLDERS_VARIABLE)
-        && context.non_projects().contains(&context.directory)
+        && context.non_projects.contains(&context.directory)
         && let Some(Ok(folder)) = folders.split(',').next().map(dunce::canonicalize)
     {
         context.directory = folder;
@@ -47,7 +47,7 @@ pub fn enclosing(context: &Context, agents: &Agents) -> Option<PathBuf> {
 }
 
 fn search_up(start: &Path, context: &Context, agents: &Agents) -> Option<PathBuf> {
-    let non_projects = context.non_projects();
+    let non_projects = &context.non_projects;
     let project_files = agents.project_files();
     for dir in start.ancestors() {
         if non_projects.iter().any(|other| other == dir) {

@@ -1,6 +1,7 @@
 //! A directory of definitions. The store has one, and so has each project's personal layer.
 
-use std::collections::BTreeSet;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,10 +12,14 @@ use crate::edit::Map;
 use crate::model::{Definition, ServerName};
 use crate::txn::{Access, Transaction, files};
 
-/// Reads from the disk, and holds changes in memory until [`Self::save`].
+/// Reads each file once, and holds changes in memory until [`Self::save`].
 pub struct Library {
     dir: PathBuf,
     plugins_dir: Option<PathBuf>,
+    /// Most projects have no library, which one look tells for every name.
+    has_dir: OnceCell<bool>,
+    /// What the disk has, for the names that were asked for.
+    saved: RefCell<HashMap<ServerName, Option<Definition>>>,
     /// `None` stands for a deletion.
     changed: IndexMap<ServerName, Option<Definition>>,
     /// For some of the changed definitions, the text whose comments and layout the file is to have.
@@ -27,6 +32,8 @@ impl Library {
         Self {
             dir: parent.join("servers"),
             plugins_dir: None,
+            has_dir: OnceCell::new(),
+            saved: RefCell::default(),
             changed: IndexMap::new(),
             layouts: IndexMap::new(),
         }
@@ -98,9 +105,21 @@ impl Library {
 
     /// The definition as it is on the disk, whatever has been changed since.
     pub fn find_saved(&self, name: &str) -> Result<Option<Definition>> {
+        if self.plugins_dir.is_none() && !self.has_dir.get_or_init(|| self.dir.exists()) {
+            return Ok(None);
+        }
         let Some(name) = ServerName::of_file(name) else {
             return Ok(None);
         };
+        if let Some(saved) = self.saved.borrow().get(&name) {
+            return Ok(saved.clone());
+        }
+        let found = self.read(name.clone())?;
+        self.saved.borrow_mut().insert(name, found.clone());
+        Ok(found)
+    }
+
+    fn read(&self, name: ServerName) -> Result<Option<Definition>> {
         let path = self.path(&name);
         if let Some(text) = files::read_text(&path)? {
             return parse_definition(&name, text, &path).map(Some);

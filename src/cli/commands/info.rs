@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::cli::{App, Exit};
-use crate::deploy::{Deployment, deployments};
+use crate::deploy::{Deployment, Usage};
 use crate::model::credentials;
 use crate::ops::status::{self, Variable};
 use crate::project::{ALL_AGENTS, Layer, ListKind, Server, View};
@@ -39,7 +39,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         View::PROJECT
     };
     let server = layers.with_origin(layers.get(&args.name, view)?)?;
-    let mut deployed = deployments(&layers, Some(server.name()))?;
+    let mut deployed = Usage::default().of(&layers, server.name())?;
     deployed.retain(|deployment| deployment.file.exists());
     if server.layer != Layer::Store {
         // Other projects' entries of this name are not this server.

@@ -14,7 +14,7 @@ use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{self, GATEWAY_ENTRY, Inherits, Recipe, Rendered, Scope, Style, Target};
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, Written};
-use crate::deploy::{Decision, Note, Site, Slot, TargetRequest, deployments};
+use crate::deploy::{Decision, Note, Site, Slot, TargetRequest, Usage};
 use crate::error::advise;
 use crate::project::{Layer, Server, TokenOwner};
 use crate::txn::files;
@@ -466,7 +466,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             return Ok(());
         }
         let repository = &self.layers.context.main_checkout;
-        for other in deployments(self.layers, Some(name))? {
+        for other in Usage::default().of(self.layers, name)? {
             if let Some(root) = &other.project
                 && other.scope == Scope::Local
                 && root.starts_with(repository)
