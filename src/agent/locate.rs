@@ -98,6 +98,14 @@ impl Agent {
             || places.iter().any(|place| place.path.exists())
     }
 
+    /// Like [`Self::installed`], but a machine-wide file that `--local` may have made proves nothing.
+    pub fn has_run(&self, context: &Context) -> bool {
+        if self.has(Scope::Local) {
+            return self.home(context).is_some_and(|dir| dir.exists());
+        }
+        self.installed(context)
+    }
+
     /// Returns `None` when we do not know where the agent notes that it trusts a project.
     pub fn trusts_project(&self, context: &Context) -> Option<bool> {
         let trusted = self.checks.trusted.as_ref()?;

@@ -488,6 +488,8 @@ impl<'a> Applier<'a, '_> {
                 .any(|written| written.cause == Some(Cause::Listed))
             {
                 self.report.warn(format!("`{shown}` has your local version of a listed server, so it is hidden from git, and the team does not get it"));
+            } else {
+                self.report.info(format!("`{shown}` has local settings of yours, so it is hidden from git, in `.git/info/exclude`"));
             }
             file.record_mut().is_excluded = true;
         } else if has_personal && !checkout.ignores(&file.path) {

@@ -25,7 +25,9 @@ pub fn project_targets<'a>(layers: &Layers, agents: &'a Agents) -> Result<Vec<Ta
         return Ok(Vec::new());
     };
     let mut mentioned = listed_agents(layers, agents, ListKind::Team)?;
-    mentioned.extend(personal.state.local.values().flatten().cloned());
+    for marks in personal.state.local.values() {
+        mentioned.extend(marks.agents.iter().cloned());
+    }
 
     let mut seen = HashSet::new();
     let mut targets = Vec::new();

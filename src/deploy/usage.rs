@@ -36,6 +36,9 @@ pub struct Deployment {
     /// It follows a list, and not the stored definition.
     #[serde(skip)]
     pub is_listed: bool,
+    /// It was deployed with `--local`.
+    #[serde(skip)]
+    pub is_local: bool,
     /// The entry starts mcpsmgr, and so stops working without the definition.
     #[serde(skip)]
     pub needs_definition: bool,
@@ -113,7 +116,7 @@ impl Index {
             });
         }
         for id in layers.project_ids() {
-            let state = layers.saved_state_of(&id)?;
+            let state = layers.saved_personal(&id)?.state;
             for (_, record) in read_records(&layers.personal_dir(&id))? {
                 let root = match &record.worktree {
                     Some(worktree) => state.checkouts.get(worktree),
@@ -244,6 +247,7 @@ impl RecordedFile {
                     .join(&self.record.file),
                 owner: self.owner.clone(),
                 is_listed,
+                is_local: written.cause == Some(Cause::Local),
                 needs_definition: !is_unlimited && starts_mcpsmgr(written),
                 is_incidental: is_unlimited,
             });
@@ -288,7 +292,7 @@ pub fn known_checkouts(layers: &Layers) -> Result<BTreeSet<PathBuf>> {
         );
     }
     for id in layers.project_ids() {
-        for (worktree, root) in layers.saved_state_of(&id)?.checkouts {
+        for (worktree, root) in layers.saved_personal(&id)?.state.checkouts {
             if is_still_there(layers, &root, &id, &worktree) {
                 roots.insert(root);
             }
@@ -316,7 +320,7 @@ pub fn forget_gone_projects(
         .checkout()
         .map(|checkout| (checkout.id.clone(), checkout.worktree.clone()));
     for id in layers.project_ids() {
-        for (worktree, root) in layers.saved_state_of(&id)?.checkouts {
+        for (worktree, root) in layers.saved_personal(&id)?.state.checkouts {
             let has_moved_here = here == Some((id.clone(), worktree.clone()));
             if !has_moved_here
                 && root.try_exists().is_ok()

@@ -27,7 +27,7 @@ pub fn check<'a>(
     }
     if agent.trusts_project(context) == Some(false) {
         // Where the agent has never run, as in CI, nobody could have trusted anything yet.
-        let severity = if agent.installed(context) {
+        let severity = if agent.has_run(context) {
             Severity::Failure
         } else {
             Severity::Warning

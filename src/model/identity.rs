@@ -171,12 +171,20 @@ pub fn origin(url: &str) -> String {
     }
 }
 
-/// Who gets the launch's secrets: a program and its package, or an origin.
-pub fn recipient(launch: &Launch) -> String {
-    match launch {
-        Launch::Remote(remote) => origin(&remote.url),
-        Launch::Local(_) => of(launch),
+/// Who gets the launch's secrets: an origin, or a program with its package and each host that a URL
+/// among its arguments and variables names.
+pub fn recipients(launch: &Launch) -> Vec<String> {
+    let local = match launch {
+        Launch::Remote(remote) => return vec![origin(&remote.url)],
+        Launch::Local(local) => local,
+    };
+    let mut recipients = vec![of(launch)];
+    for text in local.args.iter().chain(local.env.values()) {
+        if text.contains("://") {
+            recipients.push(host(text));
+        }
     }
+    recipients
 }
 
 /// Equal for two launches of one server.

@@ -10,7 +10,7 @@ use crate::agent::{Scope, Style, Target};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
 use crate::error::advise;
 use crate::model::{Definition, ServerName, credentials};
-use crate::project::{Layer, Link, ListKind, Selected, Server, View};
+use crate::project::{Layer, Link, ListKind, LocalMarks, Selected, Server, View};
 use crate::source::bind::Bound;
 
 /// A server that some layer has already.
@@ -277,8 +277,10 @@ fn save_copy(
     };
     for (key, stored) in inherited {
         // What was this project's own stays so.
-        let audience = if stored.layer == Layer::Personal || save_for == SaveFor::Local {
+        let audience = if save_for == SaveFor::Local {
             Audience::Local
+        } else if stored.layer == Layer::Personal {
+            Audience::Own
         } else {
             Audience::Project
         };
@@ -358,13 +360,12 @@ fn give_to_agents<'a>(
         workspace.layers.choose_stored(&name)?;
     }
     if request.is_local {
-        let agents = workspace
+        let agents = &mut workspace
             .layers
             .personal_mut()?
             .state
-            .local
-            .entry(name)
-            .or_default();
+            .marks_mut(&name)
+            .agents;
         for target in targets {
             deployment.named_target(*target);
             if !agents.contains(&target.agent.id) {
@@ -401,21 +402,27 @@ fn stop_being_local(workspace: &mut Workspace, saved: &Saved, targets: &[Target]
     if !workspace.layers.is_marked_local(name) || targets.is_empty() {
         return Ok(());
     }
-    let has_shared_version = workspace.layers.find(name, View::SHARED)?.is_some();
+    let stands_in = workspace.layers.local_version_stands_in(name)?;
     let personal = workspace.layers.personal_mut()?;
-    let stands_in = has_shared_version
-        && (personal.library.contains(name) || !personal.secrets.keys(name)?.is_empty());
-    let agents = personal.state.local.entry(name.to_owned()).or_default();
-    agents.retain(|id| targets.iter().all(|target| target.agent.id != *id));
+    let marks = personal.state.marks_mut(name);
+    let was_local = marks.has_version || !marks.agents.is_empty();
+    marks
+        .agents
+        .retain(|id| targets.iter().all(|target| target.agent.id != *id));
     if stands_in {
         workspace.report.info(format!("Your local `{name}` still stands in for the shared one; `mcpsmgr remove {name} --local` drops it"));
-    } else if agents.is_empty() || !has_shared_version {
-        personal.state.local.remove(name);
+        return Ok(());
+    }
+    // A local server that nothing else defines becomes the project's, with its values.
+    if marks.has_version {
+        *marks = LocalMarks::default();
+    }
+    if was_local && marks.agents.is_empty() {
         workspace.report.info(format!(
             "`{name}` is no longer local: it is now in the project's own files"
         ));
     }
-    Ok(())
+    personal.drop_stale_marks(name)
 }
 
 /// Lists the server for the targets, if there is a list of this kind.
@@ -442,7 +449,11 @@ pub(super) fn share(
     } else {
         workspace.put_in_list(kind, &saved.definition, saved.layer)?;
         if saved.layer == Layer::Personal {
-            workspace.layers.personal_mut()?.library.remove(name);
+            workspace
+                .layers
+                .personal_mut()?
+                .shareable_library_mut(name)
+                .remove(name);
         }
     }
     let Some(list) = workspace.layers.list_mut(kind)? else {

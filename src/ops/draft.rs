@@ -118,14 +118,15 @@ pub fn save(
         Draft::open(workspace.layers, name, choice)? == *draft,
         "`{name}` was changed while you were editing it"
     );
-    let version = match versions(workspace.layers, name, choice) {
-        Ok(mut versions) => versions.swap_remove(0),
+    let mut followers = match versions(workspace.layers, name, choice) {
+        Ok(versions) => versions,
         // The file did not parse before.
-        Err(_) => Server {
+        Err(_) => vec![Server {
             layer: *layer,
             ..Server::standalone(edited.definition.clone(), &workspace.layers.store)
-        },
+        }],
     };
+    let version = followers.remove(0);
     let incoming = Incoming::derived(edited.definition.clone())?;
     for key in incoming.values.keys() {
         workspace
@@ -133,6 +134,10 @@ pub fn save(
             .info(format!("The value of `{key}` moved to the secrets file"));
     }
     let cleaned = incoming.definition.clone();
+    // This comes first, so that a value that the user has typed replaces these.
+    for listed in &followers {
+        workspace.layers.grant_secrets(&listed.secrets, &cleaned)?;
+    }
     workspace.save_version(&version, incoming, choice)?;
     let library = match layer {
         Layer::Store => Some(&mut workspace.layers.library),
@@ -140,8 +145,19 @@ pub fn save(
         Layer::List(_) => None,
     };
     if let Some(library) = library {
-        library.put(cleaned)?;
+        library.put(cleaned.clone())?;
         library.set_layout(name, edited.text.clone());
+    }
+    let mut changed = vec![*layer];
+    for listed in followers {
+        if let Layer::List(kind) = listed.layer {
+            let mut definition = cleaned.clone();
+            if cleaned.disabled == version.definition.disabled {
+                definition.disabled = listed.definition.disabled;
+            }
+            workspace.put_in_list(kind, &definition, Layer::Store)?;
+            changed.push(listed.layer);
+        }
     }
     if let Some(new_name) = &edited.new_name {
         return rename(workspace, name, new_name, choice);
@@ -155,5 +171,5 @@ pub fn save(
             ));
         }
     }
-    workspace.follow_unless_only_stored(&[name.to_string()], &[*layer], choice)
+    workspace.follow_unless_only_stored(&[name.to_string()], &changed, choice)
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::rename::rename;
-use super::save::Incoming;
+use super::save::{Incoming, Lineage};
 use super::values::Audience;
 use super::{Amendments, Workspace};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
 use crate::model::{Definition, ServerName};
-use crate::project::{Layer, Layers, ListKind, Server, View};
+use crate::project::{Layer, Layers, ListKind, Server, View, redirects};
 
 /// Which layer a change is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -91,7 +91,9 @@ impl Workspace<'_, '_> {
         choice: Choice,
     ) -> Result<()> {
         let Incoming {
-            definition, values, ..
+            definition,
+            values,
+            lineage,
         } = incoming;
         let layer = version.layer;
         if layer != Layer::Store {
@@ -99,8 +101,16 @@ impl Workspace<'_, '_> {
         }
         match layer {
             Layer::Store if definition != version.definition => {
-                self.layers.library.put(definition.clone())?
+                // An update that redirects values has been confirmed for every project's.
+                if lineage != Lineage::SameSource && redirects(&definition, &version.definition)? {
+                    self.keep_stored_for_own_values(&version.definition)?;
+                }
+                self.layers.library.put(definition.clone())?;
             }
+            Layer::Personal if choice == Choice::Local => self
+                .layers
+                .personal_mut()?
+                .put_local_version(definition.clone())?,
             Layer::Personal => self
                 .layers
                 .personal_mut()?
@@ -108,9 +118,7 @@ impl Workspace<'_, '_> {
                 .put(definition.clone())?,
             Layer::Store | Layer::List(_) => {}
         }
-        if choice == Choice::Local {
-            self.mark_local(&definition.name)?;
-        }
+
         let references = definition.variants.references()?;
         for (key, value) in values
             .into_iter()
@@ -146,22 +154,12 @@ impl Workspace<'_, '_> {
             .get(key)
             .map(|stored| stored.layer);
         Ok(match (choice, present, layer) {
-            (Choice::Local, ..) | (_, Some(Layer::Personal), _) => Audience::Local,
+            (Choice::Local, ..) => Audience::Local,
+            (_, Some(Layer::Personal), _) => Audience::Own,
             (_, _, Layer::Store | Layer::List(ListKind::Machine))
             | (_, Some(Layer::Store), Layer::TEAM) => Audience::Store,
             _ => Audience::Project,
         })
-    }
-
-    /// Notes that what the personal layer has for the server must stay out of shared files.
-    pub(super) fn mark_local(&mut self, name: &str) -> Result<()> {
-        self.layers
-            .personal_mut()?
-            .state
-            .local
-            .entry(name.to_owned())
-            .or_default();
-        Ok(())
     }
 
     /// Brings the entries of `names` in line after their versions in `changed` layers have changed.

@@ -55,7 +55,7 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
                     found.unrecorded.insert(slot.name.clone());
                 }
             }
-            (Wanted::Shadowed, _) => _ = found.servers.insert(slot.name.clone()),
+
             _ if slot.is_present => found.others.push(slot.name.clone()),
             _ => {}
         }

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::save::{Incoming, Lineage, Saved, redirects};
+use super::save::{Incoming, Lineage, Saved};
 use super::values::Audience;
 use super::{SaveFor, Workspace, add};
 use crate::agent::{self, Scope, Target};
 use crate::deploy::{Entry, Inventory, Note, Request, project_targets, starts_alike};
 use crate::model::{Config, Definition, Launch, Provenance, ServerName, credentials};
-use crate::project::{Layer, Layers, ListKind, Server, View};
+use crate::project::{Layer, Layers, ListKind, Server, View, redirects};
 
 /// One entry that can be taken in.
 #[derive(Clone)]
@@ -371,10 +371,10 @@ fn keep_for_project(
     } = incoming;
     let name = definition.name.clone();
     let is_same = current.is_accepted && definition.essence() == current.definition.essence();
-    let is_marked_local = workspace.layers.is_marked_local(&name);
+
     let layer = match current.layer {
         layer if is_same => layer,
-        Layer::Personal if is_marked_local => Layer::Personal,
+        Layer::Personal if workspace.layers.has_local_version(&name) => Layer::Personal,
         _ if workspace.has_list(ListKind::Team)? => Layer::TEAM,
         _ => Layer::Personal,
     };
@@ -396,7 +396,7 @@ fn keep_for_project(
         ));
     }
     let audience = if current.layer == Layer::Store {
-        Audience::Local
+        Audience::Own
     } else {
         Audience::Project
     };

@@ -74,7 +74,7 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
             workspace
                 .layers
                 .personal_mut()?
-                .library
+                .shareable_library_mut(&definition.name)
                 .remove(&definition.name);
         }
     }
@@ -179,7 +179,7 @@ fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server
     let is_ours = match &slot.wanted {
         Wanted::Entry(desired) if desired.cause == Cause::Local => return Ok(None),
         Wanted::Entry(_) => !slot.is_foreign() && (slot.is_present || slot.is_recorded),
-        Wanted::Shadowed => true,
+
         _ => false,
     };
     match &slot.server {
@@ -201,7 +201,7 @@ fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server
 fn fit_to_share(workspace: &mut Workspace, server: Server) -> Result<Option<Server>> {
     let name = server.name().to_owned();
     let shared = if server.layer == Layer::Personal {
-        workspace.layers.find_shared(&name)?
+        workspace.layers.find(&name, View::SHARED)?
     } else {
         Some(server)
     };

@@ -9,7 +9,7 @@ use crate::agent::{self, Agents, GATEWAY_ENTRY};
 use crate::context::Context;
 use crate::deploy::{Inventory, Reason, is_machine_wide, project_targets};
 use crate::error::advise;
-use crate::project::{self, Layers, ListKind, View};
+use crate::project::{self, Layers, ListKind, PersonalPart, View};
 use crate::store::Store;
 
 /// The entry that has started this process.
@@ -144,7 +144,7 @@ fn starts_mcpsmgr_here(layers: &mut Layers, agents: &Agents, entry: &str) -> boo
 fn view_for(layers: &Layers, agents: &Agents, entry: &Entry) -> Result<View> {
     if entry.follows_machine_list {
         return Ok(View {
-            personal: true,
+            personal: PersonalPart::All,
             list: Some(ListKind::Machine),
         });
     }
@@ -167,7 +167,7 @@ fn view_for(layers: &Layers, agents: &Agents, entry: &Entry) -> Result<View> {
         return Ok(View::PROJECT);
     }
     Ok(View {
-        personal: true,
+        personal: PersonalPart::All,
         list: None,
     })
 }

@@ -37,12 +37,17 @@ impl Workspace<'_, '_> {
             .ok()
             .flatten()
             .filter(|_| layer == Layer::Store);
-        let secrets = self.layers.secrets_for(
-            cleaned.as_ref().unwrap_or(definition),
-            layer,
-            View::of(kind.scope()),
-        )?;
+        let holder = cleaned.as_ref().unwrap_or(definition);
+        let own_secrets = self
+            .layers
+            .secrets_for(holder, layer, View::of(kind.scope()))?;
+        // What the user keeps with `--local` is no reason to ask the team for it.
+        let secrets = match kind {
+            ListKind::Team => self.layers.secrets_for(holder, layer, View::SHARED)?,
+            ListKind::Machine => own_secrets.clone(),
+        };
         self.layers.grant_secrets(&secrets, &shared)?;
+        self.layers.grant_secrets(&own_secrets, &shared)?;
         for launch in shared.variants.launches()? {
             if let Some(path) = machine_path_in(&launch, &self.layers.context) {
                 self.report.warn(format!(
@@ -51,18 +56,13 @@ impl Workspace<'_, '_> {
             }
         }
 
-        let is_marked_local = self.layers.is_marked_local(name);
         let Some(list) = self.layers.list_mut(kind)? else {
             return Ok(());
         };
         let earlier = list.servers.get(&**name);
         let mut declared: Vec<String> = shared.variants.references()?.into_keys().collect();
         declared.retain(|key| {
-            // What the user keeps with `--local` is no reason to ask the team for it.
-            let is_stored = secrets
-                .get(key)
-                .is_some_and(|stored| stored.layer == Layer::Store || !is_marked_local);
-            is_stored || earlier.is_some_and(|listed| listed.secrets.contains(key))
+            secrets.contains_key(key) || earlier.is_some_and(|listed| listed.secrets.contains(key))
         });
         shared.description = match layer {
             Layer::List(_)

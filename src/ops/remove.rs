@@ -8,8 +8,9 @@ use super::users::{describe_places, place_of};
 use crate::agent::{Agents, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Inventory, Request, Usage, known_checkouts, project_targets};
 use crate::error::{advise, unknown};
-use crate::model::ServerName;
-use crate::project::{Layers, ListKind, View};
+use crate::model::{Definition, ServerName};
+use crate::project::{Layers, ListKind, LocalMarks, Personal, View, destination};
+use crate::store::Grant;
 
 /// The names that one target has.
 pub struct Holding<'a> {
@@ -270,10 +271,10 @@ fn remove_what_is_ours(
                 && entries
                     .iter()
                     .any(|entry| entry.name == *name && !entry.is_recorded);
-            if let Some(local) = workspace.layers.personal_mut()?.state.local.get_mut(name)
-                && local.contains(id)
+            if let Some(marks) = workspace.layers.personal_mut()?.state.local.get_mut(name)
+                && marks.agents.contains(id)
             {
-                local.retain(|other| other != id);
+                marks.agents.retain(|other| other != id);
                 found.insert(name.clone());
             }
             let asked = request.target(target);
@@ -299,7 +300,8 @@ fn remove_what_is_ours(
 }
 
 /// Takes a local server from `agents`. With none, it drops all that the user has for the name in this
-/// project: the definition, the values, the switches and the sign-in.
+/// project: the definition, the values, the switches and the sign-in. Where a local version stands in
+/// for the project's own, it drops only that.
 pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[String]) -> Result<()> {
     workspace.layers.require_project()?;
     let mut request = Request::following(names);
@@ -325,13 +327,22 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
                 format!("See where it comes from with `mcpsmgr info {name}`"),
             ));
         };
-        if let Some(local) = personal
-            .state
-            .local
-            .get_mut(name)
-            .filter(|_| !agents.is_empty())
+        if !agents.is_empty() {
+            personal
+                .state
+                .marks_mut(name)
+                .agents
+                .retain(|id| !agents.contains(id));
+            personal.drop_stale_marks(name)?;
+            continue;
+        }
+        if personal.has_local_version(name)
+            && let Some(own) = personal.set_aside.find(name)?
         {
-            local.retain(|id| !agents.contains(id));
+            restore_own_version(personal, own)?;
+            workspace
+                .report
+                .info(format!("`{name}` is this project's own version again"));
             continue;
         }
         workspace
@@ -348,4 +359,25 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
         }
     }
     workspace.deploy(request)
+}
+
+/// Drops a version that was made with `--local`, and its values, for the one that was set aside for it.
+fn restore_own_version(personal: &mut Personal, own: Definition) -> Result<()> {
+    let name = &own.name;
+    let marks = personal.state.marks(name).clone();
+    for key in &marks.values {
+        personal.secrets.remove(name, key)?;
+    }
+    if let Ok(Some(local)) = personal.library.find(name)
+        && destination(&local)? != destination(&own)?
+    {
+        personal
+            .secrets
+            .revoke(name, &Grant::Destination(destination(&local)?))?;
+    }
+    *personal.state.marks_mut(name) = LocalMarks::default();
+    personal.drop_stale_marks(name)?;
+    personal.state.switches.remove(&**name);
+    personal.set_aside.remove(name);
+    personal.library.put(own)
 }

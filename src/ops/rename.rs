@@ -36,6 +36,18 @@ pub fn rename(
         in_effect.layer != Layer::Personal || !workspace.is_listed(ListKind::Team, from)?,
         "your local `{from}` stands in for the one in mcpsmgr.toml, and has to keep its name"
     );
+    if choice != Choice::Store && workspace.layers.local_version_stands_in(from)? {
+        let deployments = workspace.users.deployments(workspace.layers, from)?;
+        let is_in_shared_files = deployments.iter().any(|deployment| {
+            deployment.is_here(workspace.layers)
+                && !deployment.is_local
+                && !deployment.is_incidental
+        });
+        ensure!(
+            !is_in_shared_files,
+            "your local `{from}` stands in for the one in the project's files, and has to keep its name"
+        );
+    }
     if **to == *GATEWAY_ENTRY || workspace.layers.find(to, View::PROJECT)?.is_some() {
         return Err(advise(
             format!("the name `{to}` is taken"),
@@ -146,6 +158,9 @@ fn rename_own(workspace: &mut Workspace, version: &Server, to: &ServerName) -> R
         .txn
         .delete(&personal.secrets.tokens_path(from), 0)?;
     personal.secrets.forget(from)?;
+    if let Some(own) = personal.set_aside.find(from)? {
+        personal.set_aside.rename(own, to)?;
+    }
     personal.library.rename(version.definition.clone(), to)
 }
 
@@ -181,6 +196,7 @@ fn rename_listed(
 
 fn rename_stored(workspace: &mut Workspace, version: &Server, to: &ServerName) -> Result<()> {
     let from = &version.definition.name;
+    workspace.set_aside_for_local_versions(from)?;
     let users = workspace.users.deployments(workspace.layers, from)?;
     for id in workspace.layers.project_ids() {
         let owner = Owner::Project(id.clone());
@@ -199,7 +215,7 @@ fn rename_stored(workspace: &mut Workspace, version: &Server, to: &ServerName) -
         &old_tokens,
         &workspace.layers.secrets.tokens_path(to),
     )?;
-    if !workspace.retire_values(from)? {
+    if workspace.retire_values(from)?.is_empty() {
         workspace.txn.delete(&old_tokens, 0)?;
     }
 

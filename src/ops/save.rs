@@ -13,8 +13,8 @@ use super::{Amendments, Workspace};
 use crate::agent::GATEWAY_ENTRY;
 use crate::deploy::{Action, Change, Owner, Reason};
 use crate::error::advise;
-use crate::model::{Definition, credentials, identity};
-use crate::project::{Layer, Link, ListKind, Server, View};
+use crate::model::{Definition, credentials};
+use crate::project::{Layer, Link, ListKind, Server, View, redirects};
 use crate::source::bind::Bound;
 use crate::source::successors::have_same_source;
 use crate::store::{Bundles, Secret};
@@ -76,22 +76,6 @@ impl Incoming {
             lineage: Lineage::Derived,
         })
     }
-}
-
-/// Whether a secret of `old` would go to a program or a host that it has not gone to.
-pub(super) fn redirects(new: &Definition, old: &Definition) -> Result<bool> {
-    let known = recipients(old)?;
-    Ok(recipients(new)?
-        .iter()
-        .any(|recipient| !known.contains(recipient)))
-}
-
-fn recipients(definition: &Definition) -> Result<Vec<String>> {
-    let launches = definition.variants.launches()?;
-    Ok(launches
-        .iter()
-        .map(|launch| identity::recipient(&launch.effective()))
-        .collect())
 }
 
 impl Workspace<'_, '_> {
@@ -243,6 +227,7 @@ impl Workspace<'_, '_> {
             .secrets
             .extend(incoming.values.values().cloned());
         let stored = self.layers.library.find(&name).ok().flatten();
+        let stands_in = self.layers.local_version_stands_in(&name)?;
         let layer = self.choose_layer(current, stored.as_ref(), &incoming, save_for)?;
         let replaced = match layer {
             Layer::Store => stored.as_ref(),
@@ -264,6 +249,7 @@ impl Workspace<'_, '_> {
         {
             // The project's own values stay with its server for as long as that is the same program.
             let mut kept = current.secrets.clone();
+            kept.retain(|key, stored| stored.layer == Layer::Personal || !values.contains_key(key));
             if lineage == Lineage::Unrelated {
                 let is_same_program =
                     current.is_accepted && !redirects(&definition, &current.definition)?;
@@ -272,15 +258,21 @@ impl Workspace<'_, '_> {
             self.layers.grant_secrets(&kept, &definition)?;
         }
         match layer {
-            Layer::Store => definition = self.put_in_store(stored, definition, lineage)?,
-            Layer::Personal => self.put_in_personal(definition.clone())?,
+            Layer::Store => definition = self.put_in_store(stored, definition, &values, lineage)?,
+            Layer::Personal => self.put_in_personal(definition.clone(), save_for)?,
             Layer::List(_) => {}
         }
         if save_for == SaveFor::Project
             && layer != Layer::Personal
             && current.is_some_and(|current| current.layer == Layer::Personal)
         {
-            self.layers.personal_mut()?.library.remove(&definition.name);
+            let personal = self.layers.personal_mut()?;
+            let library = if stands_in {
+                &mut personal.set_aside
+            } else {
+                &mut personal.library
+            };
+            library.remove(&definition.name);
         }
         let audience = match save_for {
             SaveFor::Store => Audience::Store,
@@ -527,6 +519,7 @@ impl Workspace<'_, '_> {
         &mut self,
         stored: Option<Definition>,
         definition: Definition,
+        values: &IndexMap<String, String>,
         lineage: Lineage,
     ) -> Result<Definition> {
         self.layers
@@ -538,34 +531,41 @@ impl Workspace<'_, '_> {
             if stored == definition || is_same_without_source {
                 return Ok(stored);
             }
-            let continues = have_same_source(&stored, &definition) || lineage == Lineage::Derived;
-            if !continues && redirects(&definition, &stored)? {
-                self.retire_values_aloud(&definition.name)?;
+            if redirects(&definition, &stored)? {
+                if lineage != Lineage::SameSource {
+                    self.keep_stored_for_own_values(&stored)?;
+                }
+                if lineage != Lineage::Derived && !have_same_source(&stored, &definition) {
+                    self.retire_replaced_values(&definition.name, values)?;
+                }
             }
         }
         self.layers.library.put(definition.clone())?;
         Ok(definition)
     }
 
-    fn put_in_personal(&mut self, definition: Definition) -> Result<()> {
-        let library = &mut self.layers.personal_mut()?.library;
-        if library.find(&definition.name).ok().flatten().as_ref() == Some(&definition) {
+    fn put_in_personal(&mut self, definition: Definition, save_for: SaveFor) -> Result<()> {
+        let name = &definition.name;
+        let is_for_shared_version = self.view_for(name, save_for)? == View::SHARED;
+        let personal = self.layers.personal_mut()?;
+        if is_for_shared_version {
+            return personal.set_aside.put(definition);
+        }
+        if personal.library.find(name).ok().flatten().as_ref() == Some(&definition) {
             return Ok(());
         }
-        library.put(definition)
+        if save_for == SaveFor::Local {
+            return personal.put_local_version(definition);
+        }
+        personal.library.put(definition)
     }
 
-    /// The view in which a command finds the server that it changes. A command without `--local` in a
-    /// project with a list is about the version that the team has, or may have.
+    /// The view in which a command finds the server that it changes. A command without `--local` is
+    /// about the version that the project's files have, or may have.
     pub(super) fn view_for(&self, name: &str, save_for: SaveFor) -> Result<View> {
-        let passes_over_local = save_for == SaveFor::Project
-            && self.layers.is_marked_local(name)
-            && self.has_list(ListKind::Team)?
-            && self.layers.find(name, View::SHARED)?.is_some();
-        Ok(if passes_over_local {
-            View::SHARED
-        } else {
-            save_for.view()
-        })
+        if save_for == SaveFor::Project && self.layers.local_version_stands_in(name)? {
+            return Ok(View::SHARED);
+        }
+        Ok(save_for.view())
     }
 }

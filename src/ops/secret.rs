@@ -1,18 +1,18 @@
-//! `secret`, and what `login` and `logout` change in the layers.
+//! `secret`: storing, listing and deleting values.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::Workspace;
 use super::edit::{Choice, versions};
 use super::save::Incoming;
-use super::users::{Users, describe_users};
+
 use super::values::Audience;
-use crate::deploy::Owner;
-use crate::error::unknown;
-use crate::model::{Launch, Template};
+
+use crate::error::{advise, unknown};
+use crate::model::{Definition, Launch, Template};
 use crate::project::{Layer, Layers, Link, ListKind, Server, View};
-use crate::store::Secret;
+use crate::store::{Secret, Secrets};
 
 /// What `secret set` did.
 pub struct Stored {
@@ -21,43 +21,54 @@ pub struct Stored {
     pub is_new: bool,
 }
 
-/// Stores a value, and makes sure that the server refers to it.
-pub fn set(
-    workspace: &mut Workspace,
-    name: &str,
-    key: &str,
-    secret: &Secret,
-    choice: Choice,
-) -> Result<Stored> {
-    workspace.hide_stored_literals(name)?;
-    let mut version = versions(workspace.layers, name, choice)?.swap_remove(0);
-    let in_effect = workspace.layers.get(name, choice.view())?;
-    let is_new = !in_effect.secrets.contains_key(key);
-    if version.definition.variants.references()?.contains_key(key) {
-        // The value is for the definition that is in effect, which stays where it is. Only a first value
-        // for the stored server is given to that, so that every project gets it.
-        if choice == Choice::Local || !is_new || version.layer != Layer::Store {
-            version = in_effect;
-        }
-    } else {
-        let incoming = Incoming::derived(with_variable(&version, key)?)?;
-        let definition = incoming.definition.clone();
-        workspace.save_version(&version, incoming, choice)?;
-        version.definition = definition;
-    }
+/// Which of a variable's values a command is about.
+#[derive(Clone, Copy)]
+pub struct Selection<'s> {
+    pub server: &'s str,
+    pub key: &'s str,
+    pub choice: Choice,
+    /// It is also about the values that the layer has for other versions of the server.
+    pub every_version: bool,
+}
 
-    let mut audience = workspace.audience_for(&version.definition, version.layer, key, choice)?;
-    let is_undeclared = version.layer == Layer::TEAM
-        && workspace.layers.list(ListKind::Team)?.is_some_and(|list| {
-            !list.servers[name]
-                .secrets
-                .iter()
-                .any(|declared| declared == key)
-        });
-    if is_undeclared && is_new {
-        // The team takes it from the environment, so storing it is this user's own business.
-        audience = Audience::Local;
+/// The server that a value is for. With `--global` that is the stored one, or else the project's, as
+/// it would be without the project's own values.
+pub fn server_for(layers: &Layers, name: &str, choice: Choice) -> Result<Server> {
+    if choice != Choice::Store || layers.find(name, View::MACHINE)?.is_some() {
+        return layers.get(name, choice.view());
     }
+    let server = layers.get(name, View::PROJECT)?;
+    server.ensure_accepted()?;
+    layers.complete(server.definition, server.layer, View::STORE)
+}
+
+/// Stores a value, and makes sure that the server refers to it.
+pub fn set(workspace: &mut Workspace, selection: Selection, secret: &Secret) -> Result<Stored> {
+    let Selection {
+        server: name,
+        key,
+        choice,
+        ..
+    } = selection;
+    workspace.hide_stored_literals(name)?;
+    let in_effect = server_for(workspace.layers, name, choice)?;
+    let present_layer = in_effect.secrets.get(key).map(|stored| stored.layer);
+    let is_new = present_layer.is_none();
+    let version = version_to_give(workspace, in_effect, key, choice)?;
+
+    let audience = if choice == Choice::Store {
+        Audience::Store
+    } else if is_new && is_undeclared(workspace.layers, &version, key)? {
+        // The team takes it from the environment, so storing it is this user's own business.
+        Audience::Local
+    } else if selection.every_version
+        && choice != Choice::Local
+        && present_layer == Some(Layer::Store)
+    {
+        Audience::Store
+    } else {
+        workspace.audience_for(&version.definition, version.layer, key, choice)?
+    };
     let layer = workspace.give(
         &version.definition,
         version.layer,
@@ -65,18 +76,26 @@ pub fn set(
         secret.clone(),
         audience,
     )?;
-    if choice == Choice::Local {
-        workspace.mark_local(name)?;
+    if selection.every_version {
+        workspace
+            .layers
+            .secrets_mut(layer)?
+            .replace_all(name, key, secret)?;
     }
 
     if layer == Layer::Personal || version.layer != Layer::Store {
         workspace.follow(&[name.to_owned()], &[Layer::Personal], choice)?;
     }
-    if layer == Layer::Personal
-        && choice != Choice::Local
-        && !workspace.layers.secrets.values(name, key)?.is_empty()
-    {
-        workspace.report.info(format!("This project has its own `{key}`, which is the one that changed; `--global` changes the store's"));
+    let is_in_store = !workspace.layers.secrets.values(name, key)?.is_empty();
+    if layer == Layer::Personal && choice != Choice::Local && is_in_store {
+        let reason = if present_layer == Some(Layer::Personal) {
+            format!("has its own `{key}`, which is the one that changed")
+        } else {
+            format!("has its own version of `{name}`, so this `{key}` is for it alone")
+        };
+        workspace.report.info(format!(
+            "This project {reason}; `--global` changes the store's"
+        ));
     }
     if layer == Layer::Store && is_new {
         if workspace.layers.link(name, ListKind::Team)? == Link::StoreChanged {
@@ -92,8 +111,56 @@ pub fn set(
     Ok(Stored { layer, is_new })
 }
 
+/// The version of the server that a value is given to. One that does not refer to `key` is made to.
+fn version_to_give(
+    workspace: &mut Workspace,
+    in_effect: Server,
+    key: &str,
+    choice: Choice,
+) -> Result<Server> {
+    let is_only_the_projects =
+        choice == Choice::Store && matches!(in_effect.layer, Layer::Personal | Layer::TEAM);
+    if is_only_the_projects {
+        ensure!(
+            in_effect
+                .definition
+                .variants
+                .references()?
+                .contains_key(key),
+            "`{}` is only in {}, and does not use `{key}`",
+            in_effect.name(),
+            in_effect.layer.describe()
+        );
+        return Ok(in_effect);
+    }
+    let mut version = versions(workspace.layers, in_effect.name(), choice)?.swap_remove(0);
+    if !version.definition.variants.references()?.contains_key(key) {
+        let incoming = Incoming::derived(with_variable(&version, key)?)?;
+        let definition = incoming.definition.clone();
+        workspace.save_version(&version, incoming, choice)?;
+        version.definition = definition;
+        return Ok(version);
+    }
+    // A first value for the stored server is given to that, so that every project gets it.
+    let is_first_for_stored = version.layer == Layer::Store && !in_effect.secrets.contains_key(key);
+    Ok(if is_first_for_stored {
+        version
+    } else {
+        in_effect
+    })
+}
+
+/// Whether the server is the team's, and the list does not ask for `key` to be stored.
+fn is_undeclared(layers: &Layers, server: &Server, key: &str) -> Result<bool> {
+    let listed = layers
+        .list(ListKind::Team)?
+        .and_then(|list| list.servers.get(server.name()));
+    Ok(server.layer == Layer::TEAM
+        && listed.is_some_and(|listed| !listed.secrets.iter().any(|declared| declared == key)))
+}
+
 /// The definition of a local server with `key` among its variables.
-fn with_variable(server: &Server, key: &str) -> Result<crate::model::Definition> {
+fn with_variable(server: &Server, key: &str) -> Result<Definition> {
     let mut definition = server.definition.clone();
     let name = server.name();
     if definition.launch().is_remote() {
@@ -118,30 +185,95 @@ fn with_variable(server: &Server, key: &str) -> Result<crate::model::Definition>
     Ok(definition)
 }
 
+/// The value in `secrets` that is for the server of that name here, or with `--global` for the stored one.
+fn value_in_effect(
+    layers: &Layers,
+    secrets: &Secrets,
+    name: &str,
+    key: &str,
+    choice: Choice,
+) -> Result<Option<Secret>> {
+    let Ok(server) = server_for(layers, name, choice) else {
+        return Ok(None);
+    };
+    let value = layers.granted_value(secrets, key, &server.definition, server.layer)?;
+    Ok(value.cloned())
+}
+
+/// The values that `choice` stands for: this project's, and then the store's.
+fn sources(layers: &Layers, choice: Choice) -> Vec<(&Secrets, Layer)> {
+    let mut sources = Vec::new();
+    if choice != Choice::Store
+        && let Some(personal) = layers.personal()
+    {
+        sources.push((&personal.secrets, Layer::Personal));
+    }
+    if choice != Choice::Local {
+        sources.push((&layers.secrets, Layer::Store));
+    }
+    sources
+}
+
+/// The layer to delete from, and the value. There is no one value when all of them are to go.
+fn find_to_remove(layers: &Layers, selection: Selection) -> Result<(Layer, Option<Secret>)> {
+    let Selection {
+        server: name,
+        key,
+        choice,
+        ..
+    } = selection;
+    let mut keys = Vec::new();
+    for (secrets, layer) in sources(layers, choice) {
+        if selection.every_version && !secrets.values(name, key)?.is_empty() {
+            return Ok((layer, None));
+        }
+        if let Some(value) = value_in_effect(layers, secrets, name, key, choice)? {
+            return Ok((layer, Some(value)));
+        }
+        keys.extend(secrets.keys(name)?);
+    }
+    if keys.iter().any(|known| known == key) {
+        return Err(advise(
+            format!(
+                "`{key}` is stored only for other versions of `{name}`, as in another project or branch"
+            ),
+            "Delete it for all of them with `--all`",
+        ));
+    }
+    let place = if choice == Choice::Local {
+        Layer::Personal
+    } else {
+        Layer::Store
+    };
+    Err(unknown(
+        format!("`{name}` has no secret `{key}` in {}", place.describe()),
+        key,
+        keys.iter().map(String::as_str),
+        "See them with `mcpsmgr secret list`",
+    ))
+}
+
 /// Deletes a value, and returns the layer that had it.
-pub fn remove(workspace: &mut Workspace, name: &str, key: &str, choice: Choice) -> Result<Layer> {
-    let has_own = match workspace.layers.personal() {
-        Some(personal) => !personal.secrets.values(name, key)?.is_empty(),
-        None => false,
-    };
-    let layer = match choice {
-        Choice::Local => Layer::Personal,
-        Choice::InEffect if has_own => Layer::Personal,
-        Choice::InEffect | Choice::Store => Layer::Store,
-    };
+pub fn remove(workspace: &mut Workspace, selection: Selection) -> Result<Layer> {
+    let Selection {
+        server: name, key, ..
+    } = selection;
+    if selection.choice == Choice::Local {
+        workspace.layers.require_project()?;
+    }
+    let (layer, value) = find_to_remove(workspace.layers, selection)?;
     let secrets = workspace.layers.secrets_mut(layer)?;
-    if !secrets.remove(name, key)? {
-        let keys = secrets.keys(name)?;
-        let message = format!("`{name}` has no secret `{key}` in {}", layer.describe());
-        return Err(unknown(
-            message,
-            key,
-            keys.iter().map(String::as_str),
-            "See them with `mcpsmgr secret list`",
+    match &value {
+        Some(value) => secrets.remove_value(name, key, value)?,
+        None => secrets.remove(name, key)?,
+    }
+    if !secrets.values(name, key)?.is_empty() {
+        workspace.report.info(format!(
+            "Other versions of `{name}` keep their `{key}`; `--all` deletes those too"
         ));
     }
     if layer == Layer::Personal {
-        workspace.layers.personal_mut()?.unmark_if_empty(name)?;
+        workspace.layers.personal_mut()?.drop_stale_marks(name)?;
         let server = workspace.layers.find(name, View::PROJECT)?;
         if server.is_some_and(|server| server.secrets.contains_key(key)) {
             workspace
@@ -159,65 +291,37 @@ pub struct SecretName {
     pub server: String,
     pub name: String,
     pub layer: Layer,
+    /// How many more values the layer has under these names, each for another version of the server.
+    #[serde(rename = "otherVersions", skip_serializing_if = "is_zero")]
+    pub other_versions: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// This project's values and then the store's, for one server or for all.
 pub fn list(layers: &Layers, only: Option<&str>, choice: Choice) -> Result<Vec<SecretName>> {
-    if let Some(name) = only {
-        layers.get(name, choice.view())?;
-    }
-    let mut sources = Vec::new();
-    if choice != Choice::Store
-        && let Some(personal) = layers.personal()
+    if let Some(name) = only
+        && layers.secrets.of(name)?.is_empty()
     {
-        sources.push((&personal.secrets, Layer::Personal));
-    }
-    if choice != Choice::Local {
-        sources.push((&layers.secrets, Layer::Store));
+        server_for(layers, name, choice)?;
     }
     let mut names = Vec::new();
-    for (secrets, layer) in sources {
+    for (secrets, layer) in sources(layers, choice) {
         for server in secrets
             .servers()?
             .filter(|server| only.is_none_or(|only| only == *server))
         {
-            for name in secrets.keys(server)? {
+            for (name, values) in secrets.of(server)? {
                 names.push(SecretName {
                     server: server.clone(),
-                    name,
+                    name: name.clone(),
                     layer,
+                    other_versions: values.len() - 1,
                 });
             }
         }
     }
     Ok(names)
-}
-
-/// Gives the project a sign-in of its own for the server, or ends that. The entries follow, since only
-/// the launcher can use the project's tokens.
-pub fn set_own_sign_in(workspace: &mut Workspace, name: &str, has_own: bool) -> Result<()> {
-    let personal = workspace.layers.personal_mut()?;
-    if has_own {
-        personal.state.own_sign_in.insert(name.to_owned());
-        workspace.mark_local(name)?;
-    } else {
-        personal.state.own_sign_in.remove(name);
-        personal.unmark_if_empty(name)?;
-    }
-    workspace.follow(&[name.to_owned()], &[Layer::Personal], Choice::InEffect)
-}
-
-/// The other places that use the store's sign-in for the server, as a phrase, if there are any.
-pub fn sharers_of_sign_in(layers: &Layers, name: &str) -> Result<Option<String>> {
-    let mut sharers = Vec::new();
-    for user in Users::default().others(layers, name)? {
-        let has_own = match &user.owner {
-            Owner::Project(id) => layers.saved_state_of(id)?.own_sign_in.contains(name),
-            Owner::Machine | Owner::ProjectByPath => false,
-        };
-        if !has_own {
-            sharers.push(user);
-        }
-    }
-    Ok((!sharers.is_empty()).then(|| describe_users(layers, &sharers)))
 }

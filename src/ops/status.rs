@@ -11,7 +11,7 @@ use crate::agent::{Agents, Scope, Target};
 use crate::context::Context;
 use crate::deploy::{Decision, Holds, Reason, Report, Slot, Survey, Wanted, is_lock_current};
 use crate::model::template::BUILTINS;
-use crate::project::{LOCK_FILE, Layer, Layers, ListKind, Server, View};
+use crate::project::{LOCK_FILE, Layer, Layers, ListKind, PersonalPart, Server, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(into = "&str")]
@@ -143,12 +143,12 @@ fn view_of(layers: &Layers, row: &Row) -> Result<View> {
         matches!(layers.find(&row.name, View::PROJECT), Ok(Some(server)) if server.is_accepted);
     Ok(match (is_in_machine_list, is_accepted_here) {
         (true, _) => View {
-            personal: true,
+            personal: PersonalPart::All,
             ..View::MACHINE
         },
         (false, true) => View::PROJECT,
         (false, false) => View {
-            personal: true,
+            personal: PersonalPart::All,
             list: None,
         },
     })
@@ -328,7 +328,7 @@ fn state_of(slot: &Slot) -> Option<State> {
     Some(match (&slot.decision, &slot.wanted) {
         (Decision::Keep, Wanted::Entry(desired)) if is_off_list || !desired.is_on => State::Off,
         (Decision::Keep, Wanted::Entry(_)) => State::InSync,
-        (Decision::Keep, Wanted::Shadowed) if slot.is_present => State::InSync,
+        (Decision::Keep, Wanted::AnotherWorktrees) if slot.is_present => State::InSync,
         (Decision::Keep, Wanted::Gone) if slot.site.is_machine_wide() && slot.server.is_some() => {
             State::Removed
         }

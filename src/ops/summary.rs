@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::users::{Users, describe_users};
-use crate::deploy::{Action, Change, Destination, Report};
+use super::users::{User, Users, describe_users};
+use crate::deploy::{Action, Change, Destination, Owner, Report};
 use crate::edit::Map;
 use crate::model::{Definition, credentials};
-use crate::project::{LOCK_FILE, Layer, Layers, ListKind, ServerList};
+use crate::project::{LOCK_FILE, Layer, Layers, ListKind, ServerList, View};
 use crate::store::{Library, Secrets};
 
 /// What a diff shows of a definition.
@@ -114,6 +114,17 @@ pub fn add_layer_changes(layers: &Layers, users: &Users, report: &mut Report) ->
             &personal.secrets,
             report,
         ));
+        let set_aside = changes_in(
+            Layer::Personal,
+            &personal.set_aside,
+            &personal.secrets,
+            report,
+        );
+        changes.extend(
+            set_aside
+                .into_iter()
+                .filter(|change| change.action == Action::Update && change.before != change.after),
+        );
     }
     for list in layers.open_lists() {
         let listed = list_changes(list);
@@ -160,25 +171,90 @@ fn name_affected_projects(
 ) -> Result<()> {
     let name = &change.server;
     let is_definition = change.before != change.after;
-    let mut affected = users.others(layers, name)?;
-    affected.retain(|user| user.place.exists());
-    if is_definition {
-        affected.retain(|user| user.follows_store);
-    } else {
-        let keys = layers.secrets.changed_keys(name);
-        affected.retain(|user| {
-            keys.iter()
-                .any(|key| users.may_use_stored_value(layers, user, name, key))
-        });
+    let keys = layers.secrets.changed_keys(name);
+    let mut get_definition = Vec::new();
+    let mut get_value = Vec::new();
+    let mut keep_value = Vec::new();
+    for user in users.others(layers, name)? {
+        if !user.place.exists() || has_just_got_own_version(layers, &user, name) {
+            continue;
+        }
+        if is_definition && user.follows_store {
+            get_definition.push(user);
+            continue;
+        }
+        match effect_on_values(layers, users, &user, name, &keys)? {
+            Effect::Changed => get_value.push(user),
+            Effect::LeftBehind if !is_definition => keep_value.push(user),
+            Effect::LeftBehind | Effect::None => {}
+        }
     }
-    if affected.is_empty() {
-        return Ok(());
+    if !get_definition.is_empty() {
+        let places = describe_users(layers, &get_definition);
+        report.info(format!("This changes `{name}` for {places} too; `mcpsmgr deploy --refresh --all` carries it to their files"));
     }
-    let users = describe_users(layers, &affected);
-    report.info(if is_definition {
-        format!("This changes `{name}` for {users} too; `mcpsmgr deploy --refresh --all` carries it to their files")
-    } else {
-        format!("This changes a value of `{name}` for {users} too")
-    });
+    if !get_value.is_empty() {
+        let places = describe_users(layers, &get_value);
+        report.info(format!("This changes a value of `{name}` for {places} too"));
+    }
+    if !keep_value.is_empty() {
+        let places = describe_users(layers, &keep_value);
+        report.info(format!("`{name}` starts differently in {places}, and keeps its value there; `secret set --all` changes it for every version"));
+    }
     Ok(())
+}
+
+fn has_just_got_own_version(layers: &Layers, user: &User, name: &str) -> bool {
+    let Owner::Project(id) = &user.owner else {
+        return false;
+    };
+    layers
+        .open_personal(id)
+        .is_some_and(|personal| matches!(personal.library.changes().get(name), Some(Some(_))))
+}
+
+/// What a change to the store's values means for one of the server's users.
+enum Effect {
+    None,
+    Changed,
+    /// It has another version of the server, which keeps the store's value for that.
+    LeftBehind,
+}
+
+fn effect_on_values(
+    layers: &Layers,
+    users: &Users,
+    user: &User,
+    name: &str,
+    keys: &[&str],
+) -> Result<Effect> {
+    let mut keys = keys.to_vec();
+    keys.retain(|key| users.may_use_stored_value(layers, user, name, key));
+    if keys.is_empty() {
+        return Ok(Effect::None);
+    }
+    let own_version = if user.follows_store {
+        None
+    } else {
+        users.server_of(layers, user, name)
+    };
+    let Some(server) = own_version else {
+        let is_like_stored = user.follows_store || user.lists_stored;
+        return Ok(if is_like_stored {
+            Effect::Changed
+        } else {
+            Effect::None
+        });
+    };
+    let after = layers.secrets_for(&server.definition, server.layer, View::STORE)?;
+    let mut effect = Effect::None;
+    for key in keys {
+        if server.secrets.get(key) != after.get(key) {
+            return Ok(Effect::Changed);
+        }
+        if after.contains_key(key) {
+            effect = Effect::LeftBehind;
+        }
+    }
+    Ok(effect)
 }

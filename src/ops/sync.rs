@@ -16,7 +16,7 @@ use crate::project::{
     LOCK_FILE, Layer, Layers, ListKind, Listed, Server, ServerList, StoredSecret, machine_path_in,
     version,
 };
-use crate::store::Secret;
+use crate::store::{Grant, Secret};
 
 /// A secret by the names of its server and of itself.
 pub type SecretKey = (String, String);
@@ -50,21 +50,33 @@ fn listed_servers(layers: &Layers, kind: ListKind) -> Result<Vec<(&Listed, Serve
     Ok(servers)
 }
 
-/// The value that the personal layer, or else the store, has under these names for any definition.
+/// The value to offer to a listed server that gets none: the one that its last version here had, or
+/// else the newest under these names. The personal layer comes before the store.
 fn stored_under(layers: &Layers, (server, key): &SecretKey) -> Result<Option<StoredSecret>> {
-    let personal = layers
-        .personal()
-        .map(|personal| (&personal.secrets, Layer::Personal));
-    for (secrets, layer) in personal
-        .into_iter()
-        .chain([(&layers.secrets, Layer::Store)])
-    {
-        if let Some(newest) = secrets.values(server, key)?.last() {
-            let secret = newest.secret.clone();
+    let mut sources = Vec::new();
+    let mut last_grant = None;
+    if let Some(personal) = layers.personal() {
+        sources.push((&personal.secrets, Layer::Personal));
+        let last_destination = personal.state.listed_destinations.get(server);
+        last_grant = last_destination.cloned().map(Grant::Destination);
+    }
+    sources.push((&layers.secrets, Layer::Store));
+
+    let mut newest = None;
+    for (secrets, layer) in sources {
+        if let Some(grant) = &last_grant
+            && let Some(secret) = secrets.granted(server, key, grant)?.cloned()
+        {
             return Ok(Some(StoredSecret { secret, layer }));
         }
+        if newest.is_none()
+            && let Some(value) = secrets.values(server, key)?.last()
+        {
+            let secret = value.secret.clone();
+            newest = Some(StoredSecret { secret, layer });
+        }
     }
-    Ok(None)
+    Ok(newest)
 }
 
 pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {

@@ -105,14 +105,14 @@ fn unrecorded_copies(workspace: &Workspace) -> BTreeMap<String, IndexSet<PathBuf
 }
 
 fn delete(workspace: &mut Workspace, name: &ServerName) -> Result<()> {
-    if workspace.retire_values_aloud(name)? {
-        workspace.report.info(format!(
-            "The projects that list `{name}`, or have their own, keep it and its values"
-        ));
-    } else {
+    workspace.set_aside_for_local_versions(name)?;
+    let borrowers = workspace.retire_values_aloud(name)?;
+    if borrowers.is_empty() {
         workspace
             .txn
             .delete(&workspace.layers.secrets.tokens_path(name), 0)?;
+    } else {
+        workspace.mention_kept_values(name, &borrowers)?;
     }
     workspace.layers.library.remove(name);
     for id in workspace.layers.project_ids() {

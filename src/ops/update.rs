@@ -172,15 +172,18 @@ fn renew(workspace: &mut Workspace, current: &Server, incoming: Incoming) -> Res
     }
     let mut definition = incoming.definition.clone();
     let is_changed = definition.essence() != current.definition.essence();
+    // This comes first, so that a value that is given with the update replaces these.
+    for (_, listed) in followers.iter().filter(|_| is_changed) {
+        workspace
+            .layers
+            .grant_secrets(&listed.secrets, &definition)?;
+    }
     if definition != current.definition || !incoming.values.is_empty() {
         workspace.save_version(current, incoming, Choice::InEffect)?;
     }
     let mut layers = vec![current.layer];
     for (kind, listed) in followers.into_iter().filter(|_| is_changed) {
         definition.disabled = listed.definition.disabled;
-        workspace
-            .layers
-            .grant_secrets(&listed.secrets, &definition)?;
         workspace.put_in_list(kind, &definition, Layer::Store)?;
         layers.push(Layer::List(kind));
     }

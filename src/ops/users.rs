@@ -8,7 +8,7 @@ use anyhow::Result;
 use indexmap::IndexSet;
 
 use crate::deploy::{Deployment, Owner, Usage};
-use crate::project::{self, Layer, Layers, View};
+use crate::project::{self, Layer, Layers, Server, View};
 use crate::store::{Library, Secrets};
 
 /// The most projects that a message names.
@@ -62,9 +62,14 @@ impl Users {
                 }
                 Owner::Machine | Owner::ProjectByPath => deployment.is_listed,
             };
+            // Behind a local version, the entries that others get still follow the store.
+            let is_behind_local_version = !deployment.is_listed
+                && !deployment.is_local
+                && matches!(&deployment.owner, Owner::Project(id) if stands_in_for_stored(layers, id, name));
             users.push(User {
                 place: place_of(&deployment).to_owned(),
-                follows_store: uses_stored_definition(layers, &deployment),
+                follows_store: is_behind_local_version
+                    || uses_stored_definition(layers, &deployment),
                 lists_stored,
                 is_incidental: deployment.is_incidental,
                 is_dormant: false,
@@ -78,13 +83,7 @@ impl Users {
                 let has_own_version = has_own_version(layers, id, name);
                 users.push(User {
                     owner: Owner::Project(id.clone()),
-                    place: state
-                        .checkouts
-                        .values()
-                        .next()
-                        .or(state.lost_root.as_ref())
-                        .cloned()
-                        .unwrap_or_default(),
+                    place: state.root(),
                     follows_store: !has_listed_it && !has_own_version,
                     lists_stored: state.matched_store.contains_key(name) && !has_own_version,
                     is_incidental: false,
@@ -113,30 +112,51 @@ impl Users {
         if !own.values(name, key).is_ok_and(|values| !values.is_empty()) {
             return true;
         }
+        // A first value in the store would change the entries that a local one stays out of.
+        let is_first = layers.secrets.values(name, key).is_ok_and(<[_]>::is_empty);
+        if is_first
+            && layers
+                .saved_personal(id)
+                .is_ok_and(|personal| personal.state.marks(name).values.contains(key))
+        {
+            return user.follows_store;
+        }
         if user.is_dormant {
             return false;
         }
         // The project's own value may have been given for another version than this checkout has.
-        let mut checkouts = self.checkouts.borrow_mut();
-        let there = checkouts.entry(user.place.clone()).or_insert_with(|| {
-            let mut context = layers.context.clone();
-            project::enter_at(&mut context, user.place.clone());
-            Layers::load(&context).ok()
-        });
-        let server = there
-            .as_ref()
-            .and_then(|there| there.find(name, View::PROJECT).ok()?);
-        server.is_some_and(|server| {
+        self.server_of(layers, user, name).is_some_and(|server| {
             server
                 .secrets
                 .get(key)
                 .is_some_and(|stored| stored.layer == Layer::Store)
         })
     }
+
+    /// What the name means in the user's project, as that is on the disk.
+    pub fn server_of(&self, layers: &Layers, user: &User, name: &str) -> Option<Server> {
+        if user.is_dormant || user.owner == Owner::Machine {
+            return None;
+        }
+        let mut checkouts = self.checkouts.borrow_mut();
+        let there = checkouts.entry(user.place.clone()).or_insert_with(|| {
+            let mut context = layers.context.clone();
+            project::enter_at(&mut context, user.place.clone());
+            Layers::load(&context).ok()
+        });
+        there.as_ref()?.find(name, View::PROJECT).ok()?
+    }
 }
 
 fn has_own_version(layers: &Layers, id: &str, name: &str) -> bool {
     Library::new(&layers.personal_dir(id)).contains(name)
+}
+
+/// Whether the project's only version is one that was made with `--local`.
+fn stands_in_for_stored(layers: &Layers, id: &str, name: &str) -> bool {
+    layers.saved_personal(id).is_ok_and(|personal| {
+        personal.has_local_version(name) && !personal.set_aside.contains(name)
+    })
 }
 
 /// Whether the entry follows the store, and neither a list nor the project's own version.

@@ -1,20 +1,22 @@
-//! Deciding which layer a secret goes to, and what becomes of secrets when their server is replaced.
+//! Deciding which layer a secret goes to.
 
 use anyhow::Result;
 use indexmap::IndexMap;
 
 use super::Workspace;
 use super::users::describe_users;
-use crate::deploy::Owner;
+
 use crate::model::{Definition, credentials};
-use crate::project::{Layer, ListKind, View, destination};
-use crate::store::{Grant, Secret};
+use crate::project::{Layer, View};
+use crate::store::Secret;
 
 /// Whom a value is meant for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Audience {
-    /// This project alone.
+    /// This user in this project. The files that others get must not show it.
     Local,
+    /// This project alone.
+    Own,
     /// This project. It goes to the store where that changes nothing for any other.
     Project,
     /// Every project that has no value of its own.
@@ -74,8 +76,9 @@ impl Workspace<'_, '_> {
             .secrets_for(definition, layer, View::STORE)?
             .shift_remove(key)
             .map(|stored| stored.secret);
+        self.mark_value(name, key, audience)?;
         let goes_to_store = match audience {
-            Audience::Local => false,
+            Audience::Local | Audience::Own => false,
             Audience::Store => true,
             // With `--force`, the project's own value is to become every project's.
             Audience::Project if own_value == Some(&secret) && !self.consent.is_forced() => {
@@ -88,25 +91,41 @@ impl Workspace<'_, '_> {
             self.layers.personal_mut()?.secrets.remove(name, key)?;
         }
 
-        let mut grants = Vec::new();
-        if layer == Layer::Store || self.layers.starts_like_stored(definition)? {
-            grants.push(Grant::Stored);
-        }
-        if layer != Layer::Store {
-            grants.push(Grant::Destination(destination(definition)?));
-        }
+        let grants = self.layers.grants_for(definition, layer)?;
+        let equivalent = self.layers.grants_like(definition, layer)?;
         let (holder, replaced) = if goes_to_store {
             (Layer::Store, in_store.as_ref())
         } else {
             (Layer::Personal, own_value)
         };
         let secrets = self.layers.secrets_mut(holder)?;
-        // A new value reaches all that had the old one. One that was given for another definition stays.
+        // A version that starts otherwise keeps the old value, since the new one may be for another host.
         if let Some(old) = replaced {
-            secrets.replace(name, key, old, &secret)?;
+            secrets.replace(name, key, old, &secret, &equivalent)?;
         }
         secrets.put(name, key, &secret, &grants)?;
         Ok(holder)
+    }
+
+    /// Notes whether the project's files may count on the value that is about to be given. Where the
+    /// project has one of its own already, they do so now, and `--local` must not change them.
+    fn mark_value(&mut self, name: &str, key: &str, audience: Audience) -> Result<()> {
+        if audience == Audience::Local {
+            let personal = self.layers.personal_mut()?;
+            let is_first = personal.secrets.values(name, key)?.is_empty();
+            let marks = personal.state.marks_mut(name);
+            if is_first {
+                marks.values.insert(key.to_owned());
+            }
+        } else if audience == Audience::Project && self.layers.is_marked_local(name) {
+            self.layers
+                .personal_mut()?
+                .state
+                .marks_mut(name)
+                .values
+                .remove(key);
+        }
+        Ok(())
     }
 
     /// Whether a new value that was given in this project can go to the store without surprising anyone.
@@ -151,87 +170,6 @@ impl Workspace<'_, '_> {
             ));
         }
         Ok(users.is_empty())
-    }
-
-    /// Whether a list, or a project's own version, may be using the store's values for the name.
-    fn are_values_borrowed(&mut self, name: &str) -> Result<bool> {
-        let mut users = self.users.deployments(self.layers, name)?;
-        users.retain(|user| user.is_listed && user.owner != Owner::Machine);
-        if !users.is_empty() || self.is_listed(ListKind::Machine, name)? {
-            return Ok(true);
-        }
-        for id in self.layers.project_ids() {
-            let personal = self.layers.personal_by_id(&id)?;
-            if personal.state.accepted.contains_key(name) {
-                return Ok(true);
-            }
-            if let Ok(Some(own)) = personal.library.find(name)
-                && !self
-                    .layers
-                    .secrets_for(&own, Layer::Personal, View::STORE)?
-                    .is_empty()
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// The stored server is about to go, or to give way to another, which must not get its values.
-    /// They stay for the lists and own versions that may be using them. Returns whether there are any.
-    pub(super) fn retire_values(&mut self, name: &str) -> Result<bool> {
-        let stored = self.layers.library.find(name).ok().flatten();
-        let successor = stored
-            .map(|stored| destination(&stored))
-            .transpose()?
-            .map(Grant::Destination);
-        let is_borrowed = self.are_values_borrowed(name)?;
-        if is_borrowed {
-            self.layers
-                .secrets
-                .withdraw_from_stored(name, successor.as_ref())?;
-        } else {
-            self.layers.secrets.forget(name)?;
-        }
-        for id in self.layers.project_ids() {
-            let personal = self.layers.personal_by_id(&id)?;
-            let has_own_version =
-                personal.library.contains(name) || personal.state.accepted.contains_key(name);
-            personal
-                .secrets
-                .withdraw_from_stored(name, successor.as_ref().filter(|_| has_own_version))?;
-        }
-        Ok(is_borrowed)
-    }
-
-    /// Like [`Self::retire_values`], and says which projects lose a value of their own by it.
-    pub(super) fn retire_values_aloud(&mut self, name: &str) -> Result<bool> {
-        let is_borrowed = self.retire_values(name)?;
-        for id in self.layers.project_ids() {
-            let personal = self.layers.personal_by_id(&id)?;
-            let mut lost: Vec<String> = personal
-                .secrets
-                .changed_keys(name)
-                .into_iter()
-                .map(str::to_owned)
-                .collect();
-            lost.retain(|key| {
-                personal
-                    .secrets
-                    .values(name, key)
-                    .is_ok_and(<[_]>::is_empty)
-            });
-            if let Some(root) = personal.state.checkouts.values().next().cloned()
-                && !lost.is_empty()
-            {
-                let project = self.layers.context.show_from_home(&root);
-                self.report.warn(format!(
-                    "`{project}` loses its own {} for `{name}`",
-                    lost.join(", ")
-                ));
-            }
-        }
-        Ok(is_borrowed)
     }
 
     /// Moves the literal secrets that the TypeScript mcpsmgr kept in a stored definition to the

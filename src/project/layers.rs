@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use indexmap::IndexMap;
 use once_cell::unsync::OnceCell;
 
-use super::{Checkout, Layer, ListKind, Personal, PersonalState, ServerList, enter_at, version};
+use super::{Checkout, Layer, ListKind, Personal, ServerList, enter_at, version};
 use crate::context::Context;
 use crate::error::advise;
 use crate::store::{Library, Secrets, Store};
@@ -134,6 +134,11 @@ impl Layers {
         Ok(&mut self.personal[id])
     }
 
+    /// The user's layer for a project, if this command has read or changed it.
+    pub fn open_personal(&self, id: &str) -> Option<&Personal> {
+        self.personal.get(id)
+    }
+
     /// The ids of all the projects that the store knows.
     pub fn project_ids(&self) -> Vec<String> {
         Personal::ids(&self.store)
@@ -144,9 +149,9 @@ impl Layers {
         Personal::dir_of(&self.store, id)
     }
 
-    /// Any project's personal state, as it is on the disk.
-    pub fn saved_state_of(&self, id: &str) -> Result<PersonalState> {
-        Ok(Personal::open(&self.store, id)?.state)
+    /// Any project's personal layer, as it is on the disk.
+    pub fn saved_personal(&self, id: &str) -> Result<Personal> {
+        Personal::open(&self.store, id)
     }
 
     /// The values of the personal layer or of the store.
@@ -264,6 +269,7 @@ impl Layers {
         if let Some(Some(list)) = self.machine_list.get() {
             list.save(txn)?;
         }
+        self.settle_linked_grants()?;
         self.library.save(txn)?;
         self.secrets.save(txn)?;
         for personal in self.personal.values() {
@@ -277,8 +283,13 @@ impl Layers {
         let (Some(project), Some(personal)) = (&self.project, self.personal()) else {
             return Ok(());
         };
+        let mut unlisted = Vec::new();
         if let Some(Some(list)) = project.team_list.get() {
             list.save(txn)?;
+            if list.is_changed() {
+                unlisted = list.changed_servers();
+                unlisted.retain(|(_, _, after)| after.is_none());
+            }
         }
         if !project.needs_id && !personal.exists() && !personal.is_changed() {
             return Ok(());
@@ -288,7 +299,11 @@ impl Layers {
         checkout.save_id(txn, &self.store, former_root.map(PathBuf::as_path))?;
         let worktree = checkout.worktree.clone();
         let root = checkout.root.clone();
-        self.personal_mut()?.state.checkouts.insert(worktree, root);
+        let state = &mut self.personal_mut()?.state;
+        state.checkouts.insert(worktree, root);
+        for (name, ..) in unlisted {
+            state.listed_destinations.remove(&name);
+        }
         self.grant_what_was_linked()
             .context("cannot carry over what version 0.5.0 had accepted")
     }
@@ -301,7 +316,7 @@ impl Layers {
             if let Some(server) = self.find_listed(&name, ListKind::Team)?
                 && version(&server.definition) == linked_version
             {
-                self.grant_secrets(&server.secrets, &server.definition)?;
+                self.keep_listed_values(&server)?;
             }
         }
         Ok(())

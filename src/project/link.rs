@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 
-use super::{Layers, ListKind, shareable, version};
+use super::{Layers, ListKind, Server, destination, shareable, version};
 use crate::store::Grant;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,12 +76,26 @@ impl Layers {
         Ok(())
     }
 
+    /// Lets the team's server keep the values that it gets now, whatever becomes of the stored one.
+    pub(super) fn keep_listed_values(&mut self, server: &Server) -> Result<()> {
+        if server.secrets.is_empty() {
+            return Ok(());
+        }
+        self.grant_secrets(&server.secrets, &server.definition)?;
+        let sent_to = destination(&server.definition)?;
+        let state = &mut self.personal_mut()?.state;
+        state
+            .listed_destinations
+            .insert(server.name().to_owned(), sent_to);
+        Ok(())
+    }
+
     /// Notes that the user has seen the team's server as it stands now.
     pub fn accept(&mut self, name: &str) -> Result<()> {
         let Some(server) = self.find_listed(name, ListKind::Team)? else {
             return Ok(());
         };
-        self.grant_secrets(&server.secrets, &server.definition)?;
+        self.keep_listed_values(&server)?;
         let listed_version = version(&server.definition);
         let matches_store =
             self.stored_version(name, ListKind::Team).as_ref() == Some(&listed_version);

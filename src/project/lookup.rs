@@ -1,46 +1,52 @@
-//! The one lookup: which definition a name stands for here, and which stored values it gets.
+//! The one lookup: which definition a name stands for here.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use indexmap::IndexMap;
 
 use super::{
-    LIST_FILE, Layer, Layers, ListKind, Server, StoredSecret, TokenFiles, TokenOwner, destination,
-    share, shareable, version,
+    LIST_FILE, Layer, Layers, ListKind, Server, TokenFiles, TokenOwner, share, shareable, version,
 };
 use crate::agent::Scope;
 use crate::error::unknown;
-use crate::model::{Definition, ServerName, credentials};
-use crate::store::{Grant, Secret, Secrets};
+use crate::model::{Definition, ServerName};
+
+/// How much of the personal layer a lookup sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PersonalPart {
+    Nothing,
+    /// The project's own definitions and values, without what was made with `--local`.
+    Shareable,
+    All,
+}
 
 /// Which layers a lookup goes through before the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct View {
-    pub personal: bool,
+    pub personal: PersonalPart,
     pub list: Option<ListKind>,
 }
 
 impl View {
     /// What a name means in this project.
     pub const PROJECT: Self = Self {
-        personal: true,
+        personal: PersonalPart::All,
         list: Some(ListKind::Team),
     };
-    /// What a name means in this project to everyone else.
+    /// What a name means in this project's files, which others may get.
     pub const SHARED: Self = Self {
-        personal: false,
+        personal: PersonalPart::Shareable,
         list: Some(ListKind::Team),
     };
     /// What a name means in a machine-wide file.
     pub const MACHINE: Self = Self {
-        personal: false,
+        personal: PersonalPart::Nothing,
         list: Some(ListKind::Machine),
     };
     /// What the store alone has.
     pub const STORE: Self = Self {
-        personal: false,
+        personal: PersonalPart::Nothing,
         list: None,
     };
 
@@ -59,18 +65,9 @@ pub struct Catalog {
     pub broken: Vec<(ServerName, anyhow::Error)>,
 }
 
-/// A definition of the user's own, with its literal secrets taken out.
-struct OwnDefinition {
-    definition: Definition,
-    literals: IndexMap<String, String>,
-}
-
 impl Layers {
     pub fn find(&self, name: &str, view: View) -> Result<Option<Server>> {
-        if view.personal
-            && let Some(personal) = self.personal()
-            && let Some(definition) = personal.library.find(name)?
-        {
+        if let Some(definition) = self.personal_definition(name, view)? {
             return self.complete(definition, Layer::Personal, view).map(Some);
         }
         if let Some(kind) = view.list
@@ -90,6 +87,16 @@ impl Layers {
                 .map(Some);
         }
         Ok(None)
+    }
+
+    fn personal_definition(&self, name: &str, view: View) -> Result<Option<Definition>> {
+        match (view.personal, self.personal()) {
+            (PersonalPart::All, Some(personal)) => personal.library.find(name),
+            (PersonalPart::Shareable, Some(personal)) => {
+                personal.shareable_library(name).find(name)
+            }
+            (PersonalPart::Nothing, _) | (_, None) => Ok(None),
+        }
     }
 
     pub fn get(&self, name: &str, view: View) -> Result<Server> {
@@ -143,7 +150,7 @@ impl Layers {
 
     pub fn names(&self, view: View) -> Result<BTreeSet<ServerName>> {
         let mut names = self.library.names()?;
-        if view.personal
+        if view.personal != PersonalPart::Nothing
             && let Some(personal) = self.personal()
         {
             names.extend(personal.library.names()?);
@@ -203,7 +210,7 @@ impl Layers {
             layer,
             ..Server::standalone(definition, &self.store)
         };
-        let (true, Some(personal)) = (view.personal, self.personal()) else {
+        let (PersonalPart::All, Some(personal)) = (view.personal, self.personal()) else {
             return Ok(server);
         };
         if let Some(switches) = personal.state.switches.get(&*name) {
@@ -247,171 +254,26 @@ impl Layers {
         Some(version(&shareable(&stored, kind, &self.context).ok()?))
     }
 
-    /// The stored values that `definition` may have, were it in `layer`. The personal layer's come first.
-    pub fn secrets_for(
-        &self,
-        definition: &Definition,
-        layer: Layer,
-        view: View,
-    ) -> Result<IndexMap<String, StoredSecret>> {
-        let name = &definition.name;
-        let mut found = IndexMap::new();
-        let references = definition.variants.references()?;
-        if references.is_empty() {
-            return Ok(found);
-        }
-
-        let mut sources = Vec::new();
-        if view.personal
-            && let Some(personal) = self.personal()
-        {
-            sources.push((&personal.secrets, Layer::Personal));
-        }
-        sources.push((&self.secrets, Layer::Store));
-
-        for (secrets, source) in sources {
-            let mut keys = secrets.keys(name)?;
-            keys.retain(|key| {
-                references.contains_key(Secret::variable_of(key)) && !found.contains_key(key)
-            });
-            for key in keys {
-                if let Some(secret) = self.granted_value(secrets, &key, definition, layer)? {
-                    found.insert(
-                        key,
-                        StoredSecret {
-                            secret: secret.clone(),
-                            layer: source,
-                        },
-                    );
-                }
-            }
-        }
-        if layer == Layer::Store || references.keys().all(|key| found.contains_key(key)) {
-            return Ok(found);
-        }
-        // The TypeScript mcpsmgr kept secrets in the definition itself.
-        for (key, value) in self
-            .stored_twin(definition)?
-            .map(|twin| twin.literals)
-            .unwrap_or_default()
-        {
-            found.entry(key).or_insert(StoredSecret {
-                secret: Secret::Value(value),
-                layer: Layer::Store,
-            });
-        }
-        Ok(found)
-    }
-
-    /// The value in `secrets` that has the most particular of the grants that cover `definition`.
-    fn granted_value<'s>(
-        &self,
-        secrets: &'s Secrets,
-        key: &str,
-        definition: &Definition,
-        layer: Layer,
-    ) -> Result<Option<&'s Secret>> {
-        let name = &definition.name;
-        let for_stored = secrets.granted(name, key, &Grant::Stored)?;
-        if layer == Layer::Store && for_stored.is_some() {
-            return Ok(for_stored);
-        }
-        let mut value =
-            secrets.granted(name, key, &Grant::Destination(destination(definition)?))?;
-        if value.is_none() && self.was_linked_before_upgrade(definition, layer) {
-            value = secrets.granted(name, key, &Grant::Linked)?;
-        }
-        if value.is_none() && for_stored.is_some() && self.starts_like_stored(definition)? {
-            value = for_stored;
-        }
-        Ok(value)
-    }
-
-    /// Whether the store has a server of this name that sends its values where `definition` does.
-    pub fn starts_like_stored(&self, definition: &Definition) -> Result<bool> {
-        Ok(self.stored_twin(definition)?.is_some())
-    }
-
-    fn stored_twin(&self, definition: &Definition) -> Result<Option<OwnDefinition>> {
-        let Ok(Some(stored)) = self.library.find(&definition.name) else {
-            return Ok(None);
-        };
-        let mut own = OwnDefinition {
-            definition: stored.clone(),
-            literals: IndexMap::new(),
-        };
-        own.definition.variants = stored
-            .variants
-            .map_launches(|launch| credentials::extract(launch, &stored.name, &mut own.literals))?;
-        let wanted = destination(definition)?;
-        let is_twin = destination(&own.definition)? == wanted
-            || destination(&shareable(&stored, ListKind::Team, &self.context)?)? == wanted;
-        Ok(is_twin.then_some(own))
-    }
-
-    fn was_linked_before_upgrade(&self, definition: &Definition, layer: Layer) -> bool {
-        let linked = self
-            .personal()
-            .and_then(|personal| personal.linked_before_upgrade.get(&*definition.name));
-        layer == Layer::TEAM && linked.is_some_and(|linked| *linked == version(definition))
-    }
-
-    /// Lets `definition` have `secrets` from now on, whatever becomes of the stored server.
-    pub fn grant_secrets(
-        &mut self,
-        secrets: &IndexMap<String, StoredSecret>,
-        definition: &Definition,
-    ) -> Result<()> {
-        if secrets.is_empty() {
-            return Ok(());
-        }
-        let name = &definition.name;
-        let grant = Grant::Destination(destination(definition)?);
-        for (key, StoredSecret { secret, layer }) in secrets {
-            // In the store, the same destination may have another project's value.
-            let is_taken = *layer == Layer::Store
-                && self
-                    .secrets
-                    .granted(name, key, &grant)?
-                    .is_some_and(|other| other != secret);
-            if is_taken && self.checkout().is_some() {
-                self.personal_mut()?.secrets.put(
-                    name,
-                    key,
-                    secret,
-                    std::slice::from_ref(&grant),
-                )?;
-                continue;
-            }
-            let holder = self.secrets_mut(*layer)?;
-            if !is_taken
-                && holder
-                    .values(name, key)?
-                    .iter()
-                    .any(|value| value.secret == *secret)
-            {
-                holder.put(name, key, secret, std::slice::from_ref(&grant))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether `--local` was used on the server, so that its personal version must not be shared.
+    /// Whether `--local` was used on the server, so that [`View::SHARED`] may give another answer.
     pub fn is_marked_local(&self, name: &str) -> bool {
         self.personal()
             .is_some_and(|personal| personal.state.local.contains_key(name))
     }
 
-    /// The version of a server that others may have: the one in effect, unless that was made with `--local`.
-    pub fn find_shared(&self, name: &str) -> Result<Option<Server>> {
-        self.find(
-            name,
-            if self.is_marked_local(name) {
-                View::SHARED
-            } else {
-                View::PROJECT
-            },
-        )
+    /// Whether the definition that is in effect was made with `--local`.
+    pub fn has_local_version(&self, name: &str) -> bool {
+        self.personal()
+            .is_some_and(|personal| personal.has_local_version(name))
+    }
+
+    /// Whether such a definition hides one that the project's files may have.
+    pub fn local_version_stands_in(&self, name: &str) -> Result<bool> {
+        Ok(self.has_local_version(name) && self.find(name, View::SHARED)?.is_some())
+    }
+
+    pub(super) fn is_local_value(&self, name: &str, key: &str) -> bool {
+        self.personal()
+            .is_some_and(|personal| personal.state.marks(name).values.contains(key))
     }
 
     /// Whether `server` is the store's, while the project has listed another of that name all along.

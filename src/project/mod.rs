@@ -5,6 +5,7 @@
 
 mod checkout;
 mod git;
+mod grants;
 mod layers;
 mod link;
 mod list;
@@ -24,9 +25,11 @@ pub use link::Link;
 pub use list::{LIST_FILE, ListKind, ServerList};
 pub use listed::Listed;
 pub use lock::{LOCK_FILE, Lock, Locked};
-pub use lookup::{Catalog, View};
-pub use personal::{ALL_AGENTS, Personal, PersonalState};
+pub use lookup::{Catalog, PersonalPart, View};
+pub use personal::{ALL_AGENTS, LocalMarks, Personal, PersonalState};
 pub use root::{enclosing, enter, enter_at, enter_open_folder};
 pub use select::Selected;
-pub use server::{Layer, Server, StoredSecret, TokenFiles, TokenOwner, destination};
+pub use server::{
+    Layer, Server, StoredSecret, TokenFiles, TokenOwner, destination, recipients, redirects,
+};
 pub use share::{machine_path_in, shareable, version};

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::model::Definition;
 use crate::store::{Library, Secrets, Store};
 use crate::txn::{Access, Transaction, files};
 
@@ -25,12 +27,26 @@ pub struct PersonalState {
     pub accepted: BTreeMap<String, Vec<String>>,
     /// For each server of `mcpsmgr.toml`, the last version at which the stored server was the same.
     pub matched_store: BTreeMap<String, String>,
-    /// The servers that `--local` was used on, each with the agents that get it for this user alone.
-    pub local: BTreeMap<String, Vec<String>>,
+    /// For each server of `mcpsmgr.toml` that has stored values here, where its last version sent them.
+    pub listed_destinations: BTreeMap<String, String>,
+    /// The servers that `--local` was used on.
+    pub local: BTreeMap<String, LocalMarks>,
     /// Whether a server is on here, by server and then by agent or [`ALL_AGENTS`].
     pub switches: BTreeMap<String, BTreeMap<String, bool>>,
     /// The servers that have OAuth tokens of their own here.
     pub own_sign_in: BTreeSet<String>,
+}
+
+/// What `--local` was used for, of one server. None of it may show in a file that others get.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LocalMarks {
+    /// The agents that get the server for this user alone.
+    pub agents: Vec<String>,
+    /// The personal layer's definition was made with `--local`.
+    pub has_version: bool,
+    /// The keys of the values that were given with `--local`.
+    pub values: BTreeSet<String>,
 }
 
 /// What version 0.5.0 noted of a server in `mcpsmgr.toml`, in a file for each project path.
@@ -43,7 +59,11 @@ struct AcceptedByPath {
 
 pub struct Personal {
     pub dir: PathBuf,
+    /// The definitions that are in effect here.
     pub library: Library,
+    /// The project's own definitions for which one that was made with `--local` stands in. The
+    /// project's files still follow these.
+    pub set_aside: Library,
     pub secrets: Secrets,
     pub state: PersonalState,
     /// The versions that version 0.5.0 let have the stored server's secrets, by server.
@@ -70,6 +90,7 @@ impl Personal {
         };
         Ok(Self {
             library: Library::new(&dir),
+            set_aside: Library::new(&dir.join("set-aside")),
             secrets: Secrets::new(&dir),
             dir,
             saved: state.clone(),
@@ -144,20 +165,59 @@ impl Personal {
             || self.state.switches.contains_key(name)
     }
 
-    /// Stops treating the server as local once nothing of it is.
-    pub fn unmark_if_empty(&mut self, name: &str) -> Result<()> {
-        let is_empty = !self.library.contains(name)
-            && self.secrets.keys(name)?.is_empty()
-            && !self.state.own_sign_in.contains(name)
-            && self.state.local.get(name).is_some_and(Vec::is_empty);
-        if is_empty {
+    /// Whether the definition that is in effect was made with `--local`.
+    pub fn has_local_version(&self, name: &str) -> bool {
+        self.state.marks(name).has_version && self.library.contains(name)
+    }
+
+    /// The library that has the project's own definition of the name, if it has one that others may get.
+    pub fn shareable_library(&self, name: &str) -> &Library {
+        if self.has_local_version(name) {
+            &self.set_aside
+        } else {
+            &self.library
+        }
+    }
+
+    pub fn shareable_library_mut(&mut self, name: &str) -> &mut Library {
+        if self.has_local_version(name) {
+            &mut self.set_aside
+        } else {
+            &mut self.library
+        }
+    }
+
+    /// Saves a definition that was made with `--local`. The project's own one is set aside for it.
+    pub fn put_local_version(&mut self, definition: Definition) -> Result<()> {
+        let name = &definition.name;
+        if !self.has_local_version(name)
+            && let Ok(Some(own)) = self.library.find(name)
+        {
+            self.set_aside.put(own)?;
+        }
+        self.state.marks_mut(name).has_version = true;
+        self.library.put(definition)
+    }
+
+    /// Drops the marks of what is no longer there.
+    pub fn drop_stale_marks(&mut self, name: &str) -> Result<()> {
+        let keys = self.secrets.keys(name)?;
+        let Some(marks) = self.state.local.get_mut(name) else {
+            return Ok(());
+        };
+        marks.has_version &= self.library.contains(name);
+        marks.values.retain(|key| keys.contains(key));
+        if *marks == LocalMarks::default() && !self.state.own_sign_in.contains(name) {
             self.state.local.remove(name);
         }
         Ok(())
     }
 
     pub(super) fn is_changed(&self) -> bool {
-        self.state != self.saved || !self.library.changes().is_empty() || self.secrets.is_changed()
+        self.state != self.saved
+            || !self.library.changes().is_empty()
+            || !self.set_aside.changes().is_empty()
+            || self.secrets.is_changed()
     }
 
     pub(super) fn save(&self, txn: &mut Transaction) -> Result<()> {
@@ -165,6 +225,7 @@ impl Personal {
             return Ok(());
         }
         self.library.save(txn)?;
+        self.set_aside.save(txn)?;
         self.secrets.save(txn)?;
         for path in &self.superseded {
             txn.delete(path, 0)?;
@@ -178,6 +239,12 @@ impl Personal {
 }
 
 impl PersonalState {
+    /// Where one of the project's checkouts is, or last was.
+    pub fn root(&self) -> PathBuf {
+        let root = self.checkouts.values().next().or(self.lost_root.as_ref());
+        root.cloned().unwrap_or_default()
+    }
+
     pub fn accept(&mut self, server: &str, version: &str) {
         if !self.has_accepted(server, version) {
             let versions = self.accepted.entry(server.to_owned()).or_default();
@@ -191,31 +258,37 @@ impl PersonalState {
             .is_some_and(|versions| versions.iter().any(|known| known == version))
     }
 
+    pub fn marks(&self, server: &str) -> &LocalMarks {
+        static NONE: LazyLock<LocalMarks> = LazyLock::new(LocalMarks::default);
+        self.local.get(server).unwrap_or(&NONE)
+    }
+
+    /// From now on the server counts as one that `--local` was used on.
+    pub fn marks_mut(&mut self, server: &str) -> &mut LocalMarks {
+        self.local.entry(server.to_owned()).or_default()
+    }
+
     /// Whether any agent gets the server for this user alone.
     pub fn has_local_entries(&self, server: &str) -> bool {
-        self.local
-            .get(server)
-            .is_some_and(|agents| !agents.is_empty())
+        !self.marks(server).agents.is_empty()
     }
 
     /// Whether the agent gets the server for this user alone.
     pub fn is_local_for(&self, server: &str, agent: &str) -> bool {
-        self.local
-            .get(server)
-            .is_some_and(|agents| agents.iter().any(|id| id == agent))
+        self.marks(server).agents.iter().any(|id| id == agent)
     }
 
-    /// Drops a server's local agents, switches and sign-in.
+    /// Drops a server's marks, switches and sign-in.
     pub fn forget(&mut self, name: &str) {
         self.local.remove(name);
         self.switches.remove(name);
         self.own_sign_in.remove(name);
     }
 
-    /// Gives a server's local agents, switches and sign-in to another name.
+    /// Gives a server's marks, switches and sign-in to another name.
     pub fn rename(&mut self, from: &str, to: &str) {
-        if let Some(agents) = self.local.remove(from) {
-            self.local.insert(to.to_owned(), agents);
+        if let Some(marks) = self.local.remove(from) {
+            self.local.insert(to.to_owned(), marks);
         }
         if let Some(switches) = self.switches.remove(from) {
             self.switches.insert(to.to_owned(), switches);

@@ -186,3 +186,21 @@ pub fn destination(definition: &Definition) -> Result<String> {
     }
     Ok(files::digest_data(json!(destinations)))
 }
+
+/// The programs and hosts that get a definition's values. Unlike its [`destination`], they stay the
+/// same through a new version or flag.
+pub fn recipients(definition: &Definition) -> Result<Vec<String>> {
+    let mut recipients = Vec::new();
+    for launch in definition.variants.launches()? {
+        recipients.extend(identity::recipients(&launch.effective()));
+    }
+    Ok(recipients)
+}
+
+/// Whether a secret of `old` would go to a program or a host that it has not gone to.
+pub fn redirects(new: &Definition, old: &Definition) -> Result<bool> {
+    let known = recipients(old)?;
+    Ok(recipients(new)?
+        .iter()
+        .any(|recipient| !known.contains(recipient)))
+}

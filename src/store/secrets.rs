@@ -53,8 +53,12 @@ pub enum Grant {
     Stored,
     /// Any definition with this digest of where its values go.
     Destination(String),
-    /// The listed definitions that version 0.5.0 had linked to the stored one.
+    /// The listed definitions that version 0.5.0 had linked to the stored one, as far as they have
+    /// its programs and hosts.
     Linked,
+    /// Takes the place of [`Self::Linked`] when the stored definition changes. It has the programs and
+    /// hosts that this had until then.
+    LinkedTo(Vec<String>),
 }
 
 /// The grants of a value that `grants.json` does not mention, as version 0.5.0 left it.
@@ -268,29 +272,89 @@ impl Secrets {
         })
     }
 
-    /// Gives `new` to every definition that has `old`.
-    pub fn replace(&mut self, server: &str, key: &str, old: &Secret, new: &Secret) -> Result<()> {
-        let held = self
-            .values(server, key)?
-            .iter()
-            .find(|value| value.secret == *old);
-        let grants = held.map(|value| value.grants.clone()).unwrap_or_default();
-        self.put(server, key, new, &grants)
+    /// The keys of a server's values that have this grant.
+    pub fn keys_granted(&self, server: &str, grant: &Grant) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for (key, values) in self.of(server)? {
+            if values.iter().any(|value| value.grants.contains(grant)) {
+                keys.push(key.clone());
+            }
+        }
+        Ok(keys)
     }
 
-    /// Deletes every value of a variable, and returns whether there was any.
-    pub fn remove(&mut self, server: &str, key: &str) -> Result<bool> {
-        if self.values(server, key)?.is_empty() {
-            return Ok(false);
+    /// Gives the value that has the grant `held` the grant `more` too, unless another value has that.
+    pub fn extend_grant(
+        &mut self,
+        server: &str,
+        key: &str,
+        held: &Grant,
+        more: &Grant,
+    ) -> Result<()> {
+        if self.granted(server, key, more)?.is_none()
+            && let Some(secret) = self.granted(server, key, held)?.cloned()
+        {
+            self.put(server, key, &secret, std::slice::from_ref(more))?;
         }
-        self.change(server, key, Vec::clear)?;
-        Ok(true)
+        Ok(())
+    }
+
+    /// Moves those of `grants` that `old` has to `new`.
+    pub fn replace(
+        &mut self,
+        server: &str,
+        key: &str,
+        old: &Secret,
+        new: &Secret,
+        grants: &[Grant],
+    ) -> Result<()> {
+        let mut moved = Vec::new();
+        for grant in grants {
+            if self.granted(server, key, grant)? == Some(old) {
+                moved.push(grant.clone());
+            }
+        }
+        self.put(server, key, new, &moved)
+    }
+
+    /// Makes `secret` the value of every definition that has one for the variable.
+    pub fn replace_all(&mut self, server: &str, key: &str, secret: &Secret) -> Result<()> {
+        let values = self.values(server, key)?;
+        let grants: Vec<Grant> = values
+            .iter()
+            .flat_map(|value| value.grants.clone())
+            .collect();
+        self.put(server, key, secret, &grants)
+    }
+
+    /// Deletes one value of a variable.
+    pub fn remove_value(&mut self, server: &str, key: &str, secret: &Secret) -> Result<()> {
+        self.change(server, key, |values| {
+            values.retain(|value| value.secret != *secret)
+        })
+    }
+
+    /// Deletes every value of a variable.
+    pub fn remove(&mut self, server: &str, key: &str) -> Result<()> {
+        self.change(server, key, Vec::clear)
     }
 
     /// Deletes all of a server's values.
     pub fn forget(&mut self, server: &str) -> Result<()> {
         for key in self.keys(server)? {
             self.remove(server, &key)?;
+        }
+        Ok(())
+    }
+
+    /// Takes a grant from all of a server's values.
+    pub fn revoke(&mut self, server: &str, grant: &Grant) -> Result<()> {
+        for key in self.keys(server)? {
+            self.change(server, &key, |values| {
+                for value in values {
+                    value.grants.retain(|held| held != grant);
+                }
+            })?;
         }
         Ok(())
     }

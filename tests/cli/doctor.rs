@@ -132,3 +132,13 @@ fn a_file_that_status_cannot_use_fails_here_too() {
         .fails("doctor --dry-run")
         .prints("outside the project");
 }
+
+#[test]
+fn a_file_that_local_made_is_no_sign_that_the_agent_has_run() {
+    let world = World::with_server("docs");
+    world.ok("add docs -a claude-code");
+    world.ok("edit docs --local -e LEVEL=mine");
+    world.run("doctor").prints("warn (the file)");
+    world.write("~/.claude/settings.json", "{}");
+    world.fails("doctor").prints("FAIL (the file)");
+}

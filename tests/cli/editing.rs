@@ -119,3 +119,16 @@ fn an_unset_optional_value_takes_no_unrelated_flag_with_it() {
         .ok("add ./mcpsmgr.json -a claude-code -y");
     assert_eq!(world.received("files"), "args=--read-only token= level=");
 }
+
+#[test]
+fn the_editor_changes_a_listed_server_that_is_the_stored_one_in_both() {
+    let world = World::with_programs().env("EDITOR", "editor");
+    world.ok("add db -a claude-code -e API_TOKEN=one -- show old");
+    world.ok("init");
+    let text = r#"{"default": {"command": "show", "args": ["new"], "env": {"API_TOKEN": "${API_TOKEN}"}}}"#;
+    world.program("editor", &format!("echo '{text}' > \"$1\""));
+    world.ok("edit db");
+    assert_eq!(world.received("db"), "args=new token=one level=");
+    assert_eq!(world.stored("db")["default"]["args"], json!(["new"]));
+    world.ok("sync --check");
+}

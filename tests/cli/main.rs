@@ -32,3 +32,4 @@ mod subagents;
 mod support;
 mod team;
 mod upgrade;
+mod values;

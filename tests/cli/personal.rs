@@ -216,3 +216,98 @@ fn a_local_entry_follows_a_rename_and_a_move_and_leaves_nothing_at_the_old_path(
     assert_eq!(moved.received("notes"), "args=mine token= level=");
     assert_eq!(world.claude_local_entries(), json!({}));
 }
+
+#[test]
+fn local_changes_to_the_projects_own_version_leave_that_for_the_team() {
+    for command in [
+        "edit db --local -e LEVEL=mine",
+        "secret set db API_TOKEN --local",
+    ] {
+        let world = World::with_programs().in_git();
+        world.enter("ops").ok("add db -a claude -- other");
+        world.ok("add db -a claude -y -e API_TOKEN=own -- show own");
+        let shared = world.read(".mcp.json");
+        world.pipe(command, "mine").exits(0);
+        let mine = world.received("db");
+        assert!(mine.contains("=mine"), "{mine}");
+
+        world.ok("init");
+        assert_eq!(world.read(".mcp.json"), shared);
+        assert_eq!(world.received("db"), mine);
+        let teammate = world.as_user("teammate");
+        teammate.ok("sync -y --var API_TOKEN=theirs");
+        assert_eq!(teammate.received("db"), "args=own token=theirs level=");
+    }
+}
+
+#[test]
+fn dropping_a_local_version_brings_back_the_projects_own() {
+    let world = World::with_programs().in_git();
+    world.enter("ops").ok("add db -a claude -- other");
+    world.ok("add db -a claude -y -e API_TOKEN=own -- show own");
+    world.ok("edit db --local -e LEVEL=mine -e API_TOKEN=mine");
+    assert_eq!(world.received("db"), "args=own token=mine level=mine");
+    world
+        .fails("edit db --name data")
+        .says("has to keep its name");
+    world.ok("remove db --local");
+    assert_eq!(world.received("db"), "args=own token=own level=");
+}
+
+#[test]
+fn a_local_value_leaves_the_server_shared() {
+    let world = World::with_programs().in_git();
+    let ops = world.enter("ops").in_git();
+    for project in [&world, &ops] {
+        project.ok("add db -a claude -e API_TOKEN=common -- show");
+        project
+            .pipe("secret set db API_TOKEN --local", "mine")
+            .exits(0);
+    }
+    world.ok("deploy --refresh").hides("No stored server");
+    world.ok("add db -a codex").hides("local");
+    assert!(!world.path(".git/info/exclude").exists());
+
+    world.ok("edit db --name data");
+    for project in [&world, &ops] {
+        assert!(project.data(".mcp.json")["mcpServers"]["data"].is_object());
+        assert_eq!(project.received("data"), "args= token=mine level=");
+    }
+    world.ok("init");
+    assert!(world.read("mcpsmgr.toml").contains("secrets = "));
+    assert_eq!(world.received("data"), "args= token=mine level=");
+}
+
+#[test]
+fn a_local_value_for_an_exported_variable_changes_no_shared_entry() {
+    let world = World::with_programs().in_git();
+    world.ok("add db -a claude -e 'API_TOKEN=${API_TOKEN}' -- show");
+    let shared = world.read(".mcp.json");
+    world
+        .pipe("secret set db API_TOKEN --local", "mine")
+        .exits(0);
+    world
+        .enter("ops")
+        .ok("add db -a claude --var API_TOKEN=theirs");
+
+    for command in ["deploy --refresh", "init"] {
+        world.ok(command);
+        assert_eq!(world.read(".mcp.json"), shared, "{command}");
+        assert_eq!(world.received("db"), "args= token=mine level=");
+    }
+}
+
+#[test]
+fn the_shared_entry_behind_a_local_version_still_counts_on_the_stored_server() {
+    let world = World::with_programs().in_git();
+    let ops = world.enter("ops");
+    world.ok("add db -a claude -- show");
+    world.ok("edit db --local -e LEVEL=mine");
+    let shared = world.read(".mcp.json");
+    for command in ["add db -a claude -y -- other", "uninstall db"] {
+        ops.ok(command);
+        world.ok("deploy --refresh");
+        assert_eq!(world.read(".mcp.json"), shared, "{command}");
+        assert_eq!(world.received("db"), "args= token= level=mine", "{command}");
+    }
+}

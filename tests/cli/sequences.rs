@@ -83,7 +83,7 @@ fn checkouts() -> Vec<Checkout> {
 
 /// A secret that names a program must never reach the other one.
 /// In a pattern, NAME, AGENT and VALUE stand for random ones. The number is its weight.
-const COMMANDS: [(u32, &str, Reach); 31] = [
+const COMMANDS: [(u32, &str, Reach); 35] = [
     (4, "add NAME -a AGENT -y -- show VALUE", Reach::Project),
     (
         6,
@@ -139,6 +139,14 @@ const COMMANDS: [(u32, &str, Reach); 31] = [
     (2, "edit NAME -e LEVEL=VALUE", Reach::Store),
     (1, "edit db --name docs", Reach::Store),
     (1, "secret set NAME API_TOKEN", Reach::Store),
+    (1, "secret remove NAME API_TOKEN --local", Reach::Project),
+    (1, "secret remove NAME API_TOKEN", Reach::Store),
+    (1, "edit NAME -- https://VALUE.example", Reach::Store),
+    (
+        1,
+        "add NAME -a AGENT -f -e API_TOKEN=secret-show-VALUE -- show VALUE",
+        Reach::Store,
+    ),
     (1, "disable NAME", Reach::Store),
     (1, "install -f --name NAME -- show VALUE", Reach::Store),
     (1, "uninstall NAME", Reach::Store),

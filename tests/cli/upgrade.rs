@@ -156,3 +156,25 @@ fn a_project_that_it_synced_keeps_its_secret_when_the_stored_server_is_replaced(
     );
     assert_eq!(world.received("db"), "other args= token=unrelated level=");
 }
+
+#[test]
+fn a_project_that_it_synced_gets_no_secret_of_a_program_that_had_taken_the_name() {
+    for (program, gets_secret) in [("\"show\"", true), ("\"other\"", false)] {
+        let world = upgraded();
+        world.replace("~/.mcps-manager/servers/db.json", "\"show\"", program);
+        world.replace(
+            "~/.mcps-manager/servers/db.json",
+            "\"args\": [",
+            "\"args\": [\"newer\",",
+        );
+        for command in ["list", "install -f --name db -e API_TOKEN=unrelated -- cat"] {
+            world.ok(command);
+            let output = world.enter("team").run("run db").hides("unrelated");
+            assert_eq!(
+                output.stdout.contains("rotated-secret"),
+                gets_secret,
+                "{program}, {command}"
+            );
+        }
+    }
+}

@@ -13,7 +13,7 @@ use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::oauth::{self, INTERACTIVE_VARIABLE};
 use crate::net;
 use crate::ops::edit::Choice;
-use crate::ops::secret;
+use crate::ops::sign_in;
 use crate::project::{Server, TokenOwner};
 
 #[derive(clap::Args)]
@@ -34,8 +34,8 @@ fn tokens_of(app: &App, server: &Server) -> PathBuf {
 }
 
 fn set_own_sign_in(app: &App, summary: String, name: &str, has_own: bool) -> Result<()> {
-    let applied = Apply::new(app, summary)
-        .execute(|workspace| secret::set_own_sign_in(workspace, name, has_own))?;
+    let applied =
+        Apply::new(app, summary).execute(|workspace| sign_in::set_own(workspace, name, has_own))?;
     if !app.ui.json && (applied.outcome.report.writes() || !applied.outcome.report.notes.is_empty())
     {
         applied.report(Default::default())?;
@@ -69,7 +69,7 @@ pub fn login(app: &App, args: &Args) -> Result<Exit> {
         && choice == Choice::InEffect
         && is_shared
         && layers.checkout().is_some()
-        && let Some(users) = secret::sharers_of_sign_in(&layers, name)?
+        && let Some(users) = sign_in::sharers(&layers, name)?
     {
         app.ui.note(&format!("The new sign-in is for this project alone, and the present one stays for {users}; `--global` replaces that"));
         needs_own = true;
@@ -137,7 +137,7 @@ pub fn logout(app: &App, args: &Args) -> Result<Exit> {
         None => format!("You were not signed in to `{name}`"),
     });
     if tokens.as_ref() == Some(&server.tokens.shared)
-        && let Some(users) = secret::sharers_of_sign_in(&layers, name)?
+        && let Some(users) = sign_in::sharers(&layers, name)?
     {
         app.ui
             .note(&format!("That sign-in was also the one of {users}"));

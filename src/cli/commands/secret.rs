@@ -12,7 +12,7 @@ use crate::deploy::{Action as ChangeAction, Destination};
 use crate::edit::Map;
 use crate::error::advise;
 use crate::model::template::is_identifier;
-use crate::ops::secret;
+use crate::ops::secret::{self, Selection};
 use crate::project::Layer;
 use crate::store::Secret;
 
@@ -34,8 +34,8 @@ pub struct Args {
 enum Action {
     /// Store a value, read from a prompt or from standard input
     Set {
-        server: String,
-        name: String,
+        #[command(flatten)]
+        value: ValueArgs,
         /// Run this at each launch, and take what it prints
         #[arg(last = true, value_name = "COMMAND")]
         command: Vec<String>,
@@ -43,7 +43,30 @@ enum Action {
     /// List the names, never the values
     List { server: Option<String> },
     /// Delete a value
-    Remove { server: String, name: String },
+    Remove {
+        #[command(flatten)]
+        value: ValueArgs,
+    },
+}
+
+#[derive(clap::Args)]
+struct ValueArgs {
+    server: String,
+    name: String,
+    /// Also for the server's other versions, as in other projects and branches
+    #[arg(long)]
+    all: bool,
+}
+
+impl ValueArgs {
+    fn selection(&self, flags: LayerArgs) -> Selection<'_> {
+        Selection {
+            server: &self.server,
+            key: &self.name,
+            choice: flags.choice(),
+            every_version: self.all,
+        }
+    }
 }
 
 /// What became of one value.
@@ -56,26 +79,23 @@ struct Outcome<'a> {
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     match &args.action {
-        Action::Set {
-            server,
-            name,
-            command,
-        } => set(&app.for_server(server)?, server, name, command, args.layer),
-        Action::List { server } => list(app, server.as_deref(), args.layer),
-        Action::Remove { server, name } => {
-            remove(&app.for_server(server)?, server, name, args.layer)
+        Action::Set { value, command } => {
+            set(&app.for_server(&value.server)?, value, command, args.layer)
         }
+        Action::List { server } => list(app, server.as_deref(), args.layer),
+        Action::Remove { value } => remove(&app.for_server(&value.server)?, value, args.layer),
     }
 }
 
-fn set(app: &App, server: &str, name: &str, command: &[String], flags: LayerArgs) -> Result<Exit> {
+fn set(app: &App, value: &ValueArgs, command: &[String], flags: LayerArgs) -> Result<Exit> {
+    let ValueArgs { server, name, .. } = value;
     if !is_identifier(name) {
         return Err(advise(
             "that is not a variable's name",
             "Give the name alone; the value is read from a prompt or from standard input",
         ));
     }
-    app.layers()?.get(server, flags.choice().view())?;
+    secret::server_for(&app.layers()?, server, flags.choice())?;
     let secret = match command {
         [] => Secret::Value(read_value(app, name)?),
         _ => Secret::Command {
@@ -84,7 +104,7 @@ fn set(app: &App, server: &str, name: &str, command: &[String], flags: LayerArgs
     };
     let summary = format!("secret set {server} {name}{}", flags.flag());
     let applied = Apply::new(app, summary)
-        .execute(|workspace| secret::set(workspace, server, name, &secret, flags.choice()))?;
+        .execute(|workspace| secret::set(workspace, value.selection(flags), &secret))?;
     let stored = &applied.outcome.value;
     let outcome = Outcome {
         server,
@@ -120,10 +140,11 @@ fn read_value(app: &App, name: &str) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn remove(app: &App, server: &str, name: &str, flags: LayerArgs) -> Result<Exit> {
+fn remove(app: &App, value: &ValueArgs, flags: LayerArgs) -> Result<Exit> {
+    let ValueArgs { server, name, .. } = value;
     let summary = format!("secret remove {server} {name}{}", flags.flag());
     let applied = Apply::new(app, summary)
-        .execute(|workspace| secret::remove(workspace, server, name, flags.choice()))?;
+        .execute(|workspace| secret::remove(workspace, value.selection(flags)))?;
     let outcome = Outcome {
         server,
         name,
@@ -185,7 +206,14 @@ fn list(app: &App, only: Option<&str>, flags: LayerArgs) -> Result<Exit> {
     }
     let mut rows = Vec::new();
     for secret in secrets {
-        let mut row = vec![secret.server, secret.name, secret.layer.label().to_owned()];
+        let mut name = secret.name;
+        if secret.other_versions > 0 {
+            name += &format!(
+                " ({} values, for different versions)",
+                secret.other_versions + 1
+            );
+        }
+        let mut row = vec![secret.server, name, secret.layer.label().to_owned()];
         row.truncate(header.len());
         rows.push(row);
     }

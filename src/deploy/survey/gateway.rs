@@ -127,8 +127,8 @@ impl<'a> Surveyor<'a, '_> {
         }
         // An entry without a limit also served the user's local servers, which it must not name.
         served.retain(|name| {
-            !self.layers.is_marked_local(name)
-                || matches!(self.layers.find_shared(name), Ok(Some(_)))
+            !self.layers.has_local_version(name)
+                || matches!(self.layers.find(name, View::SHARED), Ok(Some(_)))
         });
         served.extend(added.into_iter().cloned());
         served.retain(|name| !asked.take.contains(name));

@@ -57,8 +57,8 @@ pub enum Wanted {
     Unwanted,
     /// It is not ours, or not what the request is about.
     Unmanaged,
-    /// It is the team's, and stays as it is while the user's local version hides it.
-    Shadowed,
+    /// It is in a personal site that worktrees share, and another of them may need it.
+    AnotherWorktrees,
     /// We deployed it, and it is gone: the checkout is on another branch, or the user deleted it from
     /// a machine-wide file. Only naming it brings it back.
     Gone,
@@ -80,7 +80,7 @@ impl Wanted {
             Self::Gone => 1,
             Self::Unwanted => 2,
             Self::Removed => 3,
-            Self::Shadowed => 4,
+            Self::AnotherWorktrees => 4,
             Self::Impossible(_) => 5,
             Self::Entry(_) => 6,
         }
@@ -301,7 +301,7 @@ struct Surveyor<'a, 'l> {
 enum Perspective {
     /// What the lookup gives for files of this scope.
     User(Scope),
-    /// What the project has without the user's personal layer.
+    /// What the project has without what the user has made with `--local`.
     Shared,
     /// What the list for files of this scope says, whatever the user has locally.
     List(Scope),
@@ -394,7 +394,7 @@ impl<'a> Surveyor<'a, '_> {
             Wanted::Entry(desired) => Goal::Entry(&desired.rendered.entry),
             Wanted::Removed => Goal::Removed,
             Wanted::Unwanted => Goal::Unwanted,
-            Wanted::Unmanaged | Wanted::Shadowed | Wanted::Gone => return Ok(()),
+            Wanted::Unmanaged | Wanted::AnotherWorktrees | Wanted::Gone => return Ok(()),
             Wanted::Impossible(reason) => {
                 slot.decision = Decision::Blocked {
                     reason: reason.clone(),

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use super::entries::{Manner, as_wish, has_personal_version, listed_recipe, recipe};
 use super::shared::{Wish, unusable};
 use super::{Desired, Perspective, Surveyor, Wanted};
-use crate::agent::{self, GATEWAY_ENTRY, Inherits, Recipe, Rendered, Scope, Style, Target};
+use crate::agent::{GATEWAY_ENTRY, Inherits, Recipe, Rendered, Scope, Style, Target};
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, Written};
 use crate::deploy::{Decision, Note, Site, Slot, TargetRequest, Usage};
@@ -110,9 +110,8 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         };
         // A portable entry is meant to do without what mcpsmgr keeps, unless `--local` asked for it.
         let is_marked = self.layers.is_marked_local(name);
-        let has_own_version = is_listed
-            && has_personal_version(&server)
-            && (is_marked || manner.style != Style::Portable);
+        let has_own_version = has_personal_version(&server)
+            && (is_marked || (is_listed && manner.style != Style::Portable));
         let is_on = server.is_on(Some(&target.agent.id));
         if !has_own_version && !is_guarded && is_on == shared.is_on {
             return Ok(shared);
@@ -137,68 +136,6 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             return Ok(own);
         }
         Ok(shared)
-    }
-
-    /// For a server that is not listed, and whose version here was made with `--local`. Nothing says
-    /// what the shared entry should be, so it stays as it is.
-    pub(super) fn hide_behind_local_version(
-        &mut self,
-        target: Target<'a>,
-        places: &Places,
-        server: &Server,
-        manner: Manner,
-    ) -> Result<Wanted> {
-        let name = server.name();
-        let current = self
-            .inventory
-            .find(places, name)
-            .and_then(|(entry, _)| agent::decode(entry, Some(target.agent)).ok());
-        let is_personal_already = self
-            .inventory
-            .written(places, name)
-            .is_some_and(|written| written.is_personal);
-        let forwarded = self.forwarded_variables(target, manner, server)?;
-        let starts_launcher = current.is_some_and(|config| {
-            agent::launched_server(&config.launch) == Some(name)
-                && forwarded
-                    .iter()
-                    .all(|variable| config.launch.settings().contains_key(variable))
-        });
-        let is_on = server.is_on(Some(&target.agent.id));
-        if !is_on && target.agent.has(Scope::Local) {
-            self.switched_off.insert(name.to_owned());
-            return Ok(Wanted::Shadowed);
-        }
-        // The launcher looks the local version up by itself, if it is handed the variables that this needs.
-        let is_served_already = starts_launcher && is_on && !is_personal_already;
-        if is_served_already || !self.goes_to_project_file(target, places, name)? {
-            return Ok(Wanted::Shadowed);
-        }
-        Ok(as_wish(
-            target,
-            name,
-            self.render_personal(target, manner, server, false)?,
-        ))
-    }
-
-    /// The variables that a launcher entry for the user's version has to pass on.
-    fn forwarded_variables(
-        &self,
-        target: Target,
-        manner: Manner,
-        server: &Server,
-    ) -> Result<Vec<String>> {
-        let own = self.render_personal(
-            target,
-            Manner {
-                style: Style::Hidden,
-                ..manner
-            },
-            server,
-            true,
-        )?;
-        let launch = agent::decode(&own.rendered.entry, Some(target.agent))?.launch;
-        Ok(launch.settings().keys().cloned().collect())
     }
 
     /// The wish for a server that only this user has. Returns `None` if it does not go into the project's file.
@@ -443,7 +380,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 self.ensure_not_another_projects(&places, &name, written.as_ref())?;
                 self.personal_wish(target, &name, written.as_ref())?
             } else if self.may_be_another_worktrees(&name) {
-                (Wanted::Shadowed, None)
+                (Wanted::AnotherWorktrees, None)
             } else {
                 (Wanted::Unwanted, None)
             };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use super::entries::{Manner, as_wish, has_personal_version, listed_recipe, recipe};
+use super::entries::{Manner, as_wish, listed_recipe, recipe};
 use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{self, GATEWAY_ENTRY, Readers, Scope, Style, Target};
 use crate::deploy::authorship::locked;
@@ -301,7 +301,12 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             return Ok((Wanted::Unmanaged, None));
         }
         let is_present = self.inventory.find(places, name).is_some();
-        let server = match self.lookup(name, Perspective::User(target.scope)) {
+        let perspective = if target.scope == Scope::Project && self.layers.is_marked_local(name) {
+            Perspective::Shared
+        } else {
+            Perspective::User(target.scope)
+        };
+        let server = match self.lookup(name, perspective) {
             Ok(Some(server)) => server,
             Ok(None) if is_present => return Ok((self.without_server(target, places, name), None)),
             Ok(None) if !is_asked_for => return Ok((Wanted::Gone, None)),
@@ -350,13 +355,6 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             cause: Cause::Deployed,
             ..manner
         };
-        if target.scope == Scope::Project
-            && self.layers.is_marked_local(name)
-            && has_personal_version(&server)
-        {
-            let wanted = self.hide_behind_local_version(target, places, &server, rendered_as)?;
-            return Ok((wanted, Some(server)));
-        }
         let shared = self.render(
             target,
             rendered_as,
