@@ -1,6 +1,6 @@
 //! Telling whether two launches are the same server: the same command and package, or the same host.
 
-use super::{Launch, LocalLaunch, Template};
+use super::{Launch, LocalLaunch, Slot, Template, template};
 
 /// Programs that say nothing of the server until one looks at what they are told to run.
 const RUNNERS: [&str; 22] = [
@@ -12,6 +12,10 @@ const SUBCOMMANDS: [&str; 6] = ["run", "dlx", "exec", "x", "tool", "container"];
 const PACKAGE_RUNNERS: [&str; 5] = ["npx", "bunx", "pnpx", "uvx", "dnx"];
 /// Runners' flags whose value is the package.
 const PACKAGE_FLAGS: [&str; 4] = ["--package", "--from", "--spec", "-p"];
+/// How the names of variables and flags end that say where a server connects to.
+const ADDRESS_ENDINGS: [&str; 8] = [
+    "host", "hostname", "port", "server", "endpoint", "domain", "address", "url",
+];
 const VALUE_FLAGS: [&str; 40] = [
     "-e",
     "--env",
@@ -145,10 +149,15 @@ pub fn without_version(package: &str) -> &str {
     }
 }
 
-pub fn host(url: &str) -> String {
+/// The host and port of a URL, as they are written.
+fn address(url: &str) -> &str {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let authority = rest.split(['/', '?', '#', '\\']).next().unwrap_or(rest);
-    let address = authority.rsplit('@').next().unwrap_or(authority);
+    authority.rsplit('@').next().unwrap_or(authority)
+}
+
+pub fn host(url: &str) -> String {
+    let address = address(url);
     let end = if address.starts_with('[') {
         address.find(']').map(|at| at + 1)
     } else {
@@ -171,20 +180,37 @@ pub fn origin(url: &str) -> String {
     }
 }
 
-/// Who gets the launch's secrets: an origin, or a program with its package and each host that a URL
-/// among its arguments and variables names.
+/// Who gets the launch's secrets: an origin, or a program with its package and each address among its
+/// arguments and variables.
 pub fn recipients(launch: &Launch) -> Vec<String> {
     let local = match launch {
         Launch::Remote(remote) => return vec![origin(&remote.url)],
         Launch::Local(local) => local,
     };
     let mut recipients = vec![of(launch)];
-    for text in local.args.iter().chain(local.env.values()) {
+    if !is_runner(&local.command) && local.command.contains(['/', '\\']) {
+        recipients.push(local.command.to_string());
+    }
+    for (slot, text) in launch.strings() {
+        let (label, value) = match text.split_once('=') {
+            Some((flag, value)) if matches!(slot, Slot::Arg(_)) => (Some(flag), value),
+            _ => (slot.label(), text),
+        };
         if text.contains("://") {
-            recipients.push(host(text));
+            recipients.push(address(text).to_owned());
+        } else if label.is_some_and(names_address) {
+            recipients.push(value.to_owned());
         }
     }
     recipients
+}
+
+fn names_address(label: &str) -> bool {
+    let last_word = template::words(label).pop().unwrap_or_default();
+    ADDRESS_ENDINGS
+        .iter()
+        .any(|ending| last_word.ends_with(ending))
+        && last_word != "transport"
 }
 
 /// Equal for two launches of one server.

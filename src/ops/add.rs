@@ -415,9 +415,12 @@ fn stop_being_local(workspace: &mut Workspace, saved: &Saved, targets: &[Target]
     }
     // A local server that nothing else defines becomes the project's, with its values.
     if marks.has_version {
-        *marks = LocalMarks::default();
+        for key in marks.values.clone() {
+            personal.unmark_local_value(name, &key)?;
+        }
+        *personal.state.marks_mut(name) = LocalMarks::default();
     }
-    if was_local && marks.agents.is_empty() {
+    if was_local && !personal.state.has_local_entries(name) {
         workspace.report.info(format!(
             "`{name}` is no longer local: it is now in the project's own files"
         ));

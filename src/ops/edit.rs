@@ -103,7 +103,7 @@ impl Workspace<'_, '_> {
             Layer::Store if definition != version.definition => {
                 // An update that redirects values has been confirmed for every project's.
                 if lineage != Lineage::SameSource && redirects(&definition, &version.definition)? {
-                    self.keep_stored_for_own_values(&version.definition)?;
+                    self.keep_stored_for_own_values(&version.definition, choice != Choice::Store)?;
                 }
                 self.layers.library.put(definition.clone())?;
             }

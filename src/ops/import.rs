@@ -371,7 +371,6 @@ fn keep_for_project(
     } = incoming;
     let name = definition.name.clone();
     let is_same = current.is_accepted && definition.essence() == current.definition.essence();
-
     let layer = match current.layer {
         layer if is_same => layer,
         Layer::Personal if workspace.layers.has_local_version(&name) => Layer::Personal,

@@ -179,7 +179,6 @@ fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server
     let is_ours = match &slot.wanted {
         Wanted::Entry(desired) if desired.cause == Cause::Local => return Ok(None),
         Wanted::Entry(_) => !slot.is_foreign() && (slot.is_present || slot.is_recorded),
-
         _ => false,
     };
     match &slot.server {

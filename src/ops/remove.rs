@@ -8,9 +8,8 @@ use super::users::{describe_places, place_of};
 use crate::agent::{Agents, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Inventory, Request, Usage, known_checkouts, project_targets};
 use crate::error::{advise, unknown};
-use crate::model::{Definition, ServerName};
-use crate::project::{Layers, ListKind, LocalMarks, Personal, View, destination};
-use crate::store::Grant;
+use crate::model::ServerName;
+use crate::project::{Layers, ListKind, View};
 
 /// The names that one target has.
 pub struct Holding<'a> {
@@ -300,8 +299,8 @@ fn remove_what_is_ours(
 }
 
 /// Takes a local server from `agents`. With none, it drops all that the user has for the name in this
-/// project: the definition, the values, the switches and the sign-in. Where a local version stands in
-/// for the project's own, it drops only that.
+/// project: the definition, the values, the switches and the sign-in. Where a local version or value
+/// stands in for the project's own, it brings that back instead.
 pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[String]) -> Result<()> {
     workspace.layers.require_project()?;
     let mut request = Request::following(names);
@@ -336,13 +335,11 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
             personal.drop_stale_marks(name)?;
             continue;
         }
-        if personal.has_local_version(name)
-            && let Some(own) = personal.set_aside.find(name)?
-        {
-            restore_own_version(personal, own)?;
-            workspace
-                .report
-                .info(format!("`{name}` is this project's own version again"));
+        if personal.has_set_aside(name)? {
+            personal.restore_set_aside(&server_name)?;
+            workspace.report.info(format!(
+                "`{name}` is as this project had it before `--local`"
+            ));
             continue;
         }
         workspace
@@ -359,25 +356,4 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
         }
     }
     workspace.deploy(request)
-}
-
-/// Drops a version that was made with `--local`, and its values, for the one that was set aside for it.
-fn restore_own_version(personal: &mut Personal, own: Definition) -> Result<()> {
-    let name = &own.name;
-    let marks = personal.state.marks(name).clone();
-    for key in &marks.values {
-        personal.secrets.remove(name, key)?;
-    }
-    if let Ok(Some(local)) = personal.library.find(name)
-        && destination(&local)? != destination(&own)?
-    {
-        personal
-            .secrets
-            .revoke(name, &Grant::Destination(destination(&local)?))?;
-    }
-    *personal.state.marks_mut(name) = LocalMarks::default();
-    personal.drop_stale_marks(name)?;
-    personal.state.switches.remove(&**name);
-    personal.set_aside.remove(name);
-    personal.library.put(own)
 }

@@ -122,15 +122,23 @@ impl Workspace<'_, '_> {
         Ok(())
     }
 
-    /// The stored server is about to get another program or host. A value that another project has
-    /// of its own was not given for that, and the store's is for another account. So such a project
-    /// keeps `stored` as its own version.
-    pub(super) fn keep_stored_for_own_values(&mut self, stored: &Definition) -> Result<()> {
+    /// The stored server is about to get another program or host. A project's own value was not given
+    /// for that, and falling back to the store's value would switch accounts. So such a project keeps
+    /// `stored` as its own version, unless it is this one and the change `is_for_this_project`.
+    pub(super) fn keep_stored_for_own_values(
+        &mut self,
+        stored: &Definition,
+        is_for_this_project: bool,
+    ) -> Result<()> {
         let name = &stored.name;
         let successor = Grant::Destination(destination(stored)?);
         let deployments = self.users.deployments(self.layers, name)?;
         let mut ids = self.layers.project_ids();
-        ids.retain(|id| self.layers.checkout().is_none_or(|here| here.id != *id));
+        if let Some(here) = self.layers.checkout()
+            && is_for_this_project
+        {
+            ids.retain(|id| *id != here.id);
+        }
         for id in ids {
             let personal = self.layers.personal_by_id(&id)?;
             let own_keys = personal.secrets.keys_granted(name, &Grant::Stored)?;

@@ -258,7 +258,9 @@ impl Workspace<'_, '_> {
             self.layers.grant_secrets(&kept, &definition)?;
         }
         match layer {
-            Layer::Store => definition = self.put_in_store(stored, definition, &values, lineage)?,
+            Layer::Store => {
+                definition = self.put_in_store(stored, definition, &values, lineage, save_for)?
+            }
             Layer::Personal => self.put_in_personal(definition.clone(), save_for)?,
             Layer::List(_) => {}
         }
@@ -521,6 +523,7 @@ impl Workspace<'_, '_> {
         definition: Definition,
         values: &IndexMap<String, String>,
         lineage: Lineage,
+        save_for: SaveFor,
     ) -> Result<Definition> {
         self.layers
             .store
@@ -533,7 +536,7 @@ impl Workspace<'_, '_> {
             }
             if redirects(&definition, &stored)? {
                 if lineage != Lineage::SameSource {
-                    self.keep_stored_for_own_values(&stored)?;
+                    self.keep_stored_for_own_values(&stored, save_for == SaveFor::Project)?;
                 }
                 if lineage != Lineage::Derived && !have_same_source(&stored, &definition) {
                     self.retire_replaced_values(&definition.name, values)?;

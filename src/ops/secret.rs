@@ -262,12 +262,20 @@ pub fn remove(workspace: &mut Workspace, selection: Selection) -> Result<Layer> 
         workspace.layers.require_project()?;
     }
     let (layer, value) = find_to_remove(workspace.layers, selection)?;
+    let is_local = layer == Layer::Personal && workspace.layers.is_local_value(name, key);
+    if is_local {
+        workspace
+            .layers
+            .personal_mut()?
+            .drop_local_value(name, key)?;
+    }
     let secrets = workspace.layers.secrets_mut(layer)?;
     match &value {
+        Some(_) if is_local => {}
         Some(value) => secrets.remove_value(name, key, value)?,
         None => secrets.remove(name, key)?,
     }
-    if !secrets.values(name, key)?.is_empty() {
+    if !is_local && !secrets.values(name, key)?.is_empty() {
         workspace.report.info(format!(
             "Other versions of `{name}` keep their `{key}`; `--all` deletes those too"
         ));
@@ -275,10 +283,11 @@ pub fn remove(workspace: &mut Workspace, selection: Selection) -> Result<Layer> 
     if layer == Layer::Personal {
         workspace.layers.personal_mut()?.drop_stale_marks(name)?;
         let server = workspace.layers.find(name, View::PROJECT)?;
-        if server.is_some_and(|server| server.secrets.contains_key(key)) {
-            workspace
-                .report
-                .info(format!("`{name}` now takes `{key}` from the store here"));
+        if let Some(stored) = server.and_then(|mut server| server.secrets.swap_remove(key)) {
+            workspace.report.info(format!(
+                "`{name}` now takes `{key}` from {}",
+                stored.layer.describe()
+            ));
         }
         workspace.follow(&[name.to_owned()], &[layer], Choice::InEffect)?;
     }

@@ -233,13 +233,13 @@ fn effect_on_values(
     if keys.is_empty() {
         return Ok(Effect::None);
     }
-    let own_version = if user.follows_store {
+    let own_version = if user.starts_stored {
         None
     } else {
         users.server_of(layers, user, name)
     };
     let Some(server) = own_version else {
-        let is_like_stored = user.follows_store || user.lists_stored;
+        let is_like_stored = user.starts_stored || user.lists_stored;
         return Ok(if is_like_stored {
             Effect::Changed
         } else {

@@ -21,6 +21,8 @@ pub struct User {
     pub place: PathBuf,
     /// Its entries change with the stored definition.
     pub follows_store: bool,
+    /// It starts the stored definition. A project with a local version may only have entries for that.
+    pub starts_stored: bool,
     /// It lists what was once the stored definition, and `deploy NAME` would take a change to that.
     pub lists_stored: bool,
     /// It has the server only behind a gateway that serves whatever there is.
@@ -70,6 +72,7 @@ impl Users {
                 place: place_of(&deployment).to_owned(),
                 follows_store: is_behind_local_version
                     || uses_stored_definition(layers, &deployment),
+                starts_stored: uses_stored_definition(layers, &deployment),
                 lists_stored,
                 is_incidental: deployment.is_incidental,
                 is_dormant: false,
@@ -85,6 +88,7 @@ impl Users {
                     owner: Owner::Project(id.clone()),
                     place: state.root(),
                     follows_store: !has_listed_it && !has_own_version,
+                    starts_stored: !has_listed_it && !has_own_version,
                     lists_stored: state.matched_store.contains_key(name) && !has_own_version,
                     is_incidental: false,
                     is_dormant: true,
@@ -112,7 +116,8 @@ impl Users {
         if !own.values(name, key).is_ok_and(|values| !values.is_empty()) {
             return true;
         }
-        // A first value in the store would change the entries that a local one stays out of.
+        // The project's shared entries ignore its `--local` value. They would change to the launcher
+        // as soon as the store had one.
         let is_first = layers.secrets.values(name, key).is_ok_and(<[_]>::is_empty);
         if is_first
             && layers

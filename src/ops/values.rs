@@ -107,25 +107,15 @@ impl Workspace<'_, '_> {
         Ok(holder)
     }
 
-    /// Notes whether the project's files may count on the value that is about to be given. Where the
-    /// project has one of its own already, they do so now, and `--local` must not change them.
+    /// Notes whether the project's files may count on the value that is about to be given.
     fn mark_value(&mut self, name: &str, key: &str, audience: Audience) -> Result<()> {
-        if audience == Audience::Local {
-            let personal = self.layers.personal_mut()?;
-            let is_first = personal.secrets.values(name, key)?.is_empty();
-            let marks = personal.state.marks_mut(name);
-            if is_first {
-                marks.values.insert(key.to_owned());
+        match audience {
+            Audience::Local => self.layers.personal_mut()?.mark_local_value(name, key),
+            Audience::Project if self.layers.is_marked_local(name) => {
+                self.layers.personal_mut()?.unmark_local_value(name, key)
             }
-        } else if audience == Audience::Project && self.layers.is_marked_local(name) {
-            self.layers
-                .personal_mut()?
-                .state
-                .marks_mut(name)
-                .values
-                .remove(key);
+            Audience::Project | Audience::Own | Audience::Store => Ok(()),
         }
-        Ok(())
     }
 
     /// Whether a new value that was given in this project can go to the store without surprising anyone.

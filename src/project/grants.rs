@@ -44,11 +44,17 @@ impl Layers {
             keys.retain(|key| {
                 references.contains_key(Secret::variable_of(key)) && !found.contains_key(key)
             });
-            if source == Layer::Personal && view.personal == PersonalPart::Shareable {
-                keys.retain(|key| !self.is_local_value(name, Secret::variable_of(key)));
-            }
+            keys.retain(|key| *key != Secret::set_aside_key(Secret::variable_of(key)));
             for key in keys {
-                if let Some(secret) = self.granted_value(secrets, &key, definition, layer)? {
+                let is_hidden = source == Layer::Personal
+                    && view.personal == PersonalPart::Shareable
+                    && self.is_local_value(name, &key);
+                let held_under = if is_hidden {
+                    Secret::set_aside_key(&key)
+                } else {
+                    key.clone()
+                };
+                if let Some(secret) = self.granted_value(secrets, &held_under, definition, layer)? {
                     found.insert(
                         key,
                         StoredSecret {

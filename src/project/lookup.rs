@@ -271,7 +271,8 @@ impl Layers {
         Ok(self.has_local_version(name) && self.find(name, View::SHARED)?.is_some())
     }
 
-    pub(super) fn is_local_value(&self, name: &str, key: &str) -> bool {
+    /// Whether the project's value under `key` was given with `--local`.
+    pub fn is_local_value(&self, name: &str, key: &str) -> bool {
         self.personal()
             .is_some_and(|personal| personal.state.marks(name).values.contains(key))
     }

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::model::Definition;
-use crate::store::{Library, Secrets, Store};
+use crate::model::{Definition, ServerName};
+use crate::store::{Library, Secret, Secrets, Store};
 use crate::txn::{Access, Transaction, files};
 
 /// The key of a switch that is for every agent.
@@ -197,6 +197,56 @@ impl Personal {
         }
         self.state.marks_mut(name).has_version = true;
         self.library.put(definition)
+    }
+
+    /// Notes that the value under `key` is about to be given with `--local`. The project's own one is
+    /// set aside for it.
+    pub fn mark_local_value(&mut self, name: &str, key: &str) -> Result<()> {
+        if self.state.marks_mut(name).values.insert(key.to_owned()) {
+            self.secrets
+                .copy_key(name, key, &Secret::set_aside_key(key))?;
+        }
+        Ok(())
+    }
+
+    /// Makes a value that was given with `--local` the project's own.
+    pub fn unmark_local_value(&mut self, name: &str, key: &str) -> Result<()> {
+        if self.state.marks(name).values.contains(key) {
+            self.state.marks_mut(name).values.remove(key);
+            self.secrets.remove(name, &Secret::set_aside_key(key))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a value that was given with `--local`, and brings back what was set aside for it.
+    pub fn drop_local_value(&mut self, name: &str, key: &str) -> Result<()> {
+        self.secrets
+            .copy_key(name, &Secret::set_aside_key(key), key)?;
+        self.unmark_local_value(name, key)
+    }
+
+    /// Whether a definition or a value of the project's own is hidden by one made with `--local`.
+    pub fn has_set_aside(&self, name: &str) -> Result<bool> {
+        let keys = self.secrets.keys(name)?;
+        let mut local_keys = self.state.marks(name).values.iter();
+        Ok(self.set_aside.contains(name)
+            || local_keys.any(|key| keys.contains(&Secret::set_aside_key(key))))
+    }
+
+    /// Drops what was made with `--local`, and brings back what was set aside for it.
+    pub fn restore_set_aside(&mut self, name: &ServerName) -> Result<()> {
+        for key in self.state.marks(name).values.clone() {
+            self.drop_local_value(name, &key)?;
+        }
+        if let Some(own) = self.set_aside.find(name)? {
+            self.set_aside.remove(name);
+            self.library.put(own)?;
+        } else if self.has_local_version(name) {
+            self.library.remove(name);
+        }
+        self.state.switches.remove(&**name);
+        *self.state.marks_mut(name) = LocalMarks::default();
+        self.drop_stale_marks(name)
     }
 
     /// Drops the marks of what is no longer there.

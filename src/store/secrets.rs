@@ -39,7 +39,12 @@ impl Secret {
         format!("{variable}@{agent}")
     }
 
-    /// The variable that a key is for, whether the key is its name or a [`Self::copy_key`].
+    /// The key of a project's own value while one that was given with `--local` stands in for it.
+    pub fn set_aside_key(variable: &str) -> String {
+        format!("{variable}@set-aside")
+    }
+
+    /// The variable that a key is for, whether the key is its name or was made from that.
     pub fn variable_of(key: &str) -> &str {
         key.split_once('@').map_or(key, |(variable, _)| variable)
     }
@@ -375,6 +380,12 @@ impl Secrets {
             })?;
         }
         Ok(())
+    }
+
+    /// Makes the values under the key `to` those that are under `from`, with their grants.
+    pub fn copy_key(&mut self, server: &str, from: &str, to: &str) -> Result<()> {
+        let copied = self.values(server, from)?.to_vec();
+        self.change(server, to, |values| *values = copied)
     }
 
     /// Gives the server `to` the values of the server `from`, with their grants.

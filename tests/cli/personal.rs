@@ -311,3 +311,23 @@ fn the_shared_entry_behind_a_local_version_still_counts_on_the_stored_server() {
         assert_eq!(world.received("db"), "args= token= level=mine", "{command}");
     }
 }
+
+#[test]
+fn a_local_value_hides_the_projects_own_and_does_not_replace_it() {
+    for undoing in ["remove db --local", "secret remove db API_TOKEN"] {
+        let world = World::with_programs();
+        world
+            .enter("ops")
+            .ok("add db -a claude -e API_TOKEN=common -- show");
+        world.ok("add db -a claude --var API_TOKEN=own --inline-secrets");
+        let shared = world.read(".mcp.json");
+        world
+            .pipe("secret set db API_TOKEN --local", "mine")
+            .exits(0);
+        world.ok("deploy --refresh");
+        assert_eq!(world.read(".mcp.json"), shared);
+        assert_eq!(world.received("db"), "args= token=mine level=");
+        world.ok(undoing);
+        assert_eq!(world.received("db"), "args= token=own level=", "{undoing}");
+    }
+}

@@ -78,6 +78,8 @@ fn removing_a_value_leaves_those_of_other_versions() {
 fn a_project_with_its_own_value_keeps_the_server_that_it_was_given_for() {
     for command in [
         "edit db -- https://new.example",
+        "edit db -- https://old.example:8443",
+        "edit db -e DB_HOST=new.example",
         "add db -a claude -f -- show https://new.example",
         "add db -a claude -f -e API_TOKEN=new-secret -- other",
     ] {
@@ -149,4 +151,18 @@ fn global_sets_the_stores_value_for_a_server_that_only_a_list_has() {
     assert_eq!(world.received("db"), "args= token=mine level=");
     world.ok("secret remove db API_TOKEN");
     assert_eq!(world.received("db"), "args= token=second level=");
+}
+
+#[test]
+fn global_does_not_send_this_projects_own_value_to_a_new_host() {
+    let shop = World::with_programs();
+    let ops = shop.enter("ops");
+    shop.ok("add db -a claude -e API_TOKEN=shop-secret -- show");
+    ops.ok("add db -a claude --var API_TOKEN=ops-secret");
+    ops.ok("edit db --global -e API_TOKEN=new-secret -- https://new.example");
+    assert_eq!(ops.received("db"), "args= token=ops-secret level=");
+    assert_eq!(
+        shop.received("db"),
+        "args=https://new.example token=new-secret level="
+    );
 }

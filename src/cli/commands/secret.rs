@@ -53,7 +53,7 @@ enum Action {
 struct ValueArgs {
     server: String,
     name: String,
-    /// Also for the server's other versions, as in other projects and branches
+    /// Also for the server's other versions, unless their projects have their own value
     #[arg(long)]
     all: bool,
 }
