@@ -1,9 +1,12 @@
 //! The world outside the process. Everything else asks here, so tests change no globals.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+
+use crate::programs::Programs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Platform {
@@ -48,6 +51,11 @@ pub struct Context {
     pub non_projects: [PathBuf; 2],
     pub platform: Platform,
     pub variables: HashMap<String, String>,
+    pub programs: Programs,
+    /// The user has passed `--offline`.
+    pub is_offline: bool,
+    /// When this is set, only these servers may load code from the project, which may be a stranger's.
+    pub trusted_servers: Option<Arc<HashSet<String>>>,
 }
 
 impl Context {
@@ -66,6 +74,9 @@ impl Context {
             non_projects: Default::default(),
             platform: Platform::CURRENT,
             variables,
+            programs: Programs::default(),
+            is_offline: false,
+            trusted_servers: None,
         };
 
         let typed = context.expand_home(directory.unwrap_or(Path::new(".")));
@@ -160,6 +171,9 @@ impl Context {
             store: "/nowhere/home/.mcps-manager".into(),
             non_projects: Default::default(),
             platform: Platform::Linux,
+            programs: Programs::default(),
+            is_offline: false,
+            trusted_servers: None,
             variables: variables
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.to_string()))

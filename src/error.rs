@@ -1,6 +1,7 @@
 //! Errors that carry advice. The advice stays apart from the message so that each can be shown in its place.
 
 use std::fmt;
+use std::io::{self, Write};
 
 #[derive(Debug)]
 struct Advised {
@@ -58,4 +59,13 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 /// The message and its advice as one text, for readers that get only one.
 pub fn with_hint(error: &anyhow::Error) -> String {
     hint_of(error).map_or_else(|| format!("{error:#}"), |hint| format!("{error:#}. {hint}"))
+}
+
+/// Tells the user of something at once, from code that has no report to put it in.
+pub fn warn_now(text: &str) {
+    let _ = writeln!(
+        io::stderr(),
+        "warning: {}",
+        text.replace(char::is_control, "\u{fffd}")
+    );
 }

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::Agent;
 use super::descriptor::Timeout;
 use crate::edit::{self, Map};
-use crate::model::template::is_identifier;
+use crate::model::template::{self, is_identifier};
 use crate::model::{
-    Config, Launch, LocalLaunch, Options, Protocol, RemoteLaunch, Template, Transport, identity,
-    scalar_text,
+    Config, Launch, LocalLaunch, Options, Protocol, RemoteLaunch, Template, Transport, credentials,
+    identity, scalar_text,
 };
 
 const TYPE_KEYS: [&str; 3] = ["type", "transport", "transportType"];
@@ -35,6 +35,24 @@ pub fn is_launch_key(key: &str) -> bool {
             .iter()
             .chain(&REMOTE_KEYS)
             .any(|keys| keys.contains(&key))
+}
+
+/// The key of an entry's OAuth settings, if they hold a client's secret in clear text. Only the launcher
+/// can keep that out of the file, so those settings count as part of the launch.
+pub fn confidential_client_key(entry: &Map) -> Option<&'static str> {
+    ["oauth", "auth"].into_iter().find(|key| {
+        let mut settings = entry
+            .get(*key)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        settings.any(|(name, value)| {
+            template::words(name) == ["client", "secret"]
+                && value
+                    .as_str()
+                    .is_some_and(|text| !credentials::literals_in(Some(name), text).is_empty())
+        })
+    })
 }
 
 fn first<'a>(entry: &'a Map, keys: &[&'a str]) -> Option<(&'a str, &'a Value)> {
@@ -205,7 +223,31 @@ impl EntryReader<'_> {
         if let Some((_, Value::String(variable))) = first(self.entry, &BEARER_KEYS) {
             remote.send_as_bearer(variable);
         }
+        if let Some(Value::Object(settings)) =
+            confidential_client_key(self.entry).map(|key| &self.entry[key])
+        {
+            remote.oauth = self.oauth(settings);
+        }
         remote
+    }
+
+    /// An agent's settings for a registered client, under the keys that a definition has for them.
+    fn oauth(&self, settings: &Map) -> Map {
+        let mut oauth = Map::new();
+        for (key, value) in settings {
+            match template::words(key).join("_").as_str() {
+                "scope" | "scopes" => oauth.insert("scopes".into(), value.clone()),
+                "callback_port" => oauth.insert(
+                    "redirect_uri".into(),
+                    format!("http://localhost:{value}/callback").into(),
+                ),
+                key @ ("client_id" | "client_secret" | "redirect_uri") => {
+                    oauth.insert(key.into(), self.text(value).into())
+                }
+                _ => None,
+            };
+        }
+        oauth
     }
 
     fn options(&self) -> Options {

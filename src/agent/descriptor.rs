@@ -162,6 +162,8 @@ pub struct Variables {
     /// It expands `$NAME` too.
     pub bare: bool,
     pub uppercase_only: bool,
+    /// It leaves a reference to an unset variable as it is written.
+    pub keeps_unset: bool,
     /// It expands references only in the values of variables and headers.
     pub values_only: bool,
     /// Other text that it would act on; with a leading `^`, at the start of a value.

@@ -123,6 +123,17 @@ fn spell_in_line(agent: &Agent, text: &str) -> Option<String> {
         .filter(|_| !agent.variables.values_only || template::references(text).next().is_none())
 }
 
+/// Whether the text has a `${` that could begin a reference. In `${process.env.KEY}` it cannot, since
+/// no shell exports a name with a dot.
+fn may_name_variable(text: &str) -> bool {
+    let mut bodies = text.split("${").skip(1);
+    bodies.any(|body| {
+        !body
+            .split_once('}')
+            .is_some_and(|(name, _)| name.contains('.') && !name.contains(':'))
+    })
+}
+
 /// A template in the agent's syntax, or `None` when it has none for it or would expand part of the text.
 pub fn spell(agent: &Agent, text: &str) -> Option<String> {
     let variables = &agent.variables;
@@ -131,6 +142,7 @@ pub fn spell(agent: &Agent, text: &str) -> Option<String> {
         Some(syntax) if syntax.starts_with('{') => {
             text.contains("{env:") || text.contains("{file:")
         }
+        Some(_) if variables.keeps_unset => may_name_variable(text) || text.ends_with('$'),
         Some(_) => text.contains("${") || text.ends_with('$'),
         None => false,
     };

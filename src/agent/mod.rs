@@ -10,8 +10,8 @@ mod registry;
 mod render;
 
 pub use decode::{
-    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, decode, decode_valid, is_launch_key, is_stdio,
-    transport_of, unread_keys, unwrap,
+    LOCAL_KEYS, REMOTE_KEYS, brace_bare_references, confidential_client_key, decode, decode_valid,
+    is_launch_key, is_stdio, transport_of, unread_keys, unwrap,
 };
 pub use descriptor::{Agent, Inherits};
 pub use encode::launch as encode_launch;

@@ -73,14 +73,12 @@ impl Renderer<'_> {
     pub fn render(&self, recipe: &Recipe) -> Result<Rendered> {
         let agent = self.target.agent;
         let name = &recipe.definition.name;
-        let Config {
-            launch,
-            mut options,
-        } = recipe.definition.variants.for_agent(&agent.id)?;
-        let launch = launch.effective();
+        let config = recipe.definition.variants.for_agent(&agent.id)?;
+        let launch = config.launch.effective();
+        let mut options = config.options.clone();
         options.enabled = (!recipe.is_on).then_some(false);
 
-        let direct = self.direct_launch(recipe, &launch);
+        let direct = self.direct_launch(recipe, &config.with_launch(launch.clone()));
         let is_curated =
             !recipe.definition.tools.is_empty() || !encode::can_filter_tools(agent, &options);
         let guarded = self.would_corrupt(&direct);
@@ -89,7 +87,7 @@ impl Renderer<'_> {
         } else if guarded && self.reads_environment && recipe.style != Style::Portable {
             Some("the agent would corrupt an exported value")
         } else {
-            self.reason_against(recipe, &direct)
+            self.reason_against(recipe, &direct, &options.plain)
         };
         let encoded = match reason {
             Some(reason) => Err(reason),
@@ -124,7 +122,8 @@ impl Renderer<'_> {
     }
 
     /// The launch as a direct entry would hold it.
-    fn direct_launch(&self, recipe: &Recipe, launch: &Launch) -> Launch {
+    fn direct_launch(&self, recipe: &Recipe, config: &Config) -> Launch {
+        let launch = &config.launch;
         let mut direct = launch.clone();
         if let (Launch::Remote(remote), Some(variable)) = (&mut direct, self.native_bearer(launch))
         {
@@ -133,7 +132,8 @@ impl Renderer<'_> {
         match recipe.style {
             Style::Hidden => direct,
             Style::Portable => {
-                credentials::extract(&direct, &recipe.definition.name, &mut IndexMap::new())
+                let name = &recipe.definition.name;
+                credentials::extract(&config.with_launch(direct), name, &mut IndexMap::new()).launch
             }
             Style::Inline => direct.fill(|name, _| {
                 let value = match recipe.secrets.get(name) {
@@ -157,7 +157,12 @@ impl Renderer<'_> {
     }
 
     /// What rules a direct entry out, whichever agent it is for.
-    fn reason_against(&self, recipe: &Recipe, direct: &Launch) -> Option<&'static str> {
+    fn reason_against(
+        &self,
+        recipe: &Recipe,
+        direct: &Launch,
+        plain: &[String],
+    ) -> Option<&'static str> {
         if recipe.definition.is_plugin() {
             return Some("it is a plugin");
         }
@@ -176,7 +181,8 @@ impl Renderer<'_> {
             .any(|name| recipe.secrets.contains_key(name));
         let is_hidden = recipe.style == Style::Hidden;
         let is_private = uses_stored_secret
-            || (is_hidden && (recipe.wants_launcher || credentials::has_literal(direct)));
+            || (is_hidden
+                && (recipe.wants_launcher || credentials::has_literal_beyond(direct, plain)));
         is_private.then_some("it has a stored secret")
     }
 

@@ -1,8 +1,9 @@
 //! What every command is given.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use once_cell::unsync::OnceCell;
 
+use super::ui::DRY_RUN;
 use super::{Options, Ui};
 use crate::agent::Agents;
 use crate::context::Context;
@@ -26,7 +27,17 @@ impl App {
     pub fn new(options: Options, ui: Ui) -> Result<Self> {
         let mut context =
             Context::from_process(options.directory.as_deref(), options.home.as_deref())?;
-        let store = Store::open(&context.store)?;
+        context.is_offline = options.offline;
+        if options.json {
+            for path in [&context.directory, &context.home, &context.store] {
+                ensure!(
+                    path.to_str().is_some(),
+                    "the path `{}` is not UTF-8 text, which JSON needs",
+                    path.display()
+                );
+            }
+        }
+        let store = Store::open(&context.store);
         let loaded = Agents::load(&store).ok();
         if options.directory.is_some() {
             let root = context.directory.clone();
@@ -87,6 +98,20 @@ impl App {
         Ok(self.with_context(context))
     }
 
+    /// For a command that starts servers to look at them. Unless the user `trusts` the folder, a server
+    /// that has never been set up here cannot load code from it.
+    pub fn guarding_against_project(&self, trusts: bool) -> Result<Self> {
+        let mut context = self.context.clone();
+        if !trusts && context.is_in_project() {
+            let servers = ops::trust::servers_set_up_here(
+                &self.layers()?,
+                self.agents.get().unwrap_or(&Agents::built_in()),
+            );
+            context.trusted_servers = Some(servers.into());
+        }
+        Ok(self.with_context(context))
+    }
+
     pub fn agents(&self) -> Result<&Agents> {
         self.agents.get_or_try_init(|| Agents::load(&self.store))
     }
@@ -115,7 +140,6 @@ impl App {
         Ok(Resolver {
             context: &self.context,
             agents: self.agents()?,
-            offline: self.options.offline,
         })
     }
 
@@ -139,7 +163,11 @@ impl App {
         mut plan: impl FnMut(&mut Transaction) -> Result<()>,
     ) -> Result<()> {
         match self.mode() {
-            Mode::Preview => plan(&mut Transaction::default()),
+            Mode::Preview => {
+                plan(&mut Transaction::default())?;
+                self.ui.say(DRY_RUN);
+                Ok(())
+            }
             Mode::Commit => self.store.journal().change(summary, plan),
         }
     }

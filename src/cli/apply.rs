@@ -3,11 +3,12 @@
 use anyhow::{Result, bail};
 
 use super::ui::{count, report};
-use super::{App, Exit};
+use super::{App, Exit, review};
 use crate::agent::Scope;
 use crate::deploy::{Change, Destination, Overwrite, Reason, Report};
 use crate::edit::Map;
 use crate::error::advise;
+use crate::model::credentials::Mask;
 use crate::ops::import::{self, Found};
 use crate::ops::{self, Job, Mode, Outcome, Workspace};
 use crate::txn::files;
@@ -140,35 +141,42 @@ impl<'a> Apply<'a> {
                     .any(|(_, reason)| !reason.can_be_overruled());
             let next = self.job.open_blocks(&preview).find(|(change, reason)| {
                 reason.can_be_overruled()
-                    && !self.job.consent.confirms(&change.path, &change.server)
+                    && !self.job.consent.was_asked(&change.path, &change.server)
             });
             match next {
                 Some((change, reason)) if !is_hopeless => {
-                    self.ask_about(change, reason, &preview.secrets)?
+                    self.ask_about(change, reason, &preview.mask())?
                 }
                 _ => return Ok(preview),
             }
         }
     }
 
-    fn ask_about(&mut self, change: &Change, reason: &Reason, secrets: &[String]) -> Result<()> {
+    fn ask_about(&mut self, change: &Change, reason: &Reason, mask: &Mask) -> Result<()> {
         let ui = self.app.ui;
         ui.say(&report::line(change));
-        ui.print_raw(&report::diff(self.app, change, secrets));
+        ui.print_raw(&report::diff(self.app, change, mask));
         let key = (change.path.clone(), change.server.clone());
-        if ui.confirm(
-            &format!("Replace `{}` in {}?", change.server, change.label),
-            false,
-        )? {
+        let question = match reason {
+            Reason::NeedsCopy(variable) => {
+                format!("Store a copy of `{variable}`, which stays as it is when that changes?")
+            }
+            Reason::TrackedSecret => "Write the secret there all the same?".to_owned(),
+            _ => format!("Replace `{}` in {}?", change.server, change.label),
+        };
+        if ui.confirm(&question, false)? {
             self.job.consent.confirmed.insert(key);
             return Ok(());
         }
         self.job.declined.insert(key);
         if reason.can_keep_entry()
             && let Some(entry) = self.entry_to_keep(change)?
-            && ui.confirm("Keep it as this project's own version?", true)?
         {
-            self.kept.push(entry);
+            let proposals = import::to_review(&self.app.layers()?, std::slice::from_ref(&entry))?;
+            review::show(self.app, &change.label, &proposals)?;
+            if ui.confirm("Keep it as this project's own version?", true)? {
+                self.kept.push(entry);
+            }
         }
         Ok(())
     }
@@ -194,6 +202,7 @@ impl<'a> Apply<'a> {
         let wanted = import::Wanted {
             names: vec![change.server.clone()],
             includes_edited: true,
+            ..import::Wanted::default()
         };
         let (mut found, _) = import::find(&self.app.layers()?, &[target], &wanted);
         Ok(found.pop())
@@ -240,8 +249,10 @@ fn blocked_error(app: &App, open: &[(&Change, &Reason)], was_refused: bool) -> a
     };
     let state = if open.iter().all(|(_, reason)| reason.is_hand_edit()) {
         "changed by hand"
-    } else if open.iter().all(|(_, reason)| reason.can_be_overruled()) {
+    } else if open.iter().all(|(_, reason)| reason.is_about_replacing()) {
         "in the way"
+    } else if open.iter().all(|(_, reason)| reason.can_be_overruled()) {
+        "held back"
     } else {
         "out of step"
     };
@@ -250,7 +261,7 @@ fn blocked_error(app: &App, open: &[(&Change, &Reason)], was_refused: bool) -> a
         message += "; nothing was changed";
     }
     let mut hint = reason.remedy(&first.server, "--force");
-    if reason.can_be_overruled() && !app.options.dry_run {
+    if reason.is_about_replacing() && !app.options.dry_run {
         hint += "; `--dry-run` shows the difference";
     }
     advise(message, hint)

@@ -10,6 +10,7 @@ use crate::edit::Map;
 use crate::error::{advise, unknown};
 use crate::gateway::tools::text_of;
 use crate::gateway::{Caller, Gateway, Options, Selection, Toolset};
+use crate::mcp::launch::{KEPT_OUTSIDE, ResolvedLaunch};
 use crate::mcp::message::{self, Fields};
 use crate::mcp::oauth::INTERACTIVE_VARIABLE;
 use crate::mcp::peer::Kind;
@@ -44,6 +45,12 @@ impl Client {
             server.ensure_on(None)?;
         }
         let mut context = app.context.clone();
+        if let Some(trusted) = &mut context.trusted_servers {
+            // The user has typed these commands here.
+            Arc::make_mut(trusted)
+                .extend(selection.extra.iter().map(|server| server.name.to_string()));
+            mention_servers_kept_outside(app, &selection)?;
+        }
         let mut settings = app.store.settings()?.serve;
         if app.ui.interactive {
             context
@@ -163,6 +170,28 @@ impl Client {
         }
         Ok(is_error)
     }
+}
+
+fn mention_servers_kept_outside(app: &App, selection: &Selection) -> Result<()> {
+    let layers = app.layers()?;
+    let mut names = Vec::new();
+    for name in layers.names(selection.view)? {
+        if selection
+            .only
+            .as_ref()
+            .is_none_or(|only| only.iter().any(|wanted| *wanted == *name))
+            && let Ok(Some(server)) = layers.find(&name, selection.view)
+            && ResolvedLaunch::resolve(&server, None, &app.context)
+                .is_ok_and(|launch| launch.stand_in_root.is_some())
+        {
+            names.push(format!("`{name}`"));
+        }
+    }
+    if !names.is_empty() {
+        app.ui
+            .note(&format!("{}: {KEPT_OUTSIDE}", names.join(", ")));
+    }
+    Ok(())
 }
 
 /// `key=value` words, typed by the schema, or JSON objects.

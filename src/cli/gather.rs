@@ -4,11 +4,12 @@ use anyhow::{Context as _, Result};
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::App;
+use super::{App, review};
 use crate::edit::Map;
-use crate::error::advise;
-use crate::model::{Config, Definition, Input, Launch, ServerName, Template, credentials};
+use crate::model::credentials::Mask;
+use crate::model::{Definition, Input, Launch, ServerName, Template};
 use crate::net;
+use crate::ops::Proposal;
 use crate::project::{Layers, Server, View};
 use crate::source::bind::{Ask, Binder, Bound, check_given};
 use crate::source::successors::have_same_source;
@@ -59,49 +60,7 @@ fn describe_choice(resolution: &Resolution) -> String {
 
 /// A launch in one line, without its secrets.
 pub fn summary(launch: &Launch) -> String {
-    credentials::mask_launch(launch, &[]).summary()
-}
-
-/// Shows everything that definitions from `origin` would run or send.
-pub fn present(app: &App, origin: &str, servers: &[Definition]) -> Result<()> {
-    app.ui.say(&format!("From {origin}:"));
-    for server in servers {
-        present_variant(app, &server.name, &server.variants.default);
-        for agent in server.variants.overrides.keys() {
-            present_variant(
-                app,
-                &format!("{} (for {agent})", server.name),
-                &server.variants.for_agent(agent)?,
-            );
-        }
-    }
-    Ok(())
-}
-
-fn present_variant(app: &App, title: &str, config: &Config) {
-    let launch = credentials::mask_launch(&config.launch, &[]);
-    let separator = if launch.is_remote() { ": " } else { "=" };
-    let mut details: Vec<String> = launch
-        .settings()
-        .iter()
-        .map(|(name, value)| format!("{name}{separator}{value}"))
-        .collect();
-    if let Some(cwd) = launch.as_local().and_then(|local| local.cwd.as_ref()) {
-        details.push(format!("in {cwd}"));
-    }
-    if let Launch::Remote(remote) = &launch
-        && let Some(variable) = &remote.bearer_variable
-        && remote.authorization().is_none()
-    {
-        details.push(format!("with {variable} as its bearer token"));
-    }
-    for (key, value) in &config.options.native {
-        details.push(format!("{key}: {value}"));
-    }
-    app.ui.say(&format!("  {title}: {}", launch.summary()));
-    for detail in details {
-        app.ui.say(&format!("    {}", detail.replace('\n', "\\n")));
-    }
+    Mask::default().launch(&launch.clone().into()).summary()
 }
 
 /// What the user has from a source already. Its values carry over to what the source gives now.
@@ -109,6 +68,8 @@ fn present_variant(app: &App, title: &str, config: &Config) {
 pub struct Earlier {
     pub definitions: Vec<Definition>,
     secrets: IndexMap<String, Secret>,
+    /// What has the names of the new servers now, from whatever source.
+    replaced: Vec<Definition>,
 }
 
 impl Earlier {
@@ -129,18 +90,22 @@ impl Earlier {
     /// The servers in `view` that have the names and the source of those in `resolution`.
     pub fn find(layers: &Layers, view: View, resolution: &Resolution) -> Result<Self> {
         let mut servers = Vec::new();
-        for fresh in resolution
-            .servers
-            .iter()
-            .filter(|fresh| fresh.source().is_some())
-        {
-            if let Ok(Some(server)) = layers.find(&fresh.name, view)
-                && have_same_source(&server.definition, fresh)
-            {
+        let mut replaced = Vec::new();
+        for fresh in &resolution.servers {
+            let Ok(Some(server)) = layers.find(&fresh.name, view) else {
+                continue;
+            };
+            if server.is_accepted {
+                replaced.push(server.definition.clone());
+            }
+            if fresh.source().is_some() && have_same_source(&server.definition, fresh) {
                 servers.push(layers.with_origin(server)?);
             }
         }
-        Ok(Self::of(&servers))
+        Ok(Self {
+            replaced,
+            ..Self::of(&servers)
+        })
     }
 
     pub fn binder<'b>(&'b self, app: &'b App, given: &'b IndexMap<String, String>) -> Binder<'b> {
@@ -166,16 +131,21 @@ pub fn bind(
     }
     let binder = earlier.binder(app, given);
     if resolution.basis != Basis::Own && !binder.gives_nothing_new(&resolution) {
-        present(
+        let mut proposals = Vec::new();
+        for server in &resolution.servers {
+            let old = earlier.replaced.iter().find(|old| old.name == server.name);
+            proposals.push(Proposal {
+                new: server.clone(),
+                old: old.cloned(),
+            });
+        }
+        review::show(
             app,
             resolution.evidence.as_deref().unwrap_or("the source"),
-            &resolution.servers,
+            &proposals,
         )?;
-        if resolution.basis >= Basis::Cloned && !app.can_confirm() {
-            return Err(advise(
-                "this has to be confirmed, and there is no terminal to do that in",
-                "Check it, then accept it with `-y`",
-            ));
+        if resolution.basis >= Basis::Cloned {
+            review::ensure_can_confirm(app)?;
         }
     }
     ask_and_bind(app, &binder, resolution)
@@ -210,7 +180,7 @@ pub fn describe<'b>(bound: impl IntoIterator<Item = &'b Bound>) -> Map {
         for server in &resolution.servers {
             let mut map = server.to_map();
             map.retain(|key, _| key != "origin" && key != "inputs");
-            servers.push(credentials::mask(&map.into(), &[]));
+            servers.push(Mask::default().data(&map.into()));
         }
         inputs.extend(&resolution.inputs);
         evidence.extend(&resolution.evidence);

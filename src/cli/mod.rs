@@ -7,6 +7,7 @@ mod commands;
 mod gather;
 mod help;
 mod repl;
+mod review;
 mod serving;
 mod source_args;
 mod targets;
@@ -15,6 +16,7 @@ mod ui;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
 use crate::mcp::reaper;
@@ -103,10 +105,13 @@ pub fn main() -> ExitCode {
             .unwrap_or(error)
             .exit()
     });
+    if let Some(message) = command.refuses(&options) {
+        clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit();
+    }
     let ui = Ui::new(&options);
     let outcome = App::new(options, ui).and_then(|app| command.run(&app));
     reaper::finish();
-    match outcome {
+    match outcome.and_then(|exit| ui.finish().map(|()| exit)) {
         Ok(Exit::Done) => ExitCode::SUCCESS,
         Ok(Exit::Failed) => ExitCode::FAILURE,
         Ok(Exit::Code(code)) => code.into(),

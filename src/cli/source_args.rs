@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::App;
 use crate::error::advise;
 use crate::model::{Launch, Protocol, RemoteLaunch, ServerName, Transport, template};
-use crate::ops::{Amendments, ArgsChange};
+use crate::ops::{Amendments, ArgsChange, Secrecy};
 use crate::project::{Layers, View};
 use crate::source::{self, Resolution, catalog};
 
@@ -36,9 +36,46 @@ pub struct SourceArgs {
     /// A variable for a local server; repeatable
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = assignment, help_heading = "The launch")]
     env: Vec<(String, String)>,
+    #[command(flatten)]
+    secrecy: SecrecyArgs,
     /// After a name, the command of a server defined by hand; after a source, more arguments for it
     #[arg(last = true, value_name = "COMMAND", help_heading = "The launch")]
     command: Vec<String>,
+}
+
+/// The flags that say what a value is, where mcpsmgr would guess wrong.
+#[derive(Args, Default)]
+pub struct SecrecyArgs {
+    /// Keep the value of this variable, header or flag in the secrets file; repeatable
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    secret: Vec<String>,
+    /// Leave this value in the files, although it looks like a secret; repeatable
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    plain: Vec<String>,
+}
+
+impl SecrecyArgs {
+    /// Also tells the sources' inputs which of them are secrets. What a source declares secret stays so.
+    pub fn settle(&self, resolutions: &mut [Resolution]) -> Result<Secrecy> {
+        if let Some(name) = self.secret.iter().find(|name| self.plain.contains(name)) {
+            bail!("`{name}` cannot be both secret and plain");
+        }
+        for input in resolutions
+            .iter_mut()
+            .flat_map(|resolution| &mut resolution.inputs)
+        {
+            ensure!(
+                !(self.plain.contains(&input.name) && input.secret && input.is_secrecy_declared),
+                "the source declares `{}` a secret, so it cannot be plain",
+                input.name
+            );
+            input.secret |= self.secret.contains(&input.name);
+        }
+        Ok(Secrecy {
+            secret: self.secret.clone(),
+            plain: self.plain.clone(),
+        })
+    }
 }
 
 fn split_pair(text: &str, separator: char) -> Result<(String, String), String> {
@@ -143,6 +180,17 @@ impl SourceArgs {
         source::by_hand(name, launch)
     }
 
+    /// What the flags ask of a server that was defined by hand, and so has its launch already.
+    pub fn refine_by_hand(&self, resolutions: &mut [Resolution]) -> Result<Refinements> {
+        Ok(Refinements {
+            given: self.given(),
+            amendments: Amendments {
+                secrecy: self.secrecy.settle(resolutions)?,
+                ..Amendments::default()
+            },
+        })
+    }
+
     /// Applies `--name` to what the sources gave, and returns what the other flags ask. `known` is the
     /// number of servers that were named and did not have to be resolved.
     pub fn refine(
@@ -156,6 +204,7 @@ impl SourceArgs {
             amendments: Amendments {
                 headers: self.headers.clone(),
                 protocol: self.transport().and_then(Transport::protocol),
+                secrecy: self.secrecy.settle(resolutions)?,
                 ..Amendments::default()
             },
         };
@@ -183,7 +232,7 @@ impl SourceArgs {
         ensure!(
             servers.len() + known == 1
                 || (self.name.is_none() && refinements.amendments.is_empty()),
-            "`--name`, `--env`, `--header`, `--transport` and arguments need a source with exactly one server"
+            "`--name`, `--env`, `--header`, `--transport`, `--secret`, `--plain` and arguments need a source with exactly one server"
         );
         for server in servers {
             ensure!(

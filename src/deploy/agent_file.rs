@@ -1,8 +1,9 @@
 //! One agent file while a change is being planned: its text, the edits so far, and its record.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -14,6 +15,9 @@ use crate::edit::{self, Document, Format, Hunk, Map};
 use crate::error::advise;
 use crate::project::Layers;
 use crate::txn::{Access, KeyEdit, Transaction, files};
+
+/// How long an agent may take from the first byte of its file to the last.
+const REWRITING_TIME: Duration = Duration::from_millis(200);
 
 /// What a name in an off list, or a value that is no map, reads as.
 static EMPTY_ENTRY: LazyLock<Map> = LazyLock::new(Map::new);
@@ -49,10 +53,10 @@ impl<'a> AgentFile<'a> {
         shown: String,
         record_place: RecordPlace,
     ) -> Result<Self> {
-        let text = files::read_text(&path)?;
+        let (document, existed) = read_document(site, &place.section, &path, &shown)?;
         Ok(Self {
-            existed: text.is_some(),
-            document: parse(site, &place.section, text.unwrap_or_default(), &shown)?,
+            existed,
+            document,
             record: record_place.read_or_blank(),
             section: place.section.clone(),
             site,
@@ -316,6 +320,29 @@ impl<'a> AgentFile<'a> {
             }
         }
         Ok(pristine)
+    }
+}
+
+/// Returns whether the file exists, too. One that does not parse and was just written may be cut short
+/// because the agent is still at it, so it is read again.
+fn read_document(
+    site: Site,
+    section: &[String],
+    path: &Path,
+    shown: &str,
+) -> Result<(Document, bool)> {
+    let deadline = Instant::now() + REWRITING_TIME;
+    loop {
+        let text = files::read_settled_text(path)?;
+        let existed = text.is_some();
+        match parse(site, section, text.unwrap_or_default(), shown) {
+            Err(_)
+                if Instant::now() < deadline && files::was_written_within(path, REWRITING_TIME) =>
+            {
+                std::thread::sleep(REWRITING_TIME / 10);
+            }
+            outcome => return Ok((outcome?, existed)),
+        }
     }
 }
 

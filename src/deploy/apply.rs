@@ -11,9 +11,9 @@ use super::{
     Action, Change, Consent, Decision, Destination, Holds, Inventory, Reason, Report, Request,
     Slot, Survey, Wanted, loadable,
 };
-use crate::agent::{Agents, Launcher, Readers, Scope, Style};
+use crate::agent::{self, Agents, Launcher, Readers, Scope, Style};
 use crate::edit::Map;
-use crate::model::credentials;
+use crate::model::{self, credentials, template};
 use crate::project::{Layer, Layers, ListKind, destination};
 use crate::store::{Grant, Secret};
 use crate::txn::Transaction;
@@ -102,12 +102,25 @@ fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory, report: &
         return;
     };
     let path = &home(slot, inventory).place.path;
-    let is_allowed = if slot.is_named {
-        consent.allows_named(path, &slot.name)
-    } else {
-        consent.confirms(path, &slot.name)
+    let is_allowed = |reason: &Reason| match reason {
+        Reason::NeedsCopy(_) => consent.was_asked(path, &slot.name),
+        Reason::TrackedSecret => consent.confirms(path, &slot.name),
+        _ if slot.is_named => consent.allows_named(path, &slot.name),
+        _ => consent.confirms(path, &slot.name),
     };
-    if reason.can_be_overruled() && is_allowed {
+    // Leave to replace an entry is no leave to put a secret on the disk.
+    if let Some(exposure) = slot
+        .exposure
+        .clone()
+        .filter(|exposure| is_allowed(reason) && !is_allowed(exposure))
+    {
+        slot.decision = Decision::Blocked {
+            reason: exposure,
+            proposal: proposal.clone(),
+        };
+        return;
+    }
+    if reason.can_be_overruled() && is_allowed(reason) {
         if !consent.confirms(path, &slot.name) {
             let label = slot.site.label();
             report.warn(format!(
@@ -138,6 +151,36 @@ fn update_locks(survey: &Survey, layers: &mut Layers, agents: &Agents) -> Result
 }
 
 impl Slot<'_> {
+    /// The strings of an entry with inline secrets that its definition does not have. They may be
+    /// values that have been replaced since, and that the store no longer knows.
+    pub fn inline_values(&self, inventory: &Inventory) -> Vec<String> {
+        let agent = self.site.target.agent;
+        let is_inline = inventory
+            .written(&self.places, &self.name)
+            .is_some_and(|written| written.inline_secrets);
+        let entry = inventory
+            .find(&self.places, &self.name)
+            .filter(|_| is_inline);
+        let Some(Ok(config)) = entry.map(|(entry, _)| agent::decode(entry, Some(agent))) else {
+            return Vec::new();
+        };
+        let defined = self
+            .server
+            .as_ref()
+            .and_then(|server| server.definition.variants.for_agent(&agent.id).ok());
+        let harmless = defined
+            .as_ref()
+            .map(|config| config.launch.strings())
+            .unwrap_or_default();
+        let mut values = Vec::new();
+        for (slot, text) in config.launch.strings() {
+            if slot != model::Slot::Command && harmless.iter().all(|(_, known)| *known != text) {
+                values.push(template::plain(text));
+            }
+        }
+        values
+    }
+
     /// What the decision does to the entry, for a report or a diff.
     pub fn change(&self, inventory: &Inventory) -> Change {
         let (action, after) = match &self.decision {
@@ -199,6 +242,9 @@ impl<'a> Applier<'a, '_> {
         let file = home(slot, &self.inventory).file;
         if slot.decision != Decision::Keep {
             self.remember_secrets(slot)?;
+            self.report
+                .secrets
+                .extend(slot.inline_values(&self.inventory));
         }
         if change.action.writes() {
             for at in slot.places.iter() {
@@ -311,7 +357,7 @@ impl<'a> Applier<'a, '_> {
         }
     }
 
-    /// Each deploy renews the copies of exported values, so that they follow the environment.
+    /// Stores the copies of exported values that the user has agreed to, and deletes those that have no use.
     fn keep_copies(&mut self, slot: &Slot, desired: &Desired) -> Result<()> {
         let Some(server) = &slot.server else {
             return Ok(());
@@ -344,8 +390,8 @@ impl<'a> Applier<'a, '_> {
                 &Secret::Value(value.clone()),
                 &grants,
             )?;
-            self.report.warn(format!(
-                "{} would corrupt the value of `{}`, so the secrets file keeps a copy for it; `deploy --refresh` renews that",
+            self.report.info(format!(
+                "The secrets file keeps a copy of `{1}` for {0}; after changing the value, run `mcpsmgr deploy --refresh`",
                 agent.name,
                 Secret::variable_of(key)
             ));
@@ -359,8 +405,8 @@ impl<'a> Applier<'a, '_> {
             return Ok(());
         };
         let definition = &server.definition;
-        for launch in definition.variants.launches()? {
-            self.report.secrets.extend(credentials::literals(&launch));
+        for config in definition.variants.all()? {
+            self.report.secrets.extend(credentials::literals(&config));
         }
         for input in definition.inputs.iter().filter(|input| input.secret) {
             self.report

@@ -47,7 +47,9 @@ pub fn locked<'l>(layers: &'l Layers, site: Site, name: &str) -> Result<Option<&
 pub fn claimed_part(current: &Map, wanted: Option<&Map>) -> Map {
     let mut ours = current.clone();
     ours.retain(|key, _| {
-        agent::is_launch_key(key) || wanted.is_some_and(|wanted| wanted.contains_key(key))
+        agent::is_launch_key(key)
+            || agent::confidential_client_key(current) == Some(key)
+            || wanted.is_some_and(|wanted| wanted.contains_key(key))
     });
     ours
 }

@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 
 use super::agent_file::AgentFile;
 use super::decide::means_the_same;
+use super::links::ensure_link_is_the_users;
 use super::record::{Cause, RecordPlace, Written};
 use crate::agent::{self, GATEWAY_ENTRY, Place, Scope, Target};
 use crate::context::Context;
@@ -125,7 +126,10 @@ impl<'a> Inventory<'a> {
         let mut places = Vec::new();
         for place in site.places(context) {
             let path = files::resolve_links(&place.path);
-            ensure_not_machine_wide(site.target, &place, &path, context)?;
+            if site.target.scope == Scope::Project {
+                ensure_not_machine_wide(site.target, &place, &path, context)?;
+                ensure_link_is_the_users(layers, &place.path, &path)?;
+            }
             let record_place = RecordPlace::of(layers, site, &path);
             let known = self
                 .files

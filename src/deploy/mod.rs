@@ -11,6 +11,7 @@ mod apply;
 mod authorship;
 mod decide;
 mod inventory;
+mod links;
 mod loadable;
 mod locking;
 mod reach;

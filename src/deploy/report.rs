@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::agent::Scope;
 use crate::edit::{Format, Map};
+use crate::model::credentials::Mask;
 use crate::project::{LIST_FILE, Layer};
 
 /// Why something is left as it is.
@@ -37,10 +38,14 @@ pub enum Reason {
     UsedElsewhere(String),
     /// The source now names another command or host, which would get the stored secrets.
     RedirectsSecrets,
+    /// The agent would corrupt the exported value of this variable, which works only if a copy is stored.
+    NeedsCopy(String),
+    /// The entry would hold a secret in clear text, in a file that git tracks.
+    TrackedSecret,
 }
 
 impl Reason {
-    /// Whether `--force` or a confirmation gets past it.
+    /// Whether a confirmation gets past it. So does `--force`, except for [`Self::NeedsCopy`].
     pub fn can_be_overruled(&self) -> bool {
         !matches!(
             self,
@@ -51,6 +56,11 @@ impl Reason {
                 | Self::NeedsLauncher(_)
                 | Self::ReservedName
         )
+    }
+
+    /// Whether getting past it replaces something that the user may still want.
+    pub fn is_about_replacing(&self) -> bool {
+        self.can_be_overruled() && !matches!(self, Self::NeedsCopy(_) | Self::TrackedSecret)
     }
 
     /// Whether an entry of ours was changed by hand.
@@ -100,6 +110,12 @@ impl Reason {
             Self::NeedsLauncher(_) => format!(
                 "Take that entry out with `mcpsmgr remove {name}`, or go without `--portable`"
             ),
+            Self::NeedsCopy(variable) => format!(
+                "Store the value with `mcpsmgr secret set {name} {variable}`, or leave that agent out"
+            ),
+            Self::TrackedSecret => format!(
+                "Keep the secret out with `mcpsmgr deploy {name} --hide-secrets`, or write it all the same with `{forcing}`"
+            ),
             Self::ReservedName => "Add the server under another `--name`".into(),
             Self::DifferentDefinition | Self::RedirectsSecrets => {
                 format!("Replace it with `{forcing}`")
@@ -145,6 +161,14 @@ impl fmt::Display for Reason {
             ),
             Self::BrokenDefinition(error) => write!(f, "{error}"),
             Self::NeedsLauncher(why) => write!(f, "it cannot work without mcpsmgr, because {why}"),
+            Self::NeedsCopy(variable) => write!(
+                f,
+                "the agent would corrupt the exported value of `{variable}`"
+            ),
+            Self::TrackedSecret => write!(
+                f,
+                "it would hold a secret in clear text, and git tracks the file"
+            ),
             Self::ReservedName => write!(f, "the agent uses that name for something else"),
             Self::DifferentDefinition => {
                 write!(f, "a different definition is stored under that name")
@@ -279,6 +303,10 @@ impl Report {
         self.changes.iter().any(|change| change.action.writes())
     }
 
+    pub fn mask(&self) -> Mask {
+        Mask::new(&self.secrets)
+    }
+
     pub fn blocked(&self) -> impl Iterator<Item = (&Change, &Reason)> {
         self.changes
             .iter()
@@ -336,7 +364,12 @@ impl Consent {
 
     /// Whether the user has said yes to this very replacement, or to all.
     pub fn confirms(&self, path: &Path, name: &str) -> bool {
-        self.is_forced() || self.confirmed.contains(&(path.to_owned(), name.to_owned()))
+        self.is_forced() || self.was_asked(path, name)
+    }
+
+    /// Whether the user has said yes to this at a prompt.
+    pub fn was_asked(&self, path: &Path, name: &str) -> bool {
+        self.confirmed.contains(&(path.to_owned(), name.to_owned()))
     }
 
     /// Like [`Self::confirms`], for something that the command names.

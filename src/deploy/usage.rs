@@ -39,6 +39,9 @@ pub struct Deployment {
     /// It was deployed with `--local`.
     #[serde(skip)]
     pub is_local: bool,
+    /// The entry holds its secrets in clear text.
+    #[serde(skip)]
+    pub is_inline: bool,
     /// The entry starts mcpsmgr, and so stops working without the definition.
     #[serde(skip)]
     pub needs_definition: bool,
@@ -247,6 +250,7 @@ impl RecordedFile {
                     .join(&self.record.file),
                 owner: self.owner.clone(),
                 is_listed,
+                is_inline: written.inline_secrets,
                 is_local: written.cause == Some(Cause::Local),
                 needs_definition: !is_unlimited && starts_mcpsmgr(written),
                 is_incidental: is_unlimited,

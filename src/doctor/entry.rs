@@ -185,11 +185,17 @@ fn start(
         Definition::new(name, Provenance::Unstated, config.with_launch(launch)),
         &layers.store,
     );
-    let mut resolved = ResolvedLaunch::resolve(&as_written, None, context)?;
-    resolved.secrets.extend(layers.values_to_mask());
+    let mut theirs = context.clone();
+    if check.needs_consent {
+        // It is started only if the user vouches for it.
+        theirs.trusted_servers = None;
+    }
+    let mut resolved = ResolvedLaunch::resolve(&as_written, None, &theirs)?;
+    if agent::is_gateway(&written) {
+        resolved.secrets.extend(layers.values_to_mask());
+    }
 
     let inherited = inherited(agent, context);
-    let mut theirs = context.clone();
     theirs.variables = inherited.clone();
     if let Launch::Local(local) = &resolved.launch {
         theirs.variables.extend(local.env.clone());
@@ -214,12 +220,9 @@ fn start(
             if let Some(server) =
                 server.filter(|server| server.is_accepted || target.scope != Scope::Global)
             {
-                check_program(
-                    agent,
-                    &ResolvedLaunch::resolve(&server, Some(&agent.id), &theirs)?,
-                    &theirs,
-                    check,
-                )?;
+                let behind = ResolvedLaunch::resolve(&server, Some(&agent.id), &theirs)?;
+                check_program(agent, &behind, &theirs, check)?;
+                resolved.secrets.extend(behind.secrets);
             }
         }
         // An agent without references lets the server inherit what it needs, so the entry does not show it.
@@ -231,6 +234,10 @@ fn start(
             }
         }
         _ => {}
+    }
+    // An entry with inline secrets has these, under names that may not give them away.
+    if let Ok(Some(server)) = layers.find(&entry.name, view) {
+        resolved.secrets.extend(server.stored_values());
     }
     let mut inherited: Vec<_> = inherited.into_iter().collect();
     inherited.sort();

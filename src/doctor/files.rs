@@ -6,7 +6,6 @@ use super::{Check, Severity};
 use crate::agent::{self, Scope, Target};
 use crate::deploy::{Entry, Inventory};
 
-use crate::model::credentials;
 use crate::project::Layers;
 
 pub fn check<'a>(
@@ -55,9 +54,9 @@ pub fn check<'a>(
         );
     }
     for entry in entries {
-        if agent::decode(&entry.fields, Some(agent))
-            .is_ok_and(|config| credentials::has_literal(&config.launch))
-        {
+        if agent::decode(&entry.fields, Some(agent)).is_ok_and(|config| {
+            layers.has_literal_secret(&entry.name, target.scope, &config.launch)
+        }) {
             check_exposure(layers, target, entry, check);
         }
     }

@@ -4,27 +4,25 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
+use indexmap::IndexMap;
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{Check, Measurements, Severity, Start};
 use crate::context::Context;
+use crate::mcp::launch::KEPT_OUTSIDE;
 use crate::mcp::message::Fields;
 use crate::mcp::peer::{Catalog, Dialer, Kind};
 use crate::mcp::protocol::Era;
 use crate::mcp::{self, process};
+use crate::txn::files;
 
 /// Enough that a run takes as long as its slowest server, and few enough not to exhaust the machine.
 const AT_ONCE: usize = 64;
 /// The usual rule of thumb for English and JSON.
 pub const BYTES_PER_TOKEN: usize = 4;
 
-pub async fn probe(
-    checks: &mut [Check<'_>],
-    context: &Context,
-    limit: Duration,
-    consents: bool,
-    offline: bool,
-) {
+pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration, consents: bool) {
     process::raise_open_file_limit();
     for check in checks.iter_mut() {
         if check
@@ -40,7 +38,7 @@ pub async fn probe(
         }
         if check
             .start
-            .take_if(|start| offline && start.resolved.launch.is_remote())
+            .take_if(|start| context.is_offline && start.resolved.launch.is_remote())
             .is_some()
         {
             check.note(
@@ -51,21 +49,17 @@ pub async fn probe(
         }
     }
     // Agents that would start a server in the very same way share one try.
-    let mut distinct: Vec<&Start> = Vec::new();
+    let mut distinct: IndexMap<String, &Start> = IndexMap::new();
     let mut indexes = Vec::new();
-    for start in checks.iter().map(|check| check.start.as_ref()) {
-        indexes.push(start.map(|start| {
-            let is_same = |other: &&Start| {
-                other.resolved.launch == start.resolved.launch
-                    && (start.resolved.launch.is_remote() || other.inherited == start.inherited)
-            };
-            distinct.iter().position(is_same).unwrap_or_else(|| {
-                distinct.push(start);
-                distinct.len() - 1
-            })
+    for check in checks.iter() {
+        indexes.push(check.start.as_ref().map(|start| {
+            let entry = distinct.entry(way_of_starting(start));
+            let index = entry.index();
+            entry.or_insert(start);
+            index
         }));
     }
-    let outcomes: Vec<_> = futures_util::stream::iter(distinct)
+    let outcomes: Vec<_> = futures_util::stream::iter(distinct.into_values())
         .map(|start| attempt(start, context, limit))
         .buffered(AT_ONCE)
         .collect()
@@ -90,6 +84,18 @@ pub async fn probe(
                     "Sign in from the agent, if you have not yet",
                 )
             }
+            Some(Err(error))
+                if check
+                    .start
+                    .as_ref()
+                    .is_some_and(|start| start.resolved.stand_in_root.is_some()) =>
+            {
+                check.note(
+                    Severity::Failure,
+                    format!("{error:#}"),
+                    format!("It is {KEPT_OUTSIDE}"),
+                )
+            }
             Some(Err(error)) => check.note(
                 Severity::Failure,
                 format!("{error:#}"),
@@ -100,6 +106,17 @@ pub async fn probe(
         }
     }
     mcp::wait_for_links().await;
+}
+
+/// Equal for two starts that would go the same way.
+fn way_of_starting(start: &Start) -> String {
+    let launch = &start.resolved.launch;
+    let inherited = (!launch.is_remote()).then_some(&start.inherited);
+    files::digest_data(json!([
+        launch,
+        inherited,
+        start.resolved.stand_in_root.is_some()
+    ]))
 }
 
 async fn attempt(

@@ -46,6 +46,7 @@ pub fn parse(
         .and_then(|focus| hollowed(text, focus))
         .unwrap_or((text.into(), Vec::new()));
     let source = Source { text, cuts };
+    let rest = without_lone_surrogates(&rest);
     let parsed = parse_to_ast(
         &rest,
         &CollectOptions::default(),
@@ -62,6 +63,29 @@ pub fn parse(
         Some(root) => convert(&source, root, 0, focus).map(|(data, node)| (data, Some(node))),
         None => Ok((Value::Null, None)),
     }
+}
+
+/// JavaScript writes half of an emoji that was cut in two as an escape that is no character. This
+/// puts the escape of U+FFFD in its place, which is as long, so that every offset stays the same.
+pub(super) fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    let unit_at = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let mut mended = Cow::Borrowed(text);
+    let mut next = 0;
+    for at in memchr::memchr_iter(b'\\', text.as_bytes()) {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match (unit_at(at), unit_at(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => next = at + 12,
+            (Some(0xd800..=0xdfff), _) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
+            _ => {}
+        }
+    }
+    mended
 }
 
 /// Where text was cut out, as an offset in what is left, and how much has been cut by then.
@@ -247,8 +271,15 @@ impl Leniency {
 pub fn leniencies(text: &str) -> Vec<Leniency> {
     let body = text.trim_start_matches(BOM);
     let strict = serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok();
-    let fails =
-        |options| !strict && parse_to_ast(body, &CollectOptions::default(), &options).is_err();
+    let fails = |options| {
+        !strict
+            && parse_to_ast(
+                &without_lone_surrogates(body),
+                &CollectOptions::default(),
+                &options,
+            )
+            .is_err()
+    };
     [
         (Leniency::Bom, body.len() < text.len()),
         (Leniency::Comments, fails(options(false, true, false))),

@@ -21,6 +21,7 @@ use serde_json::Value;
 pub use json::{Leniency, leniencies};
 pub use splice::Hunk;
 use splice::Splices;
+pub use toml::check_limits as check_toml_limits;
 
 pub type Map = serde_json::Map<String, Value>;
 
@@ -165,8 +166,8 @@ impl Document {
     pub fn rewrite(&self, wanted: &Map) -> Result<Self> {
         let text = self.splice(wanted)?;
         if self.format == Format::Json5 && !wanted.is_empty() {
-            let readable =
-                json5::from_str::<serde::de::IgnoredAny>(text.trim_start_matches(BOM)).is_ok();
+            let body = json::without_lone_surrogates(text.trim_start_matches(BOM));
+            let readable = json5::from_str::<serde::de::IgnoredAny>(&body).is_ok();
             ensure!(readable, "the result would not be valid JSON5");
         }
         match Self::parse_focused(text, self.format, self.focus.clone()) {

@@ -3,16 +3,21 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 use toml_edit::{Item, Key, Table};
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 use super::braces::{self, Spelling};
 use super::layout::{Member, Node, Shape};
 use super::splice::{Splices, break_before, line_end, line_start};
-use super::{Map, SyntaxError};
+use super::{MAX_DEPTH, Map, SyntaxError};
 
+/// Each takes up to some hundred bytes of memory while the file is edited.
+const MAX_TOKENS: usize = 500_000;
 /// Maps down to this depth get a `[header]`; deeper ones are written inline.
 const HEADER_DEPTH: usize = 2;
 
 pub fn parse(text: &str) -> Result<(Value, Table), SyntaxError> {
+    check_limits(text)?;
     let document = toml_edit::Document::parse(text).map_err(|error| {
         SyntaxError::at(
             text,
@@ -22,6 +27,40 @@ pub fn parse(text: &str) -> Result<(Value, Table), SyntaxError> {
     })?;
     let table = document.into_table();
     Ok((table_data(&table), table))
+}
+
+/// The parser recurses for each bracket and each dot of a key, and its own limit is switched off for
+/// being lower than ours.
+pub fn check_limits(text: &str) -> Result<(), SyntaxError> {
+    // The depth just inside each open bracket.
+    let mut open = vec![0];
+    let mut depth = 0;
+    for (count, token) in Source::new(text).lex().enumerate() {
+        match token.kind() {
+            TokenKind::Dot => depth += 1,
+            TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => {
+                depth += 1;
+                open.push(depth);
+            }
+            TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket if open.len() > 1 => {
+                open.pop();
+            }
+            TokenKind::Comma | TokenKind::Newline => depth = open[open.len() - 1],
+            _ => {}
+        }
+        let offset = token.span().start();
+        if depth > MAX_DEPTH {
+            return Err(SyntaxError::too_deep(text, offset));
+        }
+        if count > MAX_TOKENS {
+            return Err(SyntaxError::at(
+                text,
+                offset,
+                format!("it has more than {MAX_TOKENS} words and signs"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn table_data(table: &Table) -> Value {

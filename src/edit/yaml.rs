@@ -3,18 +3,27 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StructureStyle};
+use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use super::braces::{self, Spelling};
 use super::layout::{Fate, Member, Node, Shape, compare};
 use super::splice::{Splices, line_start, own_line_indent};
 use super::{MAX_DEPTH, Map, SyntaxError};
 
+/// Each takes some hundred bytes of memory while the file is edited.
+const MAX_EVENTS: usize = 500_000;
+
 pub fn parse(text: &str) -> Result<(Value, Option<Node>), SyntaxError> {
     let root = layout(text)?;
     if root.is_none() {
         return Ok((Value::Null, None));
     }
-    let data = serde_saphyr::from_str(text).map_err(|error| {
+    let options = serde_saphyr::options! {
+        // JSON has no `.inf`. It is read as text, and written back only if it is changed.
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
+    };
+    let data = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let (line, column) = error
             .location()
             .map_or((1, 1), |at| (at.line() as usize, at.column() as usize));
@@ -46,13 +55,20 @@ struct Open {
 
 fn layout(text: &str) -> Result<Option<Node>, SyntaxError> {
     let (mut open, mut root) = (Vec::<Open>::new(), None);
-    for event in Parser::new_from_str(text) {
+    for (count, event) in Parser::new_from_str(text).enumerate() {
         let (event, span): (Event, Span) = event.map_err(|error| SyntaxError {
             line: error.marker().line(),
             column: error.marker().col() + 1,
             reason: error.info().to_string(),
         })?;
         let mut span = span.byte_range().unwrap_or_default();
+        if count > MAX_EVENTS {
+            return Err(SyntaxError::at(
+                text,
+                span.start,
+                format!("it has more than {MAX_EVENTS} keys and values"),
+            ));
+        }
         let (key, node) = match event {
             Event::MappingStart { style, .. } | Event::SequenceStart { style, .. } => {
                 if open.len() >= MAX_DEPTH {

@@ -18,7 +18,7 @@ use super::lock;
 use crate::context::Context;
 use crate::error::advise;
 use crate::store::Store;
-use crate::txn::files;
+use crate::txn::{self, files};
 
 pub const PUBLIC_KEY_VARIABLE: &str = "MCPSMGR_PUBLIC_KEY";
 pub const PRIVATE_KEY_VARIABLE: &str = "MCPSMGR_PRIVATE_KEY";
@@ -110,8 +110,8 @@ impl Keys {
                 .as_ref(),
         );
         let (public, [private_path, public_path]) = (public_half(&private)?, paths(store));
-        files::replace_private(&private_path, &private)?;
-        files::replace_private(&public_path, &public)?;
+        txn::replace_private(&private_path, &private)?;
+        txn::replace_private(&public_path, &public)?;
         Ok((
             Self {
                 public,

@@ -9,7 +9,7 @@ use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::oauth::token_path;
 use crate::mcp::peer::Catalog;
 use crate::model::Launch;
-use crate::txn::files;
+use crate::txn::{self, files};
 
 /// Entries of definitions and projects that are no longer used go after this long.
 const ABANDONED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -61,7 +61,7 @@ impl Cache {
             gateway.store.prepare_private(),
             serde_json::to_string(catalog),
         ) {
-            let _ = files::replace_private(&self.path, &text);
+            let _ = txn::replace_cache(&self.path, &text);
         }
     }
 

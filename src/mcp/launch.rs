@@ -1,6 +1,6 @@
 //! A server at run time: its references answered from its stored secrets, then from the environment.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,18 @@ use super::oauth::OAuth;
 use super::{Link, plugin, process, remote};
 use crate::context::Context;
 use crate::error::advise;
-use crate::model::{Launch, credentials, template};
+use crate::model::credentials::Mask;
+use crate::model::{Launch, credentials, identity, template};
 use crate::project::{Server, TokenFiles};
 use crate::store::{Secret, Store};
+use crate::txn::{Access, files};
 
 /// A password manager may be waiting for a fingerprint.
 const SECRET_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What the user is told of a server that has a [`ResolvedLaunch::stand_in_root`].
+pub const KEPT_OUTSIDE: &str =
+    "not set up in this folder, and so started in an empty one; `--trust` starts it here";
 
 /// A launch with its values in place.
 #[derive(Clone, PartialEq)]
@@ -32,6 +38,8 @@ pub struct ResolvedLaunch {
     /// Changes when the server's code does, where we can tell.
     pub fingerprint: String,
     pub tokens: TokenFiles,
+    /// The empty directory that stands in for a project which may not supply the server's code.
+    pub stand_in_root: Option<PathBuf>,
     deferred: Option<Deferred>,
 }
 
@@ -47,6 +55,8 @@ struct Values<'a> {
     server: &'a Server,
     agent: Option<&'a str>,
     context: &'a Context,
+    /// What `${workspaceFolder}` is.
+    root: &'a Path,
     secrets: Vec<String>,
     commands: IndexMap<String, Vec<String>>,
     missing: Vec<String>,
@@ -82,7 +92,7 @@ impl Values<'_> {
             }
             return Some(value.to_owned());
         }
-        let value = builtin(name, self.context).or(default.map(str::to_owned));
+        let value = builtin(name, self.root, self.context).or(default.map(str::to_owned));
         if value.is_none() {
             self.missing.push(name.to_owned());
         }
@@ -97,11 +107,13 @@ impl ResolvedLaunch {
         let name = server.name();
         let config = server.definition.variants.for_optional_agent(agent)?;
         let launch = config.launch.effective();
+        let stand_in_root = stand_in_root(name, &launch, context);
         let mut values = Values {
             server,
             agent,
             context,
-            secrets: credentials::literals(&launch),
+            root: stand_in_root.as_ref().unwrap_or(&context.project),
+            secrets: credentials::literals(&config),
             commands: IndexMap::new(),
             missing: Vec::new(),
         };
@@ -130,6 +142,7 @@ impl ResolvedLaunch {
             secrets,
             fingerprint,
             tokens: server.tokens.clone(),
+            stand_in_root,
             deferred: (!commands.is_empty()).then_some(Deferred {
                 launch: filled,
                 commands,
@@ -170,12 +183,13 @@ impl ResolvedLaunch {
         let Launch::Local(local) = &self.launch else {
             bail!("`{}` is a remote server, and has no command", self.server);
         };
+        let root = self.stand_in_root.as_ref().unwrap_or(&context.project);
         let cwd = match &local.cwd {
-            Some(cwd) => context.project.join(context.expand_home(cwd.as_ref())),
-            None => context.project.clone(),
+            Some(cwd) => root.join(context.expand_home(cwd.as_ref())),
+            None => root.clone(),
         };
         ensure!(
-            cwd.is_dir(),
+            cwd.is_dir() || Some(&cwd) == self.stand_in_root.as_ref(),
             "the working directory `{}` does not exist",
             cwd.display()
         );
@@ -221,6 +235,10 @@ impl ResolvedLaunch {
     ) -> Result<Link> {
         match &self.launch {
             Launch::Remote(remote) => {
+                ensure!(
+                    !context.is_offline,
+                    "it is a remote server, and `--offline` was given"
+                );
                 let oauth = remote
                     .authorization()
                     .is_none()
@@ -228,6 +246,10 @@ impl ResolvedLaunch {
                 remote::connect(remote, oauth)
             }
             Launch::Local(local) => {
+                if let Some(root) = &self.stand_in_root {
+                    Store::at(&context.store).prepare_private()?;
+                    files::create_dirs(root, Access::Private)?;
+                }
                 let mut command = self.command(context)?;
                 command.env_clear().envs(inherited).envs(&local.env);
                 process::connect(command, log.clone())
@@ -271,7 +293,7 @@ async fn print_secret(command: &[String], context: &Context) -> Result<String> {
         bail!(
             "`{program}` failed ({}): {}",
             output.status,
-            credentials::mask_text(None, last_line, &[])
+            Mask::default().text(last_line)
         );
     }
     let printed = String::from_utf8(output.stdout).unwrap_or_default();
@@ -280,13 +302,22 @@ async fn print_secret(command: &[String], context: &Context) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn builtin(name: &str, context: &Context) -> Option<String> {
+fn stand_in_root(server: &str, launch: &Launch, context: &Context) -> Option<PathBuf> {
+    let is_trusted = context
+        .trusted_servers
+        .as_ref()
+        .is_none_or(|servers| servers.contains(server));
+    let is_exposed = launch
+        .as_local()
+        .is_some_and(identity::depends_on_directory);
+    (is_exposed && !is_trusted).then(|| Store::at(&context.store).private("empty"))
+}
+
+fn builtin(name: &str, root: &Path, context: &Context) -> Option<String> {
     match name {
         "userHome" | "HOME" => Some(context.home.display().to_string()),
-        "workspaceFolder" => Some(context.project.display().to_string()),
-        "workspaceFolderBasename" => {
-            Some(context.project.file_name()?.to_string_lossy().into_owned())
-        }
+        "workspaceFolder" => Some(root.display().to_string()),
+        "workspaceFolderBasename" => Some(root.file_name()?.to_string_lossy().into_owned()),
         "pathSeparator" => Some(std::path::MAIN_SEPARATOR.to_string()),
         _ => None,
     }

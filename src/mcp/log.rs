@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use crate::model::credentials;
+use crate::model::credentials::Mask;
 use crate::txn::{Access, files};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -15,7 +15,7 @@ const MAX_LINE_BYTES: usize = 2000;
 
 pub struct Log {
     path: Option<PathBuf>,
-    secrets: Vec<String>,
+    mask: Mask,
     state: Mutex<State>,
 }
 
@@ -28,29 +28,15 @@ struct State {
 
 impl Log {
     pub fn new(path: Option<PathBuf>, secrets: &[String]) -> Self {
-        // The output is read a line at a time, so a key that spans lines is masked line by line.
-        let mut secrets: Vec<String> = secrets
-            .iter()
-            .flat_map(|secret| secret.lines())
-            .map(str::to_owned)
-            .collect();
-        secrets.extend(
-            secrets
-                .clone()
-                .iter()
-                .map(|secret| super::message::quote(secret).trim_matches('"').to_owned()),
-        );
-        secrets.retain(|secret| !secret.is_empty());
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Self {
             path,
-            secrets,
+            mask: Mask::new(secrets),
             state: Mutex::default(),
         }
     }
 
     pub fn mask(&self, text: &str) -> String {
-        credentials::mask_text(None, text, &self.secrets)
+        self.mask.text(text)
     }
 
     pub fn write(&self, line: &str) {

@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::template::variable_name;
 use super::{Launch, LocalLaunch, RemoteLaunch, Template, Transport};
 use crate::edit::Map;
 
@@ -36,6 +37,9 @@ pub struct Options {
     pub tool_timeout_ms: Option<u64>,
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Option<Vec<String>>,
+    /// The variables, headers and flags whose values are no secrets, however they look. The names are
+    /// spelt as variables' are.
+    pub plain: Vec<String>,
     /// Keys that are copied into the agent's entry as they are.
     pub native: Map,
     /// Keys that we do not know. They are kept so that saving a definition loses nothing.
@@ -169,6 +173,12 @@ impl TryFrom<Map> for Config {
             tool_timeout_ms: fields.number("toolTimeoutMs")?,
             include_tools: fields.list("includeTools")?,
             exclude_tools: fields.list("excludeTools")?,
+            plain: fields
+                .list("plain")?
+                .unwrap_or_default()
+                .iter()
+                .map(|name| variable_name(name))
+                .collect(),
             native: fields.map("native")?,
             unknown: fields.0,
         };
@@ -207,6 +217,9 @@ impl From<Config> for Map {
         insert_if_set(&mut map, "toolTimeoutMs", options.tool_timeout_ms);
         insert_if_set(&mut map, "includeTools", options.include_tools);
         insert_if_set(&mut map, "excludeTools", options.exclude_tools);
+        if !options.plain.is_empty() {
+            map.insert("plain".into(), options.plain.into());
+        }
         if !options.native.is_empty() {
             map.insert("native".into(), options.native.into());
         }

@@ -107,6 +107,9 @@ pub struct Input {
     pub default: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// The source itself says whether the value is a secret. Otherwise [`Self::secret`] is our guess.
+    #[serde(skip)]
+    pub is_secrecy_declared: bool,
     /// A manifest's `variables`, such as `port`, are never read from the environment.
     #[serde(skip)]
     pub ignores_environment: bool,

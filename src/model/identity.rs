@@ -1,11 +1,35 @@
 //! Telling whether two launches are the same server: the same command and package, or the same host.
 
+use std::path::Path;
+
 use super::{Launch, LocalLaunch, Slot, Template, template};
 
 /// Programs that say nothing of the server until one looks at what they are told to run.
 const RUNNERS: [&str; 22] = [
     "npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "bun", "deno", "node", "tsx", "uvx", "uv",
     "pipx", "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
+];
+/// More programs that run what they find in the working directory, or start a program that does.
+const OTHER_INTERPRETERS: [&str; 19] = [
+    "mcpsmgr",
+    "env",
+    "cmd",
+    "powershell",
+    "pwsh",
+    "zsh",
+    "ruby",
+    "bundle",
+    "php",
+    "perl",
+    "dotnet",
+    "cargo",
+    "make",
+    "poetry",
+    "pipenv",
+    "conda",
+    "mise",
+    "nix",
+    "ts-node",
 ];
 const SUBCOMMANDS: [&str; 6] = ["run", "dlx", "exec", "x", "tool", "container"];
 /// Runners that have no subcommands, so that `npx x` runs the package `x`.
@@ -80,6 +104,19 @@ pub fn program(command: &str) -> String {
 
 pub fn is_runner(command: &str) -> bool {
     RUNNERS.contains(&program(command).as_str())
+}
+
+/// Whether the code that a launch runs can come from the directory that it is started in.
+pub fn depends_on_directory(local: &LocalLaunch) -> bool {
+    let program = program(&local.command);
+    let is_relative = local.command.contains(['/', '\\'])
+        && Path::new(local.command.as_str()).is_relative()
+        && !local.command.starts_with(['~', '$']);
+    let is_in_project = local.command.contains("${workspaceFolder");
+    is_runner(&local.command)
+        || OTHER_INTERPRETERS.contains(&program.as_str())
+        || is_relative
+        || is_in_project
 }
 
 /// Whether the launch runs a container image.

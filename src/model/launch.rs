@@ -166,8 +166,7 @@ impl<Text: Deref<Target = str>> LocalLaunch<Text> {
     }
 
     fn flag_before(&self, index: usize) -> Option<&str> {
-        let previous: &str = self.args[..index].last()?;
-        is_bare_flag(previous).then_some(previous)
+        label_of_argument(&self.args[..index])
     }
 }
 
@@ -460,6 +459,16 @@ impl Launch {
 /// Whether the argument is a flag that the next argument could be the value of.
 pub(super) fn is_bare_flag(arg: &str) -> bool {
     arg.starts_with('-') && !arg.contains('=') && !["--", "-y", "--yes"].contains(&arg)
+}
+
+/// The flag that the argument after `earlier` is the value of, or the header in `--headers NAME VALUE`.
+pub(super) fn label_of_argument<Text: Deref<Target = str>>(earlier: &[Text]) -> Option<&str> {
+    let (previous, rest) = earlier.split_last()?;
+    let is_header = rest.last().is_some_and(|flag| **flag == *"--headers")
+        && previous
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-');
+    (is_header || is_bare_flag(previous)).then_some(previous)
 }
 
 fn is_http_address(url: &str) -> bool {

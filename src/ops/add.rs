@@ -89,6 +89,7 @@ impl SaveFor {
 pub fn install(workspace: &mut Workspace, fresh: &[Bound], amendments: &Amendments) -> Result<()> {
     for bound in fresh {
         for saved in workspace.save_bound(bound, amendments, SaveFor::Store)? {
+            workspace.trust_if_from_project(&saved.definition)?;
             workspace.mention(Layer::Store, &saved.definition.name)?;
         }
     }
@@ -237,11 +238,9 @@ fn save_known(
             layer: server.layer,
         }));
     }
-    let mut definition = server.definition.clone();
-    let secrets = fill_in(&mut definition, &server, &request.given)?;
-    request.amendments.apply(&mut definition)?;
-    let mut incoming = Incoming::derived(definition)?;
-    incoming.values.extend(secrets);
+    let mut incoming = Incoming::unchanged(&server);
+    incoming.values = fill_in(&mut incoming.definition, &server, request)?;
+    request.amendments.apply(&mut incoming, Some(&server))?;
     match &request.copy_name {
         Some(name) if **name != *server.name() => {
             save_copy(workspace, &server, incoming, name, save_for)
@@ -310,15 +309,16 @@ fn takes_stored(workspace: &mut Workspace, name: &str, kind: ListKind) -> Result
     Ok(false)
 }
 
-/// Answers a definition's open references with `given`, and returns the values that are secrets.
+/// Answers a definition's open references with the values that were given, and returns the values that are secrets.
 fn fill_in(
     definition: &mut Definition,
     server: &Server,
-    given: &IndexMap<String, String>,
+    request: &Add,
 ) -> Result<IndexMap<String, String>> {
     let references = definition.variants.references()?;
     let mut secrets = IndexMap::new();
-    for (key, value) in given
+    for (key, value) in request
+        .given
         .iter()
         .filter(|(key, value)| references.contains_key(*key) && !value.is_empty())
     {
@@ -326,7 +326,11 @@ fn fill_in(
             .inputs
             .iter()
             .any(|input| input.name == *key && input.secret);
-        if is_declared || server.secrets.contains_key(key) || credentials::is_secret(key, value) {
+        if is_declared
+            || request.amendments.secrecy.secret.contains(key)
+            || server.secrets.contains_key(key)
+            || credentials::is_secret(key, value)
+        {
             secrets.insert(key.clone(), value.clone());
             continue;
         }

@@ -1,9 +1,15 @@
 //! What flags such as `--env` and `-- ARGS` change in a definition.
 
 use anyhow::{Result, bail};
+use indexmap::IndexMap;
 
+use super::Secrecy;
+use super::save::Incoming;
+use super::secrecy::take_named;
+use super::values::take_literals;
 use crate::error::unknown;
 use crate::model::{Definition, Launch, LocalLaunch, Protocol, Template, identity};
+use crate::project::Server;
 
 #[derive(Clone, Debug)]
 pub enum ArgsChange {
@@ -22,6 +28,7 @@ pub struct Amendments {
     pub unset: Vec<String>,
     pub args: Option<ArgsChange>,
     pub protocol: Option<Protocol>,
+    pub secrecy: Secrecy,
 }
 
 impl Amendments {
@@ -31,10 +38,35 @@ impl Amendments {
             && self.unset.is_empty()
             && self.args.is_none()
             && self.protocol.is_none()
+            && self.secrecy.is_empty()
+    }
+
+    /// Changes a definition that is on its way to a layer, and takes its literal secrets out.
+    /// `current` is the server that it continues.
+    pub(super) fn apply(&self, incoming: &mut Incoming, current: Option<&Server>) -> Result<()> {
+        let Incoming {
+            definition, values, ..
+        } = incoming;
+        self.change_launches(definition)?;
+        let mut taken = IndexMap::new();
+        self.secrecy.take_secrets(definition, &mut taken)?;
+        // A new value for what was a secret is one too, whatever it looks like.
+        for (name, _) in &self.env {
+            let is_declared = definition
+                .inputs
+                .iter()
+                .any(|input| input.name == *name && input.secret);
+            if is_declared || current.is_some_and(|current| current.secrets.contains_key(name)) {
+                take_named(definition, name, &mut taken)?;
+            }
+        }
+        taken.extend(take_literals(definition)?);
+        values.extend(taken);
+        self.secrecy.restore_plain(definition, values, current)
     }
 
     /// Changes every variant of the definition that has the default's kind of launch.
-    pub fn apply(&self, definition: &mut Definition) -> Result<()> {
+    fn change_launches(&self, definition: &mut Definition) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }

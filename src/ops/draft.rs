@@ -128,11 +128,6 @@ pub fn save(
     };
     let version = followers.remove(0);
     let incoming = Incoming::derived(edited.definition.clone())?;
-    for key in incoming.values.keys() {
-        workspace
-            .report
-            .info(format!("The value of `{key}` moved to the secrets file"));
-    }
     let cleaned = incoming.definition.clone();
     // This comes first, so that a value that the user has typed replaces these.
     for listed in &followers {

@@ -70,14 +70,30 @@ impl Workspace<'_, '_> {
         choice: Choice,
         change: impl Fn(&mut Definition) -> Result<()>,
     ) -> Result<Vec<Layer>> {
-        let mut layers = Vec::new();
-        for version in versions(self.layers, name, choice)? {
+        self.derive_versions(name, choice, |version| {
             let mut definition = version.definition.clone();
             change(&mut definition)?;
+            if definition == version.definition {
+                return Ok(Incoming::unchanged(version));
+            }
+            Incoming::derived(definition)
+        })
+    }
+
+    /// Replaces each version that `choice` stands for with what `derive` makes of it.
+    fn derive_versions(
+        &mut self,
+        name: &str,
+        choice: Choice,
+        derive: impl Fn(&Server) -> Result<Incoming>,
+    ) -> Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        for version in versions(self.layers, name, choice)? {
+            let incoming = derive(&version)?;
             layers.push(version.layer);
             self.mention(version.layer, name)?;
-            if definition != version.definition {
-                self.save_version(&version, Incoming::derived(definition)?, choice)?;
+            if incoming.definition != version.definition || !incoming.values.is_empty() {
+                self.save_version(&version, incoming, choice)?;
             }
         }
         Ok(layers)
@@ -124,6 +140,9 @@ impl Workspace<'_, '_> {
             .into_iter()
             .filter(|(key, _)| references.contains_key(key))
         {
+            if !version.secrets.contains_key(&key) {
+                self.mention_moved_value(&definition, &key);
+            }
             let audience = self.audience_for(&definition, layer, &key, choice)?;
             self.give(
                 &definition,
@@ -208,15 +227,19 @@ pub fn amend(
     new_name: Option<&ServerName>,
     choice: Choice,
 ) -> Result<()> {
+    let amended = |version: &Server| {
+        let mut incoming = Incoming::unchanged(version);
+        amendments.apply(&mut incoming, Some(version))?;
+        Ok(incoming)
+    };
     let new_name = new_name.filter(|new_name| ***new_name != *name);
     if let Some(new_name) = new_name {
         if !amendments.is_empty() {
-            workspace.change_versions(name, choice, |definition| amendments.apply(definition))?;
+            workspace.derive_versions(name, choice, amended)?;
         }
         return rename(workspace, name, new_name, choice);
     }
-    let changed =
-        workspace.change_versions(name, choice, |definition| amendments.apply(definition))?;
+    let changed = workspace.derive_versions(name, choice, amended)?;
     workspace.follow(&[name.to_owned()], &changed, choice)
 }
 

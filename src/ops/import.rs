@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 
 use super::save::{Incoming, Lineage, Saved};
 use super::values::Audience;
-use super::{SaveFor, Workspace, add};
+use super::{Proposal, SaveFor, Secrecy, Workspace, add};
 use crate::agent::{self, Scope, Target};
 use crate::deploy::{Entry, Inventory, Note, Request, project_targets, starts_alike};
-use crate::model::{Config, Definition, Launch, Provenance, ServerName, credentials};
+use crate::model::{Config, Definition, Launch, Provenance, ServerName};
 use crate::project::{Layer, Layers, ListKind, Server, View, redirects};
 
 /// One entry that can be taken in.
@@ -25,11 +25,19 @@ pub struct Found<'a> {
     pub is_claimable: bool,
     /// Its literal secrets are to move to the secrets file, which means rewriting it.
     pub moves_secrets: bool,
+    pub secrecy: Secrecy,
 }
 
 impl Found<'_> {
     pub fn holds_secrets(&self) -> bool {
-        self.is_claimable && credentials::has_literal(&self.config.launch)
+        let mut values = IndexMap::new();
+        self.without_secrets(&mut values);
+        self.is_claimable && !values.is_empty()
+    }
+
+    /// The entry's config, with its literal secrets moved to `values`.
+    fn without_secrets(&self, values: &mut IndexMap<String, String>) -> Config {
+        self.secrecy.extract(&self.config, &self.name, values)
     }
 
     fn is_machine_wide(&self) -> bool {
@@ -44,6 +52,7 @@ pub struct Wanted {
     pub names: Vec<String>,
     /// Also our own entries that were edited by hand.
     pub includes_edited: bool,
+    pub secrecy: Secrecy,
 }
 
 /// Reads every target. One that cannot be read is reported, and hides no other.
@@ -66,7 +75,12 @@ pub fn find<'a>(
                 && (!entry.is_recorded || (wanted.includes_edited && !entry.is_intact));
             let is_new = seen.insert((entry.path.clone(), target.scope, entry.name.clone()));
             if is_wanted && is_new && agent::transport_of(&entry.fields, None).is_some() {
-                found.extend(read_entry(target, &entry, &mut notes));
+                let Some(mut entry) = read_entry(target, &entry, &mut notes) else {
+                    continue;
+                };
+                entry.config.options.plain = layers.plain_names(&entry.name, target.scope);
+                entry.secrecy = wanted.secrecy.clone();
+                found.push(entry);
             }
         }
     }
@@ -111,7 +125,37 @@ fn read_entry<'a>(target: Target<'a>, entry: &Entry, notes: &mut Vec<Note>) -> O
         name,
         config,
         moves_secrets: false,
+        secrecy: Secrecy::default(),
     })
+}
+
+/// The entries that came with the project and that no accepted server accounts for. Their secrets
+/// are left in, since taking one out could hide a part of the command.
+pub fn to_review(layers: &Layers, found: &[Found]) -> Result<Vec<Proposal>> {
+    let mut proposals: IndexMap<&ServerName, Proposal> = IndexMap::new();
+    for entry in found
+        .iter()
+        .filter(|entry| entry.target.scope == Scope::Project)
+    {
+        let current = layers
+            .find(&entry.name, View::PROJECT)?
+            .filter(|server| server.is_accepted);
+        if current
+            .as_ref()
+            .is_some_and(|server| is_entry_of(server, entry))
+        {
+            continue;
+        }
+        let proposal = proposals.entry(&entry.name).or_insert_with(|| Proposal {
+            new: Definition::new(entry.name.clone(), Provenance::ByHand, entry.config.clone()),
+            old: current.map(|server| server.definition),
+        });
+        proposal
+            .new
+            .variants
+            .set_for_agent(&entry.target.agent.id, entry.config.clone());
+    }
+    Ok(proposals.into_values().collect())
 }
 
 /// Makes definitions of `found`, and records the entries as ours.
@@ -295,8 +339,7 @@ fn combine(name: &ServerName, entries: &[&Found]) -> Incoming {
     let mut values = IndexMap::new();
     let mut configs: IndexMap<&str, Config> = IndexMap::new();
     for entry in entries {
-        let launch = credentials::extract(&entry.config.launch, name, &mut values);
-        configs.insert(&entry.target.agent.id, entry.config.with_launch(launch));
+        configs.insert(&entry.target.agent.id, entry.without_secrets(&mut values));
     }
     let launches: Vec<&Launch> = configs.values().map(|config| &config.launch).collect();
     let commonest = launches
@@ -305,7 +348,12 @@ fn combine(name: &ServerName, entries: &[&Found]) -> Incoming {
         .max_by_key(|launch| launches.iter().filter(|other| other == launch).count());
     let default = match commonest {
         Some(launch) if configs.values().any(|config| *config != configs[0]) => {
-            Config::from(Launch::clone(launch))
+            let mut default = Config::from(Launch::clone(launch));
+            let same = configs.values().find(|config| config.launch == **launch);
+            default.options.plain = same
+                .map(|config| config.options.plain.clone())
+                .unwrap_or_default();
+            default
         }
         _ => configs[0].clone(),
     };
@@ -346,11 +394,11 @@ fn with_variants(current: &Server, entries: &[&Found]) -> Result<Incoming> {
     }
     let known = values.clone();
     for entry in entries {
-        let launch = credentials::extract(&entry.config.launch, &entry.name, &mut values);
+        let config = entry.without_secrets(&mut values);
         incoming
             .definition
             .variants
-            .set_for_agent(&entry.target.agent.id, entry.config.with_launch(launch));
+            .set_for_agent(&entry.target.agent.id, config);
     }
     values.retain(|key, _| !known.contains_key(key));
     incoming.values.extend(values);

@@ -1,13 +1,14 @@
 //! `init`: writing a list from what is deployed.
 
 use anyhow::Result;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Workspace;
 use super::refresh::Coverage;
 use crate::agent::{GATEWAY_ENTRY, Scope, Style, Target};
 use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets};
 use crate::error::advise;
+use crate::model::{Definition, identity, template};
 use crate::project::{LIST_FILE, Layer, ListKind, Server, View};
 
 pub struct Init {
@@ -109,6 +110,16 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
         text: list.to_text()?,
     };
 
+    let literals = literal_values(list.servers.values().map(|listed| &listed.definition))?;
+    if !literals.is_empty() {
+        workspace.report.info(format!(
+            "{} has these values in clear text. Before you commit it, move any that is secret with `mcpsmgr edit SERVER --secret NAME{}`:\n  {}",
+            kind.label(),
+            kind.flag(),
+            literals.join("\n  ")
+        ));
+    }
+
     // From now on the files follow the list, which has no path of this machine.
     let mut request = Request {
         extent: Extent::Listed,
@@ -121,6 +132,42 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
     }
     workspace.deploy(request)?;
     Ok(initialised)
+}
+
+/// A line for each server that has values of its own: variables, headers, arguments after the package
+/// or the program, and a URL.
+fn literal_values<'d>(definitions: impl Iterator<Item = &'d Definition>) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for definition in definitions {
+        let mut values = IndexSet::new();
+        for launch in definition.variants.launches()? {
+            let package = launch.as_local().and_then(identity::target_index);
+            let own_args = &launch.args()[package.map_or(0, |index| index + 1)..];
+            values.extend(launch.as_remote().map(|remote| remote.url.to_string()));
+            if !own_args.is_empty() {
+                values.insert(
+                    own_args
+                        .iter()
+                        .map(|arg| arg.as_str())
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                );
+            }
+            for (name, value) in launch.settings() {
+                if template::references(value).next().is_none() {
+                    values.insert(format!("{name}={value}"));
+                }
+            }
+        }
+        if !values.is_empty() {
+            lines.push(format!(
+                "{}: {}",
+                definition.name,
+                Vec::from_iter(values).join(", ")
+            ));
+        }
+    }
+    Ok(lines)
 }
 
 fn find_deployed<'a>(

@@ -61,6 +61,11 @@ pub fn refresh<'a>(workspace: &mut Workspace<'a, '_>, refresh: &Refresh<'a>) -> 
             .coverage
             .request(workspace.layers, workspace.agents, refresh.names.as_deref())?;
     request.style = refresh.style;
+    for name in workspace.layers.library.names()? {
+        if request.covers(&name) {
+            workspace.hide_stored_literals(&name)?;
+        }
+    }
     refresh_here(workspace, request)?;
     if refresh.is_everywhere {
         refresh_others(workspace, refresh)?;

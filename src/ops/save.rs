@@ -68,6 +68,15 @@ pub(super) struct Saved {
 }
 
 impl Incoming {
+    /// The server as it is, before the user's changes.
+    pub fn unchanged(server: &Server) -> Self {
+        Self {
+            definition: server.definition.clone(),
+            values: IndexMap::new(),
+            lineage: Lineage::Derived,
+        }
+    }
+
     /// What the user has made of a server. The values that it holds are taken out.
     pub fn derived(mut definition: Definition) -> Result<Self> {
         Ok(Self {
@@ -97,10 +106,7 @@ impl Workspace<'_, '_> {
                 incoming.values.insert(key.clone(), value.clone());
             }
             if !amendments.is_empty() {
-                amendments.apply(&mut incoming.definition)?;
-                incoming
-                    .values
-                    .extend(take_literals(&mut incoming.definition)?);
+                amendments.apply(&mut incoming, current.as_ref())?;
             }
             saved.extend(self.save(current.as_ref(), incoming, save_for)?);
         }
@@ -211,6 +217,10 @@ impl Workspace<'_, '_> {
                 ));
             }
             incoming.definition = merged.definition;
+            let references = incoming.definition.variants.references()?;
+            incoming
+                .values
+                .retain(|key, _| references.contains_key(key));
         }
         Ok(incoming)
     }
@@ -467,7 +477,7 @@ impl Workspace<'_, '_> {
             || current
                 .definition
                 .variants
-                .launches()?
+                .all()?
                 .iter()
                 .any(credentials::has_literal);
         if current.layer == Layer::Store {
@@ -487,12 +497,12 @@ impl Workspace<'_, '_> {
         before: Option<&Definition>,
         after: &Definition,
     ) -> Result<()> {
-        for launch in before
-            .map(|before| before.variants.launches())
+        for config in before
+            .map(|before| before.variants.all())
             .transpose()?
             .unwrap_or_default()
         {
-            self.report.secrets.extend(credentials::literals(&launch));
+            self.report.secrets.extend(credentials::literals(&config));
         }
         let path = self.layers.path_in(layer, &after.name)?;
         let change = Change::in_layer(

@@ -9,6 +9,8 @@ use super::save::Incoming;
 
 use super::values::Audience;
 
+use crate::agent::Scope;
+use crate::deploy::Request;
 use crate::error::{advise, unknown};
 use crate::model::{Definition, Launch, Template};
 use crate::project::{Layer, Layers, Link, ListKind, Server, View};
@@ -77,6 +79,7 @@ pub fn set(workspace: &mut Workspace, selection: Selection, secret: &Secret) -> 
         audience,
     )?;
     if selection.every_version {
+        erase_values(workspace, layer, name, key)?;
         workspace
             .layers
             .secrets_mut(layer)?
@@ -86,6 +89,7 @@ pub fn set(workspace: &mut Workspace, selection: Selection, secret: &Secret) -> 
     if layer == Layer::Personal || version.layer != Layer::Store {
         workspace.follow(&[name.to_owned()], &[Layer::Personal], choice)?;
     }
+    refresh_inline_entries(workspace, name)?;
     let is_in_store = !workspace.layers.secrets.values(name, key)?.is_empty();
     if layer == Layer::Personal && choice != Choice::Local && is_in_store {
         let reason = if present_layer == Some(Layer::Personal) {
@@ -262,6 +266,7 @@ pub fn remove(workspace: &mut Workspace, selection: Selection) -> Result<Layer> 
         workspace.layers.require_project()?;
     }
     let (layer, value) = find_to_remove(workspace.layers, selection)?;
+    erase_values(workspace, layer, name, key)?;
     let is_local = layer == Layer::Personal && workspace.layers.is_local_value(name, key);
     if is_local {
         workspace
@@ -291,7 +296,50 @@ pub fn remove(workspace: &mut Workspace, selection: Selection) -> Result<Layer> 
         }
         workspace.follow(&[name.to_owned()], &[layer], Choice::InEffect)?;
     }
+    refresh_inline_entries(workspace, name)?;
     Ok(layer)
+}
+
+/// Has each of the layer's values for the variable wiped from the history, if it is gone after the change.
+fn erase_values(workspace: &mut Workspace, layer: Layer, name: &str, key: &str) -> Result<()> {
+    for held in workspace.layers.secrets_mut(layer)?.values(name, key)? {
+        if let Some(value) = held.secret.value() {
+            workspace.txn.erase(value);
+        }
+    }
+    Ok(())
+}
+
+/// An entry with `--inline-secrets` would keep the earlier value, so it follows at once, in any project.
+fn refresh_inline_entries(workspace: &mut Workspace, name: &str) -> Result<()> {
+    for deployment in workspace.users.deployments(workspace.layers, name)? {
+        let Some(agent) = workspace.agents.find(&deployment.agent) else {
+            continue;
+        };
+        if !deployment.is_inline
+            || !deployment.file.exists()
+            || workspace.txn.touches(&deployment.file)
+        {
+            continue;
+        }
+        // An agent's personal layer is surveyed with its project file.
+        let scope = if deployment.scope == Scope::Global {
+            Scope::Global
+        } else {
+            Scope::Project
+        };
+        let root = deployment
+            .project
+            .unwrap_or_else(|| workspace.layers.context.project.clone());
+        let mut request = Request::following([name]);
+        request.target(agent.target(scope));
+        if scope == Scope::Global {
+            workspace.deploy(request)?;
+        } else {
+            workspace.visit(&root, |there| there.deploy(request))?;
+        }
+    }
+    Ok(())
 }
 
 /// A stored value, without the value.

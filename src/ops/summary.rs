@@ -36,10 +36,10 @@ fn changes_in(
         let before = library.find_saved(name);
         let after = library.find(name).ok().flatten();
         for definition in before.iter().flatten() {
-            let launches = definition.variants.launches().unwrap_or_default();
+            let configs = definition.variants.all().unwrap_or_default();
             report
                 .secrets
-                .extend(launches.iter().flat_map(credentials::literals));
+                .extend(configs.iter().flat_map(credentials::literals));
         }
         // A file that could not be read is still there to be replaced or removed.
         let before = before.map_or(Some(Map::new()), |saved| saved.as_ref().map(shown_part));

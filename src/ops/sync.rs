@@ -3,18 +3,18 @@
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
-use super::Workspace;
 use super::values::Audience;
-use crate::agent::{self, Agents};
+use super::{Proposal, Workspace};
+use crate::agent::{self, Agents, Inherits};
 use crate::deploy::{
     self, Action, Change, Decision, Extent, Inventory, Report, Request, Site, Survey,
     machine_wide_targets, project_targets,
 };
 use crate::error::advise;
-use crate::model::{Definition, credentials};
+use crate::model::credentials;
 use crate::project::{
-    LOCK_FILE, Layer, Layers, ListKind, Listed, Server, ServerList, StoredSecret, machine_path_in,
-    version,
+    LOCK_FILE, Layer, Layers, ListKind, Listed, Personal, Server, ServerList, StoredSecret,
+    machine_path_in, version,
 };
 use crate::store::{Grant, Secret};
 
@@ -25,7 +25,7 @@ pub type SecretKey = (String, String);
 pub struct Pending {
     /// The version of each listed server. The list must still have these when it is applied.
     pub versions: Vec<String>,
-    pub unaccepted: Vec<Definition>,
+    pub unaccepted: Vec<Proposal>,
     /// Every secret that the list declares.
     pub declared: Vec<SecretKey>,
     pub missing: Vec<Missing>,
@@ -81,6 +81,10 @@ fn stored_under(layers: &Layers, (server, key): &SecretKey) -> Result<Option<Sto
 
 pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
     let list = layers.require_list(kind)?;
+    let mut last_accepted = layers
+        .personal()
+        .map(Personal::last_accepted)
+        .unwrap_or_default();
     let mut pending = Pending {
         versions: Vec::new(),
         unaccepted: Vec::new(),
@@ -109,7 +113,11 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
             }
         }
         if !server.is_accepted {
-            pending.unaccepted.push(server.definition);
+            let old = last_accepted.swap_remove(server.name());
+            pending.unaccepted.push(Proposal {
+                new: server.definition,
+                old,
+            });
         }
     }
     Ok(pending)
@@ -153,6 +161,10 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
         is_stored_for_another,
     } in pending(workspace.layers, kind)?.missing
     {
+        if workspace.layers.context.var(&name).is_some() {
+            mention_exported_value(workspace, kind, &server, &name)?;
+            continue;
+        }
         let mut message = format!("`{server}` needs the secret `{name}`");
         let mut hint = format!("Pass `--var {name}=...`, or export it");
         if is_stored_for_another {
@@ -171,6 +183,30 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
     }
     workspace.deploy(request(workspace.layers, workspace.agents, kind)?)?;
     workspace.hide_from_undo_if_nothing_shows()
+}
+
+/// The launcher reads a secret from the environment when none is stored, if the agent hands that on.
+fn mention_exported_value(
+    workspace: &mut Workspace,
+    kind: ListKind,
+    server: &str,
+    key: &str,
+) -> Result<()> {
+    let mut without_environment = Vec::new();
+    for id in &workspace.layers.require_list(kind)?.servers[server].agents {
+        let agent = workspace.agents.get(id)?;
+        if agent.variables.inherits != Inherits::All {
+            without_environment.push(agent.name.as_str());
+        }
+    }
+    let storing = format!("`mcpsmgr secret set {server} {key}{}`", kind.flag());
+    if without_environment.is_empty() {
+        workspace.report.info(format!("`{server}` takes `{key}` from the environment, so keep that exported, or store it with {storing}"));
+    } else {
+        let agents = without_environment.join(", ");
+        workspace.report.warn(format!("`{key}` is only exported, and does not reach `{server}` in {agents}; store it with {storing}"));
+    }
+    Ok(())
 }
 
 /// A project that is synced for the first time may want another account than the store has.
@@ -285,6 +321,7 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
             ));
         } else {
             report.changes.push(change);
+            report.secrets.extend(slot.inline_values(&survey.inventory));
         }
     }
     let is_lock_current = deploy::is_lock_current(layers, kind, &survey, agents)?;
@@ -310,7 +347,7 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
         problems.push(format!("{LOCK_FILE} is out of date"));
     }
     if !report.changes.is_empty() {
-        report.secrets = layers.values_to_mask();
+        report.secrets.extend(layers.values_to_mask());
     }
     Ok(Check { report, problems })
 }
@@ -344,8 +381,14 @@ fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
     }
     for (name, listed) in &list.servers {
         let launches = listed.definition.variants.launches()?;
-        if launches.iter().any(credentials::has_literal) {
-            findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference, and name it in `secrets`"));
+        if listed
+            .definition
+            .variants
+            .all()?
+            .iter()
+            .any(credentials::has_literal)
+        {
+            findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference and name it in `secrets`, or if it is none, name it in `plain`"));
         } else if let Some(path) = launches
             .iter()
             .find_map(|launch| machine_path_in(launch, &layers.context))
@@ -374,7 +417,7 @@ fn audit_files<'a>(
             // A listed entry's paths are the list's, or show in the diff.
             let has_own_paths = !list.servers.contains_key(&entry.name)
                 && !list.gateways.contains_key(&target.agent.id);
-            let fault = if credentials::has_literal(&config.launch) {
+            let fault = if layers.has_literal_secret(&entry.name, target.scope, &config.launch) {
                 "holds a secret in clear text; revoke it, and move the new one out with `mcpsmgr import`"
             } else if has_own_paths
                 && !entry.is_personal

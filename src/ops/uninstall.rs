@@ -115,6 +115,7 @@ fn delete(workspace: &mut Workspace, name: &ServerName) -> Result<()> {
         workspace.mention_kept_values(name, &borrowers)?;
     }
     workspace.layers.library.remove(name);
+    workspace.txn.shred(workspace.layers.store.draft_path(name));
     for id in workspace.layers.project_ids() {
         let personal = workspace.layers.personal_by_id(&id)?;
         let is_defined_there =

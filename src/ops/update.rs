@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::Workspace;
 use super::edit::Choice;
 use super::save::Incoming;
+use super::{Proposal, Workspace};
 use crate::deploy::Reason;
 use crate::project::{Catalog, Layer, Layers, Link, ListKind, Server, View, shareable};
 use crate::source::Source;
@@ -17,8 +17,10 @@ pub struct Renewal {
     pub bound: Bound,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Tally {
+    /// Each definition that changes, or would if it were not blocked.
+    pub proposals: Vec<Proposal>,
     pub updated: usize,
     pub current: usize,
     pub blocked: usize,
@@ -115,6 +117,13 @@ pub fn update(workspace: &mut Workspace, renewals: &[Renewal]) -> Result<Tally> 
             };
             let fresh = workspace.with_bundle(fresh, bound)?;
             let incoming = workspace.continued(Some(&current), fresh, values, true)?;
+            let is_news = is_news(workspace.layers, &current, &incoming)?;
+            if is_news {
+                tally.proposals.push(Proposal {
+                    new: incoming.definition.clone(),
+                    old: Some(current.definition.clone()),
+                });
+            }
             let path = workspace.layers.path_in(*layer, current.name())?;
             if workspace.would_redirect_secrets(&current, &incoming)?
                 && !workspace.consent.confirms(&path, current.name())
@@ -130,7 +139,6 @@ pub fn update(workspace: &mut Workspace, renewals: &[Renewal]) -> Result<Tally> 
             }
             members.push(current.name().to_owned());
             workspace.mention(*layer, current.name())?;
-            let is_news = is_news(workspace.layers, &current, &incoming)?;
             let layers = renew(workspace, &current, incoming)?;
             if is_news {
                 tally.updated += 1;

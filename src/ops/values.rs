@@ -1,6 +1,6 @@
 //! Deciding which layer a secret goes to.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
 use super::Workspace;
@@ -9,6 +9,9 @@ use super::users::describe_users;
 use crate::model::{Definition, credentials};
 use crate::project::{Layer, View};
 use crate::store::Secret;
+
+/// Linux hands a program no variable or argument of more than 128 KB.
+pub const MAX_SECRET_BYTES: usize = 100_000;
 
 /// Whom a value is meant for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +42,14 @@ impl Workspace<'_, '_> {
             .iter()
             .filter(|(key, _)| references.contains_key(*key))
         {
+            if self
+                .layers
+                .secrets
+                .values(&definition.name, key)?
+                .is_empty()
+            {
+                self.mention_moved_value(definition, key);
+            }
             self.give(
                 definition,
                 layer,
@@ -50,6 +61,21 @@ impl Workspace<'_, '_> {
         Ok(())
     }
 
+    /// Says that a value was taken for a secret. One that the source asked for as a secret is no news.
+    pub(super) fn mention_moved_value(&mut self, definition: &Definition, key: &str) {
+        if definition
+            .inputs
+            .iter()
+            .any(|input| input.name == key && input.secret)
+        {
+            return;
+        }
+        let name = &definition.name;
+        self.report.info(format!(
+            "The value of `{key}` moved to the secrets file; if it is no secret, run `mcpsmgr edit {name} --plain {key}`"
+        ));
+    }
+
     /// Stores a value so that `definition`, which is in `layer`, gets it. Returns the layer that has it.
     pub(super) fn give(
         &mut self,
@@ -59,6 +85,13 @@ impl Workspace<'_, '_> {
         secret: Secret,
         audience: Audience,
     ) -> Result<Layer> {
+        ensure!(
+            secret
+                .value()
+                .is_none_or(|value| value.len() <= MAX_SECRET_BYTES),
+            "`{key}` is larger than the limit of {} KB, and could not be handed to a server",
+            MAX_SECRET_BYTES / 1000
+        );
         self.report
             .secrets
             .extend(secret.value().map(str::to_owned));
@@ -102,6 +135,9 @@ impl Workspace<'_, '_> {
         // A version that starts otherwise keeps the old value, since the new one may be for another host.
         if let Some(old) = replaced {
             secrets.replace(name, key, old, &secret, &equivalent)?;
+            if let Some(value) = old.value() {
+                self.txn.erase(value);
+            }
         }
         secrets.put(name, key, &secret, &grants)?;
         Ok(holder)
@@ -183,6 +219,6 @@ pub fn take_literals(definition: &mut Definition) -> Result<IndexMap<String, Str
     let name = &definition.name;
     definition.variants = definition
         .variants
-        .map_launches(|launch| credentials::extract(launch, name, &mut values))?;
+        .map(|config| credentials::extract(config, name, &mut values))?;
     Ok(values)
 }

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::summary;
 use super::users::Users;
 use crate::agent::Agents;
 use crate::context::Context;
 use crate::deploy::{self, Consent, Report, Request, Survey};
+use crate::programs::Programs;
 use crate::project::Layers;
 use crate::store::Store;
 use crate::txn::{Logging, Transaction};
@@ -109,7 +110,7 @@ impl<'a> Workspace<'a, '_> {
 }
 
 /// Runs `operation`. To commit, it is run under the store's lock, and again if an agent rewrites a
-/// file in the meantime.
+/// file in the meantime or another program had to be asked.
 pub fn run<'a, T>(
     context: &Context,
     agents: &'a Agents,
@@ -126,11 +127,20 @@ pub fn run<'a, T>(
             &operation,
         );
     }
-    let mut refused = None;
-    let committed = Store::at(&context.store)
-        .journal()
-        .change(&job.summary, |txn| {
-            let mut outcome = plan(context, agents, job, txn, &operation)?;
+    let context = &Context {
+        programs: Programs::deferring(),
+        ..context.clone()
+    };
+    let journal = Store::at(&context.store).journal();
+    loop {
+        let mut refused = None;
+        let committed = journal.change(&job.summary, |txn| {
+            let outcome = plan(context, agents, job, txn, &operation);
+            ensure!(
+                !context.programs.has_open_questions(),
+                "the plan needs another program's answer"
+            );
+            let mut outcome = outcome?;
             if job.allows_partial || job.open_blocks(&outcome.report).next().is_none() {
                 return Ok(outcome);
             }
@@ -143,7 +153,11 @@ pub fn run<'a, T>(
             refused = Some(outcome);
             bail!("a part of the change is blocked")
         });
-    refused.map_or(committed, Ok)
+        if !context.programs.has_open_questions() {
+            return refused.map_or(committed, Ok);
+        }
+        context.programs.ask_open_questions();
+    }
 }
 
 fn plan<'a, T>(

@@ -3,13 +3,14 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
 use crate::context::Context;
+use crate::programs::{self, Programs};
 use crate::txn::{Access, Transaction};
 
 pub struct Repository {
@@ -20,6 +21,7 @@ pub struct Repository {
     git_dir: PathBuf,
     /// The `PATH` on which to look for git.
     search_path: Option<String>,
+    programs: Programs,
     answers: RefCell<HashMap<(Question, PathBuf), Option<bool>>>,
 }
 
@@ -55,6 +57,7 @@ impl Repository {
             common_dir: read_pointer(&git_dir.join("commondir"), "").unwrap_or(git_dir.clone()),
             git_dir,
             search_path: context.var("PATH").map(str::to_owned),
+            programs: context.programs.clone(),
             answers: RefCell::default(),
         })
     }
@@ -107,18 +110,16 @@ impl Repository {
             Question::IsIgnored => ["check-ignore", "-q"],
         };
         let program = which::which_in("git", self.search_path.as_ref(), &self.git_dir).ok()?;
-        let status = Command::new(program)
-            // A repository's own config may name a program to run as its file monitor.
-            .args(["-c", "core.fsmonitor=false"])
-            .args(args)
-            .arg("--")
-            .arg(path)
-            .current_dir(&self.top)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status();
-        match status.ok()?.code()? {
+        // A repository's own config may name a program to run as its file monitor.
+        let mut words: Vec<OsString> = vec!["-c".into(), "core.fsmonitor=false".into()];
+        words.extend(args.map(OsString::from));
+        words.extend(["--".into(), path.into()]);
+        let answer = self.programs.ask(programs::Question {
+            program,
+            args: words,
+            directory: self.top.clone(),
+        })?;
+        match answer.exit_code {
             0 => Some(true),
             1 => Some(false),
             _ => None,

@@ -121,7 +121,7 @@ impl Layers {
         };
         own.definition.variants = stored
             .variants
-            .map_launches(|launch| credentials::extract(launch, &stored.name, &mut own.literals))?;
+            .map(|config| credentials::extract(config, &stored.name, &mut own.literals))?;
         let wanted = destination(definition)?;
         let is_twin = destination(&own.definition)? == wanted
             || destination(&shareable(&stored, ListKind::Team, &self.context)?)? == wanted;
@@ -251,6 +251,15 @@ impl Layers {
     pub(super) fn settle_linked_grants(&mut self) -> Result<()> {
         let names: Vec<_> = self.library.changes().keys().cloned().collect();
         for name in names {
+            let saved = self.library.find_saved(&name).ok().flatten();
+            if saved.is_none_or(|saved| {
+                saved
+                    .variants
+                    .references()
+                    .is_ok_and(|names| names.is_empty())
+            }) {
+                continue;
+            }
             let keys = self.secrets.keys_granted(&name, &Grant::Linked)?;
             if keys.is_empty() {
                 continue;

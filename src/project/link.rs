@@ -99,10 +99,13 @@ impl Layers {
         let listed_version = version(&server.definition);
         let matches_store =
             self.stored_version(name, ListKind::Team).as_ref() == Some(&listed_version);
-        let state = &mut self.personal_mut()?.state;
-        state.accept(name, &listed_version);
+        let personal = self.personal_mut()?;
+        personal.accept(&server.definition);
         if matches_store {
-            state.matched_store.insert(name.to_owned(), listed_version);
+            personal
+                .state
+                .matched_store
+                .insert(name.to_owned(), listed_version);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub const LOCK_FILE: &str = "mcpsmgr.lock";
@@ -45,8 +45,9 @@ impl Lock {
     /// A lock that does not parse, as after a merge conflict, reads as empty. That makes it out of
     /// date, and `sync` writes it anew.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let lock: Self =
-            toml_edit::de::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        let text = text.trim_start_matches('\u{feff}');
+        crate::edit::check_toml_limits(text).with_context(|| format!("cannot read {LOCK_FILE}"))?;
+        let lock: Self = toml_edit::de::from_str(text).unwrap_or_default();
         ensure!(
             lock.version <= VERSION,
             "{LOCK_FILE} was written by a newer mcpsmgr; upgrade this one"

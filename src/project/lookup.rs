@@ -10,7 +10,7 @@ use super::{
 };
 use crate::agent::Scope;
 use crate::error::unknown;
-use crate::model::{Definition, ServerName};
+use crate::model::{Definition, Launch, ServerName, credentials};
 
 /// How much of the personal layer a lookup sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -252,6 +252,19 @@ impl Layers {
     pub(super) fn stored_version(&self, name: &str, kind: ListKind) -> Option<String> {
         let stored = self.library.find(name).ok()??;
         Some(version(&shareable(&stored, kind, &self.context).ok()?))
+    }
+
+    /// The names that the server's definition calls plain, for judging an entry of that name.
+    pub fn plain_names(&self, name: &str, scope: Scope) -> Vec<String> {
+        let server = self.find(name, View::of(scope)).ok().flatten();
+        server
+            .map(|server| server.definition.variants.default.options.plain)
+            .unwrap_or_default()
+    }
+
+    /// Whether the launch of the entry `name` has a secret in clear text.
+    pub fn has_literal_secret(&self, name: &str, scope: Scope, launch: &Launch) -> bool {
+        credentials::has_literal_beyond(launch, &self.plain_names(name, scope))
     }
 
     /// Whether `--local` was used on the server, so that [`View::SHARED`] may give another answer.

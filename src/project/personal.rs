@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::version;
 use crate::model::{Definition, ServerName};
-use crate::store::{Library, Secret, Secrets, Store};
+use crate::store::{Library, Secret, Secrets, Store, read_json};
 use crate::txn::{Access, Transaction, files};
 
 /// The key of a switch that is for every agent.
 pub const ALL_AGENTS: &str = "*";
+const ACCEPTED_FILE: &str = "accepted.json";
 const STATE_FILE: &str = "project.json";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +36,9 @@ pub struct PersonalState {
     pub local: BTreeMap<String, LocalMarks>,
     /// Whether a server is on here, by server and then by agent or [`ALL_AGENTS`].
     pub switches: BTreeMap<String, BTreeMap<String, bool>>,
+    /// The stored servers that the user has defined from this project's files.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub installed: BTreeSet<String>,
     /// The servers that have OAuth tokens of their own here.
     pub own_sign_in: BTreeSet<String>,
 }
@@ -68,6 +74,8 @@ pub struct Personal {
     pub state: PersonalState,
     /// The versions that version 0.5.0 let have the stored server's secrets, by server.
     pub(super) linked_before_upgrade: BTreeMap<String, String>,
+    /// The listed definitions that this command has accepted.
+    newly_accepted: Vec<Definition>,
     /// The files of version 0.5.0 that were read into `state`.
     superseded: Vec<PathBuf>,
     saved: PersonalState,
@@ -97,6 +105,7 @@ impl Personal {
             state,
             linked_before_upgrade: BTreeMap::new(),
             superseded: Vec::new(),
+            newly_accepted: Vec::new(),
             exists: text.is_some(),
         })
     }
@@ -141,6 +150,21 @@ impl Personal {
         }
         self.superseded.push(path);
         Ok(())
+    }
+
+    /// Notes that the user has seen this version of a listed server.
+    pub(super) fn accept(&mut self, definition: &Definition) {
+        let listed_version = version(definition);
+        if !self.state.has_accepted(&definition.name, &listed_version) {
+            self.state.accept(&definition.name, &listed_version);
+            self.newly_accepted.push(definition.clone());
+        }
+    }
+
+    /// The newest version of each listed server that the user has accepted, to compare the next one
+    /// with. A damaged file costs only that comparison.
+    pub fn last_accepted(&self) -> IndexMap<String, Definition> {
+        read_json(&self.dir.join(ACCEPTED_FILE)).unwrap_or_default()
     }
 
     /// Whether the store has anything for this project yet.
@@ -277,6 +301,17 @@ impl Personal {
         self.library.save(txn)?;
         self.set_aside.save(txn)?;
         self.secrets.save(txn)?;
+        if !self.newly_accepted.is_empty() {
+            let mut accepted = self.last_accepted();
+            for definition in &self.newly_accepted {
+                accepted.insert(definition.name.to_string(), definition.clone());
+            }
+            txn.write(
+                &self.dir.join(ACCEPTED_FILE),
+                serde_json::to_string(&accepted)?,
+                Access::Private,
+            )?;
+        }
         for path in &self.superseded {
             txn.delete(path, 0)?;
         }

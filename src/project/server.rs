@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{ALL_AGENTS, LIST_FILE, ListKind};
 use crate::error::advise;
+use crate::model::credentials::Mask;
 use crate::model::{Definition, Launch, identity};
 use crate::store::{Secret, Secrets, Store};
 use crate::txn::files;
@@ -116,6 +117,20 @@ impl Server {
 
     pub fn secret(&self, key: &str) -> Option<&Secret> {
         self.secrets.get(key).map(|stored| &stored.secret)
+    }
+
+    /// Hides the server's own stored values. Other servers' have no business in what is shown of it.
+    pub fn mask(&self) -> Mask {
+        Mask::new(&self.stored_values())
+    }
+
+    /// The values that are stored for the server, as far as they are known before a launch.
+    pub fn stored_values(&self) -> Vec<String> {
+        let values = self
+            .secrets
+            .values()
+            .filter_map(|stored| stored.secret.value());
+        values.map(str::to_owned).collect()
     }
 
     /// The user's own switch for the agent in this project, if there is one.

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::ListKind;
 use crate::context::Context;
+use crate::model::credentials::Mask;
 use crate::model::template::{self, Piece};
 use crate::model::{Config, Definition, Launch, Origin, Provenance, Variants, credentials};
 use crate::txn::files;
@@ -85,7 +86,7 @@ fn shareable_variants(
 ) -> Result<Variants> {
     let mut literals = IndexMap::new();
     variants.map(|config| {
-        let mut launch = credentials::extract(&config.launch, &definition.name, &mut literals);
+        let mut launch = credentials::extract(config, &definition.name, &mut literals).launch;
         if !launch.is_remote() {
             launch = launch.map_strings(|_, text| refer_to_folders(text, folders));
         }
@@ -199,7 +200,7 @@ fn is_in_a_home(text: &str, in_container: bool) -> bool {
 pub(super) fn has_secret_among_native_keys(definition: &Definition) -> Result<bool> {
     Ok(definition.variants.all()?.into_iter().any(|config| {
         let native = Value::Object(config.options.native);
-        credentials::mask(&native, &[]) != native
+        Mask::default().data(&native) != native
     }))
 }
 

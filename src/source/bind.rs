@@ -99,18 +99,19 @@ impl Binder<'_> {
                     values.insert(name.clone(), value.clone());
                 }
             }
-            server.variants = server.variants.map_launches(|launch| {
-                let mut launch = launch.clone();
-                for (name, answer) in &answers {
-                    if *answer == Answer::Unset {
-                        launch = launch.without(name);
+            server.variants = server.variants.map(|config| {
+                let mut config = config.clone();
+                for input in &resolution.inputs {
+                    match &answers[&input.name] {
+                        Answer::Unset => config.launch = config.launch.without(&input.name),
+                        Answer::Text(value) if input.is_secrecy_declared && !input.secret => {
+                            config = credentials::mark_plain(&config, &input.name, value);
+                        }
+                        _ => {}
                     }
                 }
-                credentials::extract(
-                    &launch.fill(|name, _| text(name)),
-                    &server.name,
-                    &mut values,
-                )
+                config.launch = config.launch.fill(|name, _| text(name));
+                credentials::extract(&config, &server.name, &mut values)
             })?;
             server.variants.validate()?;
 
@@ -257,13 +258,19 @@ fn last_result(server: &Definition) -> Option<Variants> {
     }
     server
         .variants
-        .map_launches(|launch| credentials::extract(launch, &server.name, &mut IndexMap::new()))
+        .map(|config| credentials::extract(config, &server.name, &mut IndexMap::new()))
         .ok()
 }
 
 fn classify(input: &Input, value: String) -> Answer {
     let is_default = input.default.as_ref() == Some(&value);
-    if !is_default && (input.secret || credentials::is_secret(&input.name, &value)) {
+    // Not even the source's word makes a well-known service's token fit for a shared file.
+    let looks_secret = if input.is_secrecy_declared {
+        credentials::has_token_prefix(&value)
+    } else {
+        credentials::is_secret(&input.name, &value)
+    };
+    if !is_default && (input.secret || looks_secret) {
         Answer::Secret(value)
     } else {
         Answer::Text(value)

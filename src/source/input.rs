@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::context::Context;
 use crate::error::advise;
+use crate::model::credentials::Mask;
 use crate::model::{ServerName, identity};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,10 +111,7 @@ impl Source {
                 Ok(Self::Name(text.to_owned()))
             }
             _ => Err(advise(
-                format!(
-                    "`{}` is not a source",
-                    crate::model::credentials::mask_text(None, text, &[])
-                ),
+                format!("`{}` is not a source", Mask::default().text(text)),
                 "Give a name, `owner/repo`, a URL, `npm:PACKAGE`, `pypi:PACKAGE`, or a path that starts with `./`",
             )),
         }

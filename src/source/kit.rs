@@ -10,6 +10,7 @@ use super::{Basis, Resolution, Resolver, Source};
 use crate::context::Context;
 use crate::edit::Map;
 use crate::error::unknown;
+use crate::model::credentials::Mask;
 use crate::model::{Definition, credentials};
 use crate::store::load_json;
 use crate::txn::files;
@@ -86,17 +87,16 @@ pub fn export(name: &str, description: &str, servers: &[Definition]) -> Value {
 }
 
 fn exported_entry(server: &Definition) -> Map {
-    let launch = credentials::extract(
-        &server.launch().effective(),
-        &server.name,
-        &mut IndexMap::new(),
-    );
-    let mut config = server.variants.default.with_launch(launch);
+    let effective = server
+        .variants
+        .default
+        .with_launch(server.launch().effective());
+    let mut config = credentials::extract(&effective, &server.name, &mut IndexMap::new());
     config.options.native.clear();
     config.options.unknown.clear();
     config.options.enabled = None;
 
-    let source = credentials::mask_text(None, &server.provenance.to_string(), &[]);
+    let source = Mask::default().text(&server.provenance.to_string());
     let mut entry = Map::from_iter([("source".to_owned(), source.into())]);
     for (key, value) in Map::from(config) {
         let maggs_key = match key.as_str() {

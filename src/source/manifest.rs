@@ -54,8 +54,7 @@ pub(super) struct EnvVar {
     pub name: String,
     #[serde(default)]
     required: bool,
-    #[serde(default)]
-    secret: bool,
+    secret: Option<bool>,
     description: Option<String>,
     pub applied_as: Option<AppliedAs>,
 }
@@ -247,12 +246,12 @@ impl Manifest {
         let from_environment = self.env_vars.iter().map(|variable| Input {
             name: variable.name.clone(),
             required: variable.required,
-            secret: variable.secret
-                || credentials::is_secret_name(&variable.name)
-                || variable
-                    .applied_as
-                    .as_ref()
-                    .is_some_and(|applied| credentials::is_secret_name(&applied.name)),
+            secret: variable.secret.unwrap_or_else(|| {
+                let applied = variable.applied_as.as_ref();
+                credentials::is_secret_name(&variable.name)
+                    || applied.is_some_and(|applied| credentials::is_secret_name(&applied.name))
+            }),
+            is_secrecy_declared: variable.secret.is_some(),
             default: default(&variable.name),
             description: variable.description.clone(),
             ignores_environment: false,
@@ -267,6 +266,7 @@ impl Manifest {
             secret: credentials::is_secret_name(name) && variable.default.is_empty(),
             default: default(name),
             description: variable.prompt.clone(),
+            is_secrecy_declared: false,
             ignores_environment: true,
         });
         plain.chain(from_environment).collect()

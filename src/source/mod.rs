@@ -86,7 +86,6 @@ impl Resolution {
 pub struct Resolver<'a> {
     pub context: &'a Context,
     pub agents: &'a Agents,
-    pub offline: bool,
 }
 
 impl Resolver<'_> {
@@ -94,7 +93,7 @@ impl Resolver<'_> {
     pub async fn resolve(&self, source: &Source, typed: &str) -> Result<Vec<Resolution>> {
         let mut found = match source {
             _ if !source.needs_network() => return self.resolve_local(source, typed),
-            _ if self.offline => {
+            _ if self.context.is_offline => {
                 return Err(advise(
                     format!("`{typed}` is not stored, and `--offline` forbids fetching it"),
                     "Run it once with the network",
@@ -153,7 +152,7 @@ impl Resolver<'_> {
     pub async fn current_manifest(&self, repo: &Repo, typed: &str) -> Option<Resolution> {
         let github = github::GitHub::new(self.context, Patience::BRIEF)
             .ok()
-            .filter(|_| !self.offline)?;
+            .filter(|_| !self.context.is_offline)?;
         let files = github::Files {
             manifest: Some(github.manifest(repo).await?),
             ..github::Files::default()

@@ -77,7 +77,7 @@ impl Resolver<'_> {
             .map(str::to_owned)
             .collect();
         let mut outcomes = vec![("catalog", self.in_catalog(&terms))];
-        if !self.offline {
+        if !self.context.is_offline {
             let encoded: String =
                 byte_serialize(format!("{} mcp", terms.join(" ")).trim().as_bytes()).collect();
             let (registry, github, npm, glama) = tokio::join!(

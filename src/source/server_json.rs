@@ -310,14 +310,19 @@ impl Reader<'_> {
 
     fn input(&mut self, name: String, item: &Value, required: bool, is_secret: bool) -> String {
         let reference = template::reference(&name);
-        let secret =
-            is_secret || field(item, "isSecret") == true || credentials::is_secret_name(&name);
+        let declared = if is_secret {
+            Some(true)
+        } else {
+            field(item, "isSecret").as_bool()
+        };
+        let secret = declared.unwrap_or_else(|| credentials::is_secret_name(&name));
         if self.inputs.iter().all(|input| input.name != name) {
             let default = text(item, "default").filter(|_| required && !secret);
             self.inputs.push(Input {
                 name,
                 required,
                 secret,
+                is_secrecy_declared: declared.is_some(),
                 default,
                 description: text(item, "description"),
                 ..Input::default()

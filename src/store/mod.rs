@@ -26,10 +26,10 @@ pub struct Store {
 
 impl Store {
     /// Creates nothing, but rolls back a change that a killed command left half done.
-    pub fn open(root: &Path) -> Result<Self> {
+    pub fn open(root: &Path) -> Self {
         let store = Self::at(root);
-        store.journal().recover()?;
-        Ok(store)
+        store.journal().recover();
+        store
     }
 
     /// A store that this process has opened before.
@@ -55,6 +55,11 @@ impl Store {
     /// Makes the private directory, for a file that is written outside a transaction.
     pub fn prepare_private(&self) -> Result<()> {
         self.journal().prepare()
+    }
+
+    /// Where the text of a definition waits while it is in an editor, and stays if it is rejected.
+    pub fn draft_path(&self, server: &str) -> PathBuf {
+        self.private("drafts").join(format!("{server}.json"))
     }
 
     pub fn journal(&self) -> Journal {

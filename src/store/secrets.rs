@@ -7,13 +7,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use once_cell::unsync::OnceCell;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{read_json, save_json};
-use crate::txn::Transaction;
+use super::{load_json, save_json};
+use crate::error::advise;
+use crate::txn::{Transaction, files};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -167,8 +169,8 @@ impl Secrets {
     fn saved(&self) -> Result<&Contents> {
         self.saved.get_or_try_init(|| {
             let files = Files {
-                values: read_json(&self.values_path())?,
-                grants: read_json(&self.grants_path())?,
+                values: read_whole(&self.values_path())?,
+                grants: read_whole(&self.grants_path())?,
             };
             Ok(files.into_contents())
         })
@@ -443,6 +445,25 @@ impl Secrets {
         }
         Ok(())
     }
+}
+
+/// We never leave either file empty. Taking that for "no secrets" would make the loss final at the next save.
+fn read_whole<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    let read = || {
+        let text = files::read_text(path)?;
+        let is_blank = text.as_ref().is_some_and(|text| {
+            text.trim_matches([' ', '\t', '\r', '\n', '\0', '\u{feff}'])
+                .is_empty()
+        });
+        ensure!(!is_blank, "`{}` is damaged: it is empty", path.display());
+        load_json(text, path)
+    };
+    read().map_err(|error| {
+        advise(
+            format!("{error:#}"),
+            "Mend the file or restore it from a backup; or delete the `secrets.json` and `grants.json` there, and give each secret again with `mcpsmgr secret set`",
+        )
+    })
 }
 
 fn secrets_in<'c>(contents: &'c Contents, server: &str, key: &str) -> Vec<&'c Secret> {

@@ -12,7 +12,8 @@ use serde_json::Value;
 use crate::context::Context;
 use crate::error::advise;
 use crate::gateway::first_sentence;
-use crate::model::{credentials, template};
+use crate::model::credentials::Mask;
+use crate::model::template;
 use crate::net;
 use crate::source::subagent::AgentFile;
 
@@ -104,7 +105,7 @@ impl Model {
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
                 .unwrap_or(Duration::from_millis(500 << retries));
             if !is_passing || retries == MAX_RETRIES || pause > MAX_PAUSE {
-                let masked = credentials::mask_text(None, &reason, std::slice::from_ref(&self.key));
+                let masked = Mask::new([&self.key]).text(&reason);
                 return Err(anyhow!(
                     "the model at {} failed: {}",
                     self.provider,

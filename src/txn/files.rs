@@ -1,8 +1,9 @@
-//! Reading and replacing single files.
+//! Reading single files, and what is known of their paths.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
@@ -10,6 +11,8 @@ use sha2::{Digest, Sha256};
 use super::Access;
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_LINKS: usize = 40;
 
 /// `None` when there is no such file.
@@ -154,67 +157,24 @@ pub fn private_options() -> OpenOptions {
     options
 }
 
-/// A fixed name, so that the command after a kill can clear it away.
-pub fn staging_path(path: &Path) -> PathBuf {
-    path.with_file_name(format!(
-        ".{}.mcpsmgr-new",
-        path.file_name().unwrap_or_default().to_string_lossy()
-    ))
-}
-
-/// Writes `text` to `staged`, with the mode and owner of `path`, ready to be renamed over it.
-pub fn stage(path: &Path, staged: &Path, text: &str, access: Access) -> io::Result<File> {
-    let existing = fs::metadata(path).ok();
-    if existing.is_none() {
-        create_dirs(path.parent().unwrap_or(path), access)?;
-    }
-    let mut options = if access == Access::Private || existing.is_some() {
-        private_options()
-    } else {
-        OpenOptions::new()
-    };
-    let options = options.write(true).create_new(true);
-    let mut file = options
-        .open(staged)
-        .or_else(|error| fs::remove_file(staged).map_or(Err(error), |()| options.open(staged)))?;
-    file.write_all(text.as_bytes())?;
-    if let Some(metadata) = existing {
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root can give a file away; anyone else ends up owning it, as with any editor.
-            let _ = fchown(&file, Some(metadata.uid()), Some(metadata.gid()));
+/// Like [`read_text`], for a file that another program may be rewriting in place. Such a file is empty
+/// for a moment, so one that has only just become empty is watched until it is filled or has settled.
+pub fn read_settled_text(path: &Path) -> Result<Option<String>> {
+    let deadline = Instant::now() + SETTLING_TIME;
+    loop {
+        let text = read_text(path)?;
+        if text.as_ref().is_none_or(|text| !text.is_empty()) || Instant::now() > deadline {
+            return Ok(text);
         }
-        file.set_permissions(metadata.permissions())?;
+        if !was_written_within(path, SETTLING_TIME) {
+            return Ok(text);
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
-    Ok(file)
 }
 
-/// Side by side, so that the files share one wait for the disk. Each comes with the path that an error names.
-pub fn flush(files: &[(File, &Path)]) -> Result<()> {
-    let flush = |(file, path): &(File, &Path)| {
-        file.sync_data()
-            .with_context(|| format!("cannot write `{}`", path.display()))
-    };
-    let Some((first, rest)) = files.split_first() else {
-        return Ok(());
-    };
-    std::thread::scope(|scope| {
-        let others: Vec<_> = rest
-            .iter()
-            .map(|file| scope.spawn(move || flush(file)))
-            .collect();
-        others.into_iter().fold(flush(first), |outcome, other| {
-            outcome.and(other.join().expect("flushing does not panic"))
-        })
-    })
-}
-
-/// Replaces a private file that no transaction covers, such as a cache. Concurrent writers do not collide.
-pub fn replace_private(path: &Path, text: &str) -> Result<()> {
-    let staged = staging_path(path).with_extension(format!("{}-new", std::process::id()));
-    stage(path, &staged, text, Access::Private)
-        .and_then(|_| fs::rename(&staged, path))
-        .inspect_err(|_| drop(fs::remove_file(&staged)))
-        .with_context(|| format!("cannot write `{}`", path.display()))
+pub fn was_written_within(path: &Path, time: Duration) -> bool {
+    let modified = fs::metadata(path).and_then(|metadata| metadata.modified());
+    // A time in the future comes from another machine's clock, and may be the present.
+    modified.is_ok_and(|modified| modified.elapsed().map_or(true, |age| age < time))
 }

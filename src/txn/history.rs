@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Journal, KeyEdit, Logging, MadeIn, Transaction, files};
+use super::{Access, Journal, KeyEdit, Logging, MadeIn, Transaction, files, replace};
 use crate::edit::{self, Document, Format, Hunk};
 use crate::error::advise;
 
@@ -19,6 +19,9 @@ pub(super) struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_in: Option<MadeIn>,
     pub steps: Vec<Step>,
+    /// A phrase for each secret that the change replaced or removed, and that has been wiped since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub erased: Vec<String>,
 }
 
 /// What a change did to one file.
@@ -48,6 +51,16 @@ impl Entry {
     pub fn read(path: &Path) -> Result<Self> {
         serde_json::from_slice(&fs::read(path)?)
             .with_context(|| format!("`{}` is damaged", path.display()))
+    }
+
+    /// Stands for an entry that cannot be read.
+    fn damaged() -> Self {
+        Self {
+            summary: "(a change whose record is damaged)".into(),
+            made_in: None,
+            steps: Vec::new(),
+            erased: Vec::new(),
+        }
     }
 
     /// Points the steps at the checkout's present place, if that is where they were made.
@@ -132,11 +145,13 @@ pub struct Undone {
     pub deleted: Vec<PathBuf>,
     /// Files that were edited since, and are left as they are.
     pub skipped: Vec<PathBuf>,
+    /// A phrase for each secret that does not come back, because it was erased.
+    pub erased: Vec<String>,
 }
 
 impl Journal {
     /// The numbered entries, oldest first.
-    fn entry_paths(&self) -> Result<Vec<(u64, PathBuf)>> {
+    pub(super) fn entry_paths(&self) -> Result<Vec<(u64, PathBuf)>> {
         let dir = self.history_dir();
         let mut entries = Vec::new();
         for stem in files::stems(&dir, "json")? {
@@ -172,7 +187,7 @@ impl Journal {
                     is_incidental: true,
                     ..step
                 }));
-            files::replace_private(path, &serde_json::to_string(&previous)?)?;
+            replace::replace_private(path, &serde_json::to_string(&previous)?)?;
         }
         Ok(fs::remove_file(pending)?)
     }
@@ -181,7 +196,7 @@ impl Journal {
     pub fn history(&self, here: Option<&MadeIn>) -> Result<Vec<PastChange>> {
         let mut changes = Vec::new();
         for (_, path) in self.entry_paths()?.iter().rev() {
-            let mut entry = Entry::read(path)?;
+            let mut entry = Entry::read(path).unwrap_or_else(|_| Entry::damaged());
             entry.follow_move(here);
             changes.push(PastChange {
                 summary: entry.summary,
@@ -203,7 +218,16 @@ impl Journal {
         let Some((number, entry_path)) = self.entry_paths()?.pop() else {
             bail!("there is nothing to undo")
         };
-        let mut entry = Entry::read(&entry_path)?;
+        let mut entry = match Entry::read(&entry_path) {
+            Ok(entry) => entry,
+            Err(_) if skip_edited => Entry::damaged(),
+            Err(error) => {
+                return Err(advise(
+                    format!("the last change cannot be undone: {error:#}"),
+                    "Pass over it with `--force`; the next `undo` then takes back the one before",
+                ));
+            }
+        };
         entry.follow_move(here);
         let mut undone = Undone {
             number,
@@ -212,6 +236,7 @@ impl Journal {
             restored: Vec::new(),
             deleted: Vec::new(),
             skipped: Vec::new(),
+            erased: entry.erased,
         };
         for step in entry.steps.into_iter().rev() {
             match step.reversal(txn.read(&step.path)?.as_deref()) {

@@ -1,27 +1,32 @@
 //! Applying a transaction all or nothing.
 //!
-//! Under the lock: write `pending.json` with the way back, stage every new file, rename each into
-//! place, then move `pending.json` into the history. Whoever finds a `pending.json` while the lock is
-//! free rolls it back.
+//! Under the lock: write `pending.json` with the way back, stage every new file, and flush all of those.
+//! Then put each file in place, flush their directories, and move `pending.json` into the history.
+//! Whoever finds a `pending.json` while the lock is free rolls it back.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use indexmap::IndexSet;
 
-use super::history::{Entry, Reversal, Step};
+use super::history::{Entry, Step};
+use super::replace::{self, Unflushed, cannot_write};
 use super::transaction::Planned;
 use super::{Access, Transaction, files};
 use crate::edit::Hunk;
-use crate::error::advise;
+use crate::error::{advise, warn_now};
 
-const FLUSHES_AT_ONCE: usize = 16;
+/// A wait for the lock that is shorter than this goes unmentioned.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 /// Agents write their files too, and do not take our lock.
 const ATTEMPTS: usize = 5;
 
 /// The lock, the change in progress and the history, which live in the store's private directory.
 pub struct Journal {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
 }
 
 enum Commit {
@@ -35,7 +40,7 @@ impl Journal {
         Self { dir }
     }
 
-    fn pending_path(&self) -> PathBuf {
+    pub(super) fn pending_path(&self) -> PathBuf {
         self.dir.join("pending.json")
     }
 
@@ -80,32 +85,35 @@ impl Journal {
         if fs::metadata(&ignore).is_ok_and(|metadata| metadata.len() > 0) {
             return Ok(());
         }
-        files::replace_private(&ignore, "*\n")
+        replace::replace_cache(&ignore, "*\n")
     }
 
     /// The lock is a file of its own, since a rename would swap the locked inode of any other.
     pub fn lock(&self) -> Result<File> {
         self.prepare()?;
         let path = self.dir.join("lock");
-        files::private_options()
-            .create(true)
-            .open(&path)
-            .and_then(|file| file.lock().map(|()| file))
-            .with_context(|| format!("cannot lock `{}`", path.display()))
+        let lock = || {
+            let file = files::private_options().create(true).open(&path)?;
+            let start = Instant::now();
+            while start.elapsed() < QUIET_WAIT {
+                match file.try_lock() {
+                    Ok(()) => return Ok(file),
+                    Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+                    Err(TryLockError::Error(error)) => return Err(error),
+                }
+            }
+            warn_now(&format!(
+                "waiting for another mcpsmgr command, which holds `{}`",
+                path.display()
+            ));
+            file.lock().map(|()| file)
+        };
+        lock().with_context(|| format!("cannot lock `{}`", path.display()))
     }
 
     /// Whether another process is in the middle of a change, or was killed in one.
     pub fn is_changing(&self) -> bool {
         self.pending_path().exists()
-    }
-
-    /// Rolls back a change that a killed command left half done.
-    pub fn recover(&self) -> Result<()> {
-        if self.is_changing() {
-            let _lock = self.lock()?;
-            self.roll_back()?;
-        }
-        Ok(())
     }
 
     fn commit(&self, summary: &str, txn: &Transaction) -> Result<Commit> {
@@ -117,64 +125,64 @@ impl Journal {
             summary: summary.to_owned(),
             made_in: txn.made_in.clone(),
             steps: Vec::new(),
+            erased: Vec::new(),
         };
         for &(path, file, after) in &changes {
             entry.steps.push(step_for(path, file, after)?);
         }
-        files::replace_private(&self.pending_path(), &serde_json::to_string(&entry)?)?;
+        self.stage(&entry, &changes)?;
 
-        let mut unflushed = Vec::new();
+        let mut directories = IndexSet::new();
         for (step, (_, file, after)) in entry.steps.iter().zip(&changes) {
-            let Some(text) = after else { continue };
-            let staging_path = files::staging_path(&step.path);
-            let staged = files::stage(&step.path, &staging_path, text, step.access())
-                .with_context(|| cannot_write(&step.path))?;
-            // Without the flush, a power cut could leave an empty file in place of an agent's.
-            let replaces_agent_file = file.before.is_some() && file.keys.is_some();
-            if replaces_agent_file {
-                unflushed.push((staged, step.path.as_path()));
-            }
-            if unflushed.len() == FLUSHES_AT_ONCE {
-                files::flush(&std::mem::take(&mut unflushed))?;
-            }
-        }
-        files::flush(&unflushed)?;
-
-        for (Step { path, .. }, (_, file, after)) in entry.steps.iter().zip(&changes) {
+            let path = &step.path;
             if files::read_text(path)? != file.before {
                 return Ok(Commit::Contested(path.clone()));
             }
             if after.is_some() {
-                fs::rename(files::staging_path(path), path).with_context(|| cannot_write(path))?;
+                replace::put_in_place(&replace::staging_path(path), path)
+                    .with_context(|| cannot_write(path))?;
             } else {
                 fs::remove_file(path).with_context(|| cannot_write(path))?;
                 files::prune_dirs(path, file.prune);
             }
+            directories.extend(path.ancestors().skip(1).take(step.new_dirs + 1));
         }
+        let mut unflushed = Unflushed::default();
+        for dir in directories {
+            unflushed.add_directory(dir)?;
+        }
+        unflushed.flush()?;
         self.log(entry, &self.pending_path(), txn.logging)?;
+        if let Err(error) = self.erase(txn) {
+            warn_now(&format!(
+                "the earlier value may still be in `{}`: {error:#}",
+                self.history_dir().display()
+            ));
+        }
         Ok(Commit::Done)
     }
 
-    fn roll_back(&self) -> Result<()> {
+    /// Gets the way back and every new text onto the disk, before any file is touched.
+    fn stage(&self, entry: &Entry, changes: &[(&Path, &Planned, Option<&str>)]) -> Result<()> {
+        let mut unflushed = Unflushed::default();
         let pending = self.pending_path();
-        if !pending.exists() {
-            return Ok(());
+        let text = serde_json::to_string(entry)?;
+        let journal = files::private_options()
+            .create_new(true)
+            .open(&pending)
+            .and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file))
+            .with_context(|| cannot_write(&pending))?;
+        unflushed.add(journal, &pending)?;
+        unflushed.add_directory(&self.dir)?;
+        for (step, (_, _, after)) in entry.steps.iter().zip(changes) {
+            let Some(text) = after else { continue };
+            let path = &step.path;
+            let staged = replace::stage(path, &replace::staging_path(path), text, step.access())
+                .with_context(|| cannot_write(path))?;
+            unflushed.add(staged, path)?;
         }
-        // Only a power cut before any rename leaves it unreadable, and then nothing has changed.
-        let steps = Entry::read(&pending).map_or(Vec::new(), |entry| entry.steps);
-        for step in steps.iter().rev() {
-            roll_back_step(step).with_context(|| {
-                let path = step.path.display();
-                format!("cannot roll back an interrupted change to `{path}`")
-            })?;
-            files::prune_dirs(&step.path, step.new_dirs);
-        }
-        Ok(fs::remove_file(pending)?)
+        unflushed.flush()
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write `{}`", path.display())
 }
 
 fn step_for(path: &Path, file: &Planned, after: Option<&str>) -> Result<Step> {
@@ -186,6 +194,17 @@ fn step_for(path: &Path, file: &Planned, after: Option<&str>) -> Result<Step> {
             "Make it writable and try again",
         ));
     }
+    ensure!(
+        after.is_none_or(|text| text.len() as u64 <= files::MAX_FILE_BYTES),
+        "`{}` would grow past the limit of {} MB",
+        path.display(),
+        files::MAX_FILE_BYTES >> 20
+    );
+    ensure!(
+        path.to_str().is_some(),
+        "the path `{}` is not UTF-8 text",
+        path.display()
+    );
     let before = file.before.as_ref();
     Ok(Step {
         written: after.map(files::digest),
@@ -199,24 +218,4 @@ fn step_for(path: &Path, file: &Planned, after: Option<&str>) -> Result<Step> {
         is_incidental: false,
         path,
     })
-}
-
-fn roll_back_step(step: &Step) -> std::io::Result<()> {
-    let path = &step.path;
-    let staging_path = files::staging_path(path);
-    let was_never_applied = fs::remove_file(&staging_path).is_ok();
-    if was_never_applied {
-        return Ok(());
-    }
-    let Ok(current) = files::read_text(path) else {
-        return Ok(());
-    };
-    match step.reversal(current.as_deref()) {
-        Some(Reversal::Write(text)) if Some(&text) != current.as_ref() => {
-            files::stage(path, &staging_path, &text, step.access())?;
-            fs::rename(&staging_path, path)
-        }
-        Some(Reversal::Delete) if current.is_some() => fs::remove_file(path),
-        _ => Ok(()),
-    }
 }

@@ -152,7 +152,7 @@ fn a_changed_manifest_keeps_the_users_values_and_edits() {
     world
         .ok("add acme/chat-mcp -a claude-code")
         .says("has changed");
-    world.fails("update").says("-y").prints("chat@2");
+    world.fails("update").says("-y").says("chat@2");
     world
         .ok("update -y")
         .says("1 updated, 1 up to date, 0 failed");

@@ -25,7 +25,7 @@ fn equal_servers_merge_and_differences_become_overrides_with_no_file_touched() {
     let world = lived_in();
     let before = world.snapshot();
     world
-        .ok("import")
+        .ok("import -y --inline-secrets")
         .says("`gh` keeps a secret in Claude Code")
         .hides("hunter");
     assert_eq!(

@@ -23,14 +23,28 @@ fn the_launcher_becomes_the_server_with_its_secret_intact() {
 }
 
 #[test]
-fn an_exported_value_that_the_agent_would_corrupt_reaches_the_launcher_as_a_private_copy() {
+fn an_exported_value_that_the_agent_would_corrupt_is_copied_only_on_a_yes_at_the_terminal() {
     let world = World::new().env("API_TOKEN", SECRET);
+    let line = format!(
+        "add s -a gemini-cli,cursor -e 'API_TOKEN=${{API_TOKEN}}' -- {}",
+        fixture()
+    );
+    for flag in ["-y", "--force"] {
+        world
+            .fails(&format!("{flag} {line}"))
+            .says("would corrupt")
+            .says("secret set s API_TOKEN");
+    }
+    assert!(!world.path("~/.mcps-manager/private/projects").exists());
     world
-        .ok(&format!(
-            "add s -a gemini-cli,cursor -y -e 'API_TOKEN=${{API_TOKEN}}' -- {}",
-            fixture()
-        ))
-        .says("would corrupt");
+        .on_terminal(&line)
+        .answers("Store a copy", "y")
+        .exits(0);
+    world
+        .clone()
+        .env("API_TOKEN", "rotated$")
+        .fails("status --check")
+        .says("secret set");
     assert_eq!(
         world.data(".gemini/settings.json")["mcpServers"]["s"]["args"],
         json!(["run", "s", "--agent", "gemini-cli"])

@@ -66,15 +66,11 @@ fn refresh_adopts_every_entry_once_and_leaves_no_secret_in_any() {
             .map(|item| format!("{} {} {}", item["agent"], item["name"], item["transport"]))
             .collect::<Vec<_>>()
     };
-    let (before, files) = (entries(), world.snapshot());
+    let before = entries();
     world.ok("deploy --refresh");
     assert_eq!(entries(), before);
     for (path, text) in world.snapshot() {
-        if path.starts_with(world.path("~/.mcps-manager")) {
-            assert_eq!(files[&path], text);
-        } else {
-            assert!(!text.contains("placeholder-"), "{}", path.display());
-        }
+        assert!(!text.contains("placeholder-"), "{}", path.display());
     }
     let openclaw = world.data("~/.openclaw/openclaw.json");
     assert_eq!(

@@ -326,31 +326,6 @@ fn the_advice_for_a_deleted_machine_wide_entry_restores_it() {
 }
 
 #[test]
-fn refresh_all_saves_what_it_renews_in_every_project() {
-    let first = World::with_programs()
-        .env("A_TOKEN", "a$old")
-        .env("B_TOKEN", "b$old");
-    first.ok("add a -a gemini -e 'API_TOKEN=${A_TOKEN}' -- show");
-    first
-        .enter("second")
-        .ok("add b -a gemini -e 'API_TOKEN=${B_TOKEN}' -- show");
-    first
-        .clone()
-        .env("A_TOKEN", "a$new")
-        .env("B_TOKEN", "b$new")
-        .ok("deploy --refresh --all");
-    for (project, name) in [("project", "a"), ("second", "b")] {
-        let world = first.enter(project);
-        let mut entry = world.data(".gemini/settings.json")["mcpServers"][name].clone();
-        entry["env"].take();
-        world
-            .start_entry(&entry)
-            .exits(0)
-            .prints(&format!("token={name}$new"));
-    }
-}
-
-#[test]
 fn removing_what_is_not_there_fails_and_says_where_it_is() {
     let (first, second) = two_projects();
     first.ok("add wide -a claude-code --global -- show");

@@ -288,13 +288,15 @@ fn run_command(
         );
     }
     if is_undone_first && !changed.is_empty() {
-        world.ok("undo");
+        let has_erased = world.ok("undo").stderr.contains("was erased");
         assert_eq!(
             differing(&before, &files(checkouts)),
             [] as [PathBuf; 0],
             "undoing `{line}`"
         );
-        assert_eq!(Some(launches(world)), launched, "undoing `{line}`");
+        if !has_erased {
+            assert_eq!(Some(launches(world)), launched, "undoing `{line}`");
+        }
         give(world, line);
     }
 }

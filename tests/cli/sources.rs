@@ -139,7 +139,9 @@ fn a_revision_and_a_subdirectory_are_fetched_and_updated_by_the_same_path() {
         &path,
         "```\nclaude mcp add tides uvx tides-mcp --stdio\n```",
     );
-    world.ok("update mine -y").prints("--stdio");
+    world
+        .ok("update mine -y")
+        .says("+ mine: uvx tides-mcp --stdio");
     world
         .ok("add tides-mcp -a cursor --offline")
         .prints("+ mine -> Cursor");

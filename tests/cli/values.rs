@@ -42,7 +42,7 @@ fn a_new_value_reaches_the_versions_that_start_alike_and_names_the_others() {
         .exits(0)
         .says("changes a value of `db` for");
     assert_eq!(shop.received("db"), "args= token=rotated level=dev");
-    ops.ok("undo");
+    ops.pipe("secret set db API_TOKEN", "dev-secret").exits(0);
 
     ops.ok("edit db -e LEVEL=prod");
     ops.pipe("secret set db API_TOKEN", "prod-secret")

@@ -1,9 +1,9 @@
 //! Codex's quirk: a switch that old releases need for remote servers and that current ones object to.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use crate::context::Context;
+use crate::programs::Question;
 
 pub const RMCP_SWITCH: &str = "experimental_use_rmcp_client";
 /// Found by running them: 0.44.0 connects over HTTP only with the switch, and 0.45.0 does without.
@@ -13,13 +13,15 @@ const FIRST_WITHOUT_SWITCH: (u64, u64) = (0, 45);
 pub fn needs_rmcp_switch(context: &Context) -> Option<bool> {
     let program = context.which("codex")?.canonicalize().ok()?;
     let version = packaged_version(&program).or_else(|| {
-        let output = Command::new(&program)
-            .arg("--version")
-            .stdin(Stdio::null())
-            .output()
-            .ok()?;
-        String::from_utf8(output.stdout)
-            .ok()?
+        let question = Question {
+            program: program.clone(),
+            args: vec!["--version".into()],
+            directory: context.home.clone(),
+        };
+        context
+            .programs
+            .ask(question)?
+            .output
             .split_whitespace()
             .last()
             .map(str::to_owned)

@@ -101,10 +101,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let mut found = Found::default();
     let Refinements { given, amendments } = if args.source.is_by_hand(&layers, &args.sources)? {
         found.push_fresh(args.source.by_hand(app, &args.sources)?, None);
-        Refinements {
-            given: args.source.given(),
-            ..Refinements::default()
-        }
+        args.source.refine_by_hand(&mut found.fresh)?
     } else {
         for typed in &args.sources {
             find(app, &layers, view, typed, &args.source, &mut found)?;

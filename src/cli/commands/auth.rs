@@ -42,19 +42,8 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
         false => Keys::ensure(context, store, false).map(|(keys, _)| keys),
     };
     match action {
-        Action::Init if !app.options.dry_run => {
-            let (keys, is_new) = Keys::ensure(context, store, app.options.force)?;
-            ui.result(&format!(
-                "{} keys in {}",
-                if is_new {
-                    "Made new"
-                } else {
-                    "There already are"
-                },
-                keys.source
-            ));
-        }
-        Action::Init | Action::Status => {
+        Action::Init => init(app)?,
+        Action::Status => {
             let keys = Keys::load(context, store)?;
             keys.as_ref()
                 .map(|_| Verifier::new(app.context.clone(), app.store.clone()))
@@ -80,8 +69,42 @@ pub fn run(app: &App, Args { action }: Args) -> Result<Exit> {
                 "Send it as `Authorization: Bearer <token>`. It expires at {expires}"
             ));
         }
-        Action::PublicKey => ui.print(keys()?.public.trim_end()),
-        Action::PrivateKey => ui.print(keys()?.private()?.trim_end()),
+        Action::PublicKey => print_key(app, &keys()?.public),
+        Action::PrivateKey => print_key(app, keys()?.private()?),
     }
     Ok(Exit::Done)
+}
+
+fn init(app: &App) -> Result<()> {
+    let is_dry_run = app.options.dry_run;
+    let (is_new, line) = if is_dry_run {
+        match Keys::load(&app.context, &app.store)? {
+            Some(keys) if !app.options.force => {
+                (false, format!("There already are keys in {}", keys.source))
+            }
+            _ => (true, "Would make new keys".to_owned()),
+        }
+    } else {
+        let (keys, is_new) = Keys::ensure(&app.context, &app.store, app.options.force)?;
+        let lead = if is_new {
+            "Made new"
+        } else {
+            "There already are"
+        };
+        (is_new, format!("{lead} keys in {}", keys.source))
+    };
+    if app.ui.json {
+        app.ui
+            .print_json(&json!({"new": is_new, "dryRun": is_dry_run}));
+    }
+    app.ui.result(&line);
+    Ok(())
+}
+
+fn print_key(app: &App, key: &str) {
+    if app.ui.json {
+        app.ui.print_json(&json!({"key": key}));
+    } else {
+        app.ui.print(key.trim_end());
+    }
 }

@@ -21,6 +21,10 @@ pub struct Args {
     /// Go on to the prompt after the scripts and commands
     #[arg(short, long)]
     interactive: bool,
+    /// Let servers that are not set up in this folder load code from it
+    #[arg(long)]
+    trust: bool,
+
     /// Commands to run, separated by semicolons
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     commands: Vec<String>,
@@ -42,6 +46,7 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             scripts.push(shlex::try_join(words.iter().map(String::as_str))?.replace("';'", ";"))
         }
     }
+    let app = &app.guarding_against_project(args.trust)?;
     let mut repl = Repl::new(app)?;
     scripts
         .iter()

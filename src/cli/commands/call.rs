@@ -17,10 +17,15 @@ pub struct Args {
     /// key=value, typed by the tool's schema; or a JSON object
     #[arg(value_name = "ARGUMENT")]
     arguments: Vec<String>,
+    /// Let servers that are not set up in this folder load code from it
+    #[arg(long)]
+    trust: bool,
 }
 
 pub fn run(app: &App, args: Args) -> Result<Exit> {
-    let app = &app.for_server(&args.server)?;
+    let app = &app
+        .for_server(&args.server)?
+        .guarding_against_project(args.trust)?;
     net::block_on(async {
         let client = Client::connect(app, Selection::of(&args.server), true, Vec::new())?
             .ready()

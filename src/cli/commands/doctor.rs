@@ -7,9 +7,11 @@ use serde_json::json;
 
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
-use crate::cli::{App, Exit, gather};
+use crate::cli::{App, Exit, review};
 use crate::doctor::{self, Check, Severity};
+use crate::model::{Definition, Provenance, ServerName};
 use crate::net;
+use crate::ops::Proposal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  mcpsmgr doctor\n  mcpsmgr doctor github -a codex --json")]
@@ -17,7 +19,7 @@ pub struct Args {
     /// Check only these servers
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Also start what a project's file holds and mcpsmgr did not write
+    /// Also start what a project's file holds and mcpsmgr did not write, and let any server load code from the project
     #[arg(long)]
     trust: bool,
     /// How long to wait for each server
@@ -28,6 +30,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
+    let app = &app.guarding_against_project(args.trust)?;
     let ui = app.ui;
     let mut checks = doctor::examine(
         &app.layers()?,
@@ -40,14 +43,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         let limit = Duration::from_secs(args.timeout);
         ui.waiting("Starting the servers", || {
             net::block_on(async {
-                doctor::probe(
-                    &mut checks,
-                    &app.context,
-                    limit,
-                    consents,
-                    app.options.offline,
-                )
-                .await;
+                doctor::probe(&mut checks, &app.context, limit, consents).await;
                 Ok(())
             })
         })?;
@@ -79,23 +75,22 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 /// Whether a terminal user wants the servers started that came with the project.
 fn ask_for_consent(app: &App, checks: &[Check]) -> Result<bool> {
-    let mut lines = Vec::new();
+    let mut proposals = Vec::new();
     for check in checks.iter().filter(|check| check.needs_consent) {
         if let Some(start) = &check.start {
-            lines.push(format!(
-                "  {}: {}",
-                check.server,
-                gather::summary(&start.written)
-            ));
+            let name = ServerName::nearest(&check.server).map_or_else(|| "entry".parse(), Ok)?;
+            let new = Definition::new(name, Provenance::Unstated, start.written.clone());
+            proposals.push(Proposal { new, old: None });
         }
     }
-    if lines.is_empty() || !app.ui.interactive {
+    if proposals.is_empty() || !app.ui.interactive {
         return Ok(false);
     }
-    app.ui.say(&format!(
-        "This project's files hold servers that mcpsmgr did not write:\n{}",
-        lines.join("\n")
-    ));
+    review::show(
+        app,
+        "this project's files, in entries that mcpsmgr did not write",
+        &proposals,
+    )?;
     app.ui.confirm("Start them?", false)
 }
 

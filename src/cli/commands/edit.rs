@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::apply::Apply;
-use crate::cli::source_args::{assignment, from_project_root, header};
+use crate::cli::source_args::{SecrecyArgs, assignment, from_project_root, header};
 use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
@@ -15,7 +15,7 @@ use crate::model::ServerName;
 use crate::ops::draft::{self, Draft, Edited};
 use crate::ops::edit;
 use crate::ops::{Amendments, ArgsChange};
-use crate::txn::files;
+use crate::txn;
 
 #[derive(clap::Args)]
 #[command(
@@ -42,6 +42,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     unset: Vec<String>,
     #[command(flatten)]
+    secrecy: SecrecyArgs,
+    #[command(flatten)]
     layer: LayerArgs,
     /// The arguments that follow the package or script, in place of those that you gave before
     #[arg(last = true, value_name = "ARGS")]
@@ -55,6 +57,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         env: args.env.clone(),
         headers: args.headers.clone(),
         unset: args.unset.clone(),
+        secrecy: args.secrecy.settle(&mut [])?,
         ..Amendments::default()
     };
     if !args.args.is_empty() {
@@ -88,11 +91,8 @@ fn in_editor(app: &App, apply: Apply, args: &Args) -> Result<Exit> {
     let draft = Draft::open(&app.layers()?, &args.server, choice)?;
     let editor = editor(app)?;
     app.store.prepare_private()?;
-    let copy = app
-        .store
-        .private("drafts")
-        .join(format!("{}.json", draft.name));
-    files::replace_private(&copy, &draft.text)?;
+    let copy = app.store.draft_path(&draft.name);
+    txn::replace_private(&copy, &draft.text)?;
     let Some(edited) = edit_until_valid(app, &editor, &draft, &copy)? else {
         return Ok(Exit::Failed);
     };

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
 use crate::agent::{Scope, Target};
 use crate::cli::apply::Apply;
 use crate::cli::gather::{self, Earlier};
+use crate::cli::source_args::SecrecyArgs;
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, review};
 use crate::error::advise;
 use crate::ops::import::{self, Found, Wanted};
-use crate::ops::{self, Amendments};
+use crate::ops::{self, Amendments, secrecy};
 use crate::project::View;
 use crate::source::Source;
 use crate::source::bind::Bound;
@@ -36,6 +37,8 @@ pub struct Args {
     #[arg(long)]
     inline_secrets: bool,
     #[command(flatten)]
+    secrecy: SecrecyArgs,
+    #[command(flatten)]
     targets: TargetArgs,
 }
 
@@ -55,6 +58,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let wanted = Wanted {
         includes_edited: app.options.force || !names.is_empty(),
         names,
+        secrecy: args.secrecy.settle(&mut [])?,
     };
     let (mut found, notes) = import::find(&layers, &targets, &wanted);
     for name in &wanted.names {
@@ -66,6 +70,19 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
                 "See the entries with `mcpsmgr list --deployed`",
             ));
         }
+    }
+    for name in wanted.secrecy.secret.iter().chain(&wanted.secrecy.plain) {
+        ensure!(
+            found
+                .iter()
+                .any(|entry| secrecy::has_value(&entry.config, name, &entry.name)),
+            "no entry that can be imported has a value named `{name}`"
+        );
+    }
+    let proposals = import::to_review(&layers, &found)?;
+    if !proposals.is_empty() {
+        review::show(app, "this project's files", &proposals)?;
+        review::ensure_can_confirm(app)?;
     }
     if !args.inline_secrets {
         choose_secrets_to_move(app, args, &mut found)?;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::cli::{App, Exit};
 use crate::deploy::{Deployment, Usage};
-use crate::model::credentials;
+use crate::model::credentials::Mask;
 use crate::ops::status::{self, Variable};
 use crate::project::{ALL_AGENTS, Layer, ListKind, Server, View};
 
@@ -26,8 +26,7 @@ struct Info {
     hidden: Vec<Layer>,
     variables: Vec<Variable>,
     deployed: Vec<Deployment>,
-    /// The values to mask.
-    secrets: Vec<String>,
+    mask: Mask,
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
@@ -56,7 +55,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         hidden: layers.hidden_by(&server)?,
         variables: status::variables(&server, &app.context)?,
         deployed,
-        secrets: layers.values_to_mask(),
+        mask: server.mask(),
         server,
     };
     if app.ui.json {
@@ -69,7 +68,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 fn print_json(app: &App, info: &Info) {
     let server = &info.server;
-    let mut output = credentials::mask(&server.definition.to_map().into(), &info.secrets);
+    let mut output = info.mask.data(&server.definition.to_map().into());
     output["path"] = json!(info.path);
     output["layer"] = json!(server.layer);
     output["hides"] = json!(info.hidden);
@@ -108,14 +107,11 @@ fn definition_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
     if !hidden.is_empty() {
         layer += &format!(", in place of the one in {}", hidden.join(" and "));
     }
-    let launch = credentials::mask_launch(definition.launch(), &info.secrets);
+    let launch = info.mask.launch(&definition.variants.default);
     let mut fields = vec![
         ("about", definition.description.clone().unwrap_or_default()),
         ("from", layer),
-        (
-            "source",
-            credentials::mask_text(None, &definition.provenance.to_string(), &info.secrets),
-        ),
+        ("source", info.mask.text(&definition.provenance.to_string())),
         (
             "commit",
             definition
@@ -140,10 +136,7 @@ fn definition_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
     for (agent, keys) in &definition.variants.overrides {
         fields.push((
             "override",
-            format!(
-                "{agent}: {}",
-                credentials::mask(&keys.clone().into(), &info.secrets)
-            ),
+            format!("{agent}: {}", info.mask.data(&keys.clone().into())),
         ));
     }
     fields.push((

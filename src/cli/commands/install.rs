@@ -52,12 +52,13 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 }
 
 fn find(app: &App, layers: &Layers, args: &Args) -> Result<(Vec<Resolution>, Refinements)> {
-    let only_values = Refinements {
-        given: args.source.given(),
-        ..Refinements::default()
+    let by_hand = |resolution| {
+        let mut found = vec![resolution];
+        let refinements = args.source.refine_by_hand(&mut found)?;
+        Ok((found, refinements))
     };
     if args.source.is_by_hand(layers, &args.sources)? {
-        return Ok((vec![args.source.by_hand(app, &args.sources)?], only_values));
+        return by_hand(args.source.by_hand(app, &args.sources)?);
     }
     let mut sources = args.sources.clone();
     if sources.is_empty() {
@@ -71,7 +72,7 @@ fn find(app: &App, layers: &Layers, args: &Args) -> Result<(Vec<Resolution>, Ref
             .ui
             .text("Source (empty to enter a server by hand)", true)?;
         if typed.is_empty() {
-            return Ok((vec![gather::enter_by_hand(app)?], only_values));
+            return by_hand(gather::enter_by_hand(app)?);
         }
         sources.push(typed);
     }

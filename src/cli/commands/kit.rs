@@ -132,6 +132,10 @@ fn export(app: &App, args: &Export) -> Result<Exit> {
     app.write_files("kit export", |txn| {
         txn.write(&path, format!("{kit:#}\n"), Access::Shared)
     })?;
+    if app.ui.json {
+        app.ui
+            .print_json(&json!({"path": path, "dryRun": app.options.dry_run}));
+    }
     app.ui.result(&format!("  + {shown}"));
     Ok(exit)
 }

@@ -8,7 +8,7 @@ use crate::cli::targets::TargetArgs;
 use crate::cli::ui::Matrix;
 use crate::cli::{App, Exit};
 use crate::deploy::{Entry, Inventory};
-use crate::model::credentials;
+use crate::model::credentials::Mask;
 use crate::project::{Layer, Layers, Server, View};
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 }
 
 fn source_of(server: &Server) -> String {
-    credentials::mask_text(None, &server.definition.provenance.to_string(), &[])
+    Mask::default().text(&server.definition.provenance.to_string())
 }
 
 fn server_to_json(server: &Server) -> Value {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::cli::apply::Apply;
 use crate::cli::client::Client;
@@ -57,10 +58,6 @@ pub fn login(app: &App, args: &Args) -> Result<Exit> {
         remote.authorization().is_none(),
         "`{name}` has an `Authorization` header, which is used instead of a sign-in"
     );
-    ensure!(
-        !app.options.dry_run && !app.options.offline,
-        "a sign-in cannot be a dry run, or offline"
-    );
 
     let mut needs_own = choice == Choice::Local && server.tokens.owner != TokenOwner::Project;
     let is_shared =
@@ -81,7 +78,12 @@ pub fn login(app: &App, args: &Args) -> Result<Exit> {
     if needs_own && !matches!(outcome, Ok(true)) {
         set_own_sign_in(app, format!("logout {name} --local"), name, false)?;
     }
-    app.ui.result(&if outcome? {
+    let is_signed_in = outcome?;
+    if app.ui.json {
+        app.ui
+            .print_json(&json!({"server": name, "signedIn": is_signed_in}));
+    }
+    app.ui.result(&if is_signed_in {
         format!("Signed in to `{name}`")
     } else {
         format!("`{name}` does not ask for a sign-in")
@@ -132,7 +134,11 @@ pub fn logout(app: &App, args: &Args) -> Result<Exit> {
     {
         std::fs::remove_file(path)?;
     }
+    if app.ui.json {
+        app.ui.print_json(&json!({"server": name, "wasSignedIn": tokens.is_some(), "dryRun": app.options.dry_run}));
+    }
     app.ui.result(&match tokens {
+        Some(_) if app.options.dry_run => format!("Would sign out of `{name}`"),
         Some(_) => format!("Signed out of `{name}`"),
         None => format!("You were not signed in to `{name}`"),
     });

@@ -35,7 +35,7 @@ mod update;
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{App, Exit};
+use super::{App, Exit, Options};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -121,6 +121,29 @@ pub enum Command {
 }
 
 impl Command {
+    /// Says why, if one of the global options is one that the command could not honour.
+    pub fn refuses(&self, options: &Options) -> Option<&'static str> {
+        let starts_servers = matches!(
+            self,
+            Self::Run(_)
+                | Self::Serve(_)
+                | Self::Tools(_)
+                | Self::Browse(_)
+                | Self::Subagent(_)
+                | Self::Login(_)
+        );
+        if options.dry_run && starts_servers {
+            return Some("this command starts or reaches a server, so it has no `--dry-run`");
+        }
+        if options.json && matches!(self, Self::Run(_) | Self::Serve(_) | Self::Man) {
+            return Some("this command's output has a format of its own, so it has no `--json`");
+        }
+        if options.offline && matches!(self, Self::Subagent(_) | Self::Login(_)) {
+            return Some("this command needs the network, so it has no `--offline`");
+        }
+        None
+    }
+
     pub fn run(self, app: &App) -> Result<Exit> {
         match self {
             Self::Add(args) => add::run(app, &args),
@@ -156,7 +179,10 @@ impl Command {
             Self::Auth(args) => auth::run(app, args),
             Self::Search(args) => search::run(app, args),
             Self::Man => {
-                Ok(super::help::write_man_page(&mut std::io::stdout()).map(|()| Exit::Done)?)
+                let mut page = Vec::new();
+                super::help::write_man_page(&mut page)?;
+                app.ui.print_raw(String::from_utf8(page)?.trim_end());
+                Ok(Exit::Done)
             }
             Self::Manifest(args) => manifest::run(app, args),
         }

@@ -30,8 +30,9 @@ pub fn run(app: &App, Args { name }: Args) -> Result<Exit> {
         txn.write(&path, TEMPLATE.into(), Access::Private)
     })?;
     if app.ui.json {
-        app.ui
-            .print_json(&serde_json::json!({"name": name, "path": path}));
+        app.ui.print_json(
+            &serde_json::json!({"name": name, "path": path, "dryRun": app.options.dry_run}),
+        );
     }
     app.ui.result(&format!("  + {}", app.context.show(&path)));
     app.ui

@@ -12,11 +12,10 @@ use crate::deploy::{Action as ChangeAction, Destination};
 use crate::edit::Map;
 use crate::error::advise;
 use crate::model::template::is_identifier;
+use crate::ops::MAX_SECRET_BYTES;
 use crate::ops::secret::{self, Selection};
 use crate::project::Layer;
 use crate::store::Secret;
-
-const MAX_SECRET_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -124,12 +123,9 @@ fn read_value(app: &App, name: &str) -> Result<String> {
         ensure!(app.ui.interactive, "the value has to be typed or piped in");
         app.ui.hidden(name, false)?
     } else {
-        std::io::read_to_string(std::io::stdin().take(MAX_SECRET_BYTES + 1))?
+        // Anything longer is refused later, and a line break may follow.
+        std::io::read_to_string(std::io::stdin().take(2 * MAX_SECRET_BYTES as u64))?
     };
-    ensure!(
-        text.len() as u64 <= MAX_SECRET_BYTES,
-        "the value is larger than the limit of 1 MB"
-    );
     let value = text
         .trim_start_matches('\u{feff}')
         .trim_end_matches(['\r', '\n']);

@@ -119,9 +119,7 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
         toolsets.push(Box::new(Inspect));
     }
     if args.manage {
-        toolsets.push(Box::new(Manage {
-            offline: app.options.offline,
-        }));
+        toolsets.push(Box::new(Manage));
     }
     Ok(toolsets)
 }

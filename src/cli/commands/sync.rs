@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::cli::apply::Apply;
 use crate::cli::source_args::assignment;
 use crate::cli::ui::{count, report};
-use crate::cli::{App, Exit, gather};
+use crate::cli::{App, Exit, review};
 use crate::error::advise;
 use crate::ops::sync::{self, Missing, Pending, Sync};
 use crate::project::ListKind;
@@ -37,19 +37,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         return check(app, kind);
     }
     let pending = sync::pending(&app.layers()?, kind)?;
-    if !pending.unaccepted.is_empty() {
-        gather::present(app, kind.label(), &pending.unaccepted)?;
-        if !app.can_confirm() {
-            return Err(advise(
-                "these commands are new here, and there is no terminal to confirm them in",
-                "Check them, then accept them with `-y`",
-            ));
-        }
-        // Accepting may change no file, so there may be no plan to confirm.
-        if app.ui.interactive && !app.ui.confirm("Accept them?", true)? {
-            anyhow::bail!("cancelled; nothing was changed");
-        }
-    }
+    review::confirm(app, kind.label(), &pending.unaccepted)?;
     let mut request = Sync {
         kind,
         versions: pending.versions.clone(),
@@ -66,8 +54,8 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Apply::new(app, format!("sync{}", kind.flag())).run(|workspace| sync::sync(workspace, &request))
 }
 
-/// Finds values for the list's secrets: in `--var`, and for those that are missing, in the environment
-/// or at a prompt.
+/// Finds values for the list's secrets: in `--var`, and for those that are missing, at a prompt. An exported
+/// one stays in the environment, unless the user wants it stored.
 fn gather_secrets(
     app: &App,
     pending: &Pending,
@@ -93,10 +81,12 @@ fn gather_secrets(
             continue;
         }
         if let Some(value) = app.context.var(name) {
-            app.ui.note(&format!(
-                "`{name}` is taken from the environment and stored for `{server}`"
-            ));
-            request.values.insert(key.clone(), value.to_owned());
+            let question = format!(
+                "`{name}` is exported. Store a copy for `{server}`, which stays as it is when that changes?"
+            );
+            if app.ui.interactive && app.ui.confirm(&question, false)? {
+                request.values.insert(key.clone(), value.to_owned());
+            }
             continue;
         }
         if !app.ui.interactive {
@@ -124,9 +114,9 @@ fn check(app: &App, kind: ListKind) -> Result<Exit> {
         output.insert("problems".into(), json!(problems));
         app.ui.print_json(&output);
     } else {
+        let mask = report.mask();
         for change in &report.changes {
-            app.ui
-                .print_raw(&report::diff(app, change, &report.secrets));
+            app.ui.print_raw(&report::diff(app, change, &mask));
         }
     }
     for (change, _) in report.blocked() {

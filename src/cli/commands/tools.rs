@@ -15,10 +15,15 @@ use crate::project::View;
 pub struct Args {
     /// A server [default: all that are enabled, named as `serve` names them]
     server: Option<String>,
+    /// Let servers that are not set up in this folder load code from it
+    #[arg(long)]
+    trust: bool,
 }
 
-pub fn run(app: &App, Args { server }: Args) -> Result<Exit> {
-    let app = &app.for_server(server.as_deref().unwrap_or(GATEWAY_ENTRY))?;
+pub fn run(app: &App, Args { server, trust }: Args) -> Result<Exit> {
+    let app = &app
+        .for_server(server.as_deref().unwrap_or(GATEWAY_ENTRY))?
+        .guarding_against_project(trust)?;
     let layers = app.layers()?;
     let is_one = server
         .as_ref()

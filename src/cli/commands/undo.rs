@@ -34,6 +34,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     if app.ui.interactive {
         let plan = undo::undo(&app.context, &request, Mode::Preview)?;
         app.ui.say(&describe(app, "This takes back", &plan));
+        warn_of_erased(app, &plan);
         if !app.ui.confirm("Undo it?", true)? {
             bail!("cancelled; nothing was changed");
         }
@@ -64,6 +65,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             &undone,
         ));
     }
+    if !app.ui.interactive {
+        warn_of_erased(app, &undone);
+    }
     for path in &undone.skipped {
         app.ui.warn(&format!(
             "`{}` was edited since, and is left as it is",
@@ -71,6 +75,12 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         ));
     }
     Ok(Exit::Done)
+}
+
+fn warn_of_erased(app: &App, undone: &Undone) {
+    for name in &undone.erased {
+        app.ui.warn(&format!("the earlier {name} was erased, and does not come back; give it again with `mcpsmgr secret set`"));
+    }
 }
 
 /// The change, its project if that is another, and a line for each file.

@@ -6,12 +6,12 @@ use indexmap::{IndexMap, IndexSet};
 use crate::cli::apply::Apply;
 use crate::cli::gather::{self, Earlier};
 use crate::cli::source_args::assignment;
-use crate::cli::ui::report;
-use crate::cli::{App, Exit};
-use crate::deploy::Report;
+use crate::cli::{App, Exit, review};
 use crate::error::{advise, with_hint};
+use crate::model::credentials::Mask;
 use crate::net;
-use crate::ops::update::{self, Renewal};
+use crate::ops::Outcome;
+use crate::ops::update::{self, Renewal, Tally};
 use crate::project::{Layer, Layers, Server};
 use crate::source::Resolution;
 use crate::source::successors::successors;
@@ -81,7 +81,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             let bound = gather::ask_and_bind(app, &binder, resolution)?;
             let renewal = [Renewal { layer, bound }];
             let preview = apply.preview(|workspace| update::update(workspace, &renewal))?;
-            Ok(accept(app, &preview.report)?.then_some(renewal))
+            Ok(accept(app, &source, &preview)?.then_some(renewal))
         });
         match reviewed {
             Ok(renewal) => renewals.extend(renewal.into_iter().flatten()),
@@ -93,8 +93,8 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         }
     }
 
-    let applied = apply.execute(|workspace| update::update(workspace, &renewals))?;
-    let tally = applied.outcome.value;
+    let mut applied = apply.execute(|workspace| update::update(workspace, &renewals))?;
+    let tally = std::mem::take(&mut applied.outcome.value);
     let exit = applied.report(Default::default())?;
     let verb = if app.options.dry_run {
         "to update"
@@ -165,19 +165,13 @@ fn renewed(app: &App, earlier: &Earlier, found: Vec<Resolution>) -> Result<Resol
 }
 
 /// Shows what would change, and settles whether it may.
-fn accept(app: &App, preview: &Report) -> Result<bool> {
-    if !preview.writes() || app.options.dry_run {
-        return Ok(true);
+fn accept(app: &App, source: &str, preview: &Outcome<Tally>) -> Result<bool> {
+    let proposals = &preview.value.proposals;
+    if !proposals.is_empty() {
+        review::show(app, &Mask::default().text(source), proposals)?;
     }
-    if !app.ui.json && !app.ui.verbose {
-        for change in preview
-            .changes
-            .iter()
-            .filter(|change| change.action.writes() && change.before != change.after)
-        {
-            app.ui
-                .print_raw(&report::diff(app, change, &preview.secrets));
-        }
+    if !preview.report.writes() || app.options.dry_run {
+        return Ok(true);
     }
     if app.options.yes || app.options.force {
         return Ok(true);

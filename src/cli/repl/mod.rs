@@ -16,7 +16,8 @@ use crate::error::unknown;
 use crate::gateway::tools::{Basics, Inspect};
 use crate::gateway::{Selection, Toolset};
 use crate::mcp::peer::Kind;
-use crate::model::{Definition, Launch, Provenance, ServerName, credentials, identity};
+use crate::model::credentials::Mask;
+use crate::model::{Definition, Launch, Provenance, ServerName, identity};
 use crate::project::View;
 use crate::toolsets::Manage;
 use crate::txn::files;
@@ -111,7 +112,7 @@ tokio::select! { outcome = self.run(&name, args) => outcome, _ = tokio::signal::
                 }
             )) {
                 Ok(line) => {
-                    if credentials::mask_text(None, &line, &[]) == line {
+                    if Mask::default().text(&line) == line {
                         editor.add_history_entry(&line)?;
                     }
                     self.run_script(&line)
@@ -360,11 +361,8 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
         && local.has_arg("serve")
         && app.context.which(&local.command).is_none()
     {
-        let manage = Manage {
-            offline: app.options.offline,
-        };
         let toolsets: Vec<Box<dyn Toolset>> =
-            vec![Box::new(Basics), Box::new(Inspect), Box::new(manage)];
+            vec![Box::new(Basics), Box::new(Inspect), Box::new(Manage)];
         return Client::connect(app, Selection::default(), false, toolsets);
     }
     let name = ServerName::nearest(name).context("the name is not usable")?;

@@ -7,6 +7,7 @@ mod prompt;
 pub mod report;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use console::{Style, measure_text_width};
@@ -17,6 +18,11 @@ pub use matrix::Matrix;
 
 use super::Options;
 use crate::error::hint_of;
+
+pub const DRY_RUN: &str = "Dry run: nothing was written";
+
+/// The first error in writing to standard output.
+static OUTPUT_FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub struct Ui {
@@ -53,9 +59,21 @@ impl Ui {
         }
     }
 
-    /// A reader that has gone away, as `head` does, is no error.
+    /// A failure is noted for [`Self::finish`]. A reader that has gone away, as `head` does, is none.
     pub fn print_raw(&self, text: &str) {
-        let _ = writeln!(io::stdout(), "{text}");
+        if let Err(error) = writeln!(io::stdout(), "{text}")
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            OUTPUT_FAILURE.get_or_init(|| error);
+        }
+    }
+
+    /// Fails if some of the output could not be written.
+    pub fn finish(&self) -> anyhow::Result<()> {
+        match OUTPUT_FAILURE.get() {
+            Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+            None => Ok(()),
+        }
     }
 
     pub fn print(&self, text: &str) {
@@ -79,7 +97,13 @@ impl Ui {
     }
 
     pub fn print_json(&self, value: &impl Serialize) {
-        let text = serde_json::to_string_pretty(value).expect("output is plain data");
+        let text = match serde_json::to_string_pretty(value) {
+            Ok(text) => text,
+            Err(error) => {
+                OUTPUT_FAILURE.get_or_init(|| error.into());
+                return;
+            }
+        };
         // JSON escapes only the first 32 control characters by itself.
         let escape = |c: char| {
             if ('\u{7f}'..='\u{9f}').contains(&c) {

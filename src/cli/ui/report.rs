@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
-use super::printable;
+use super::{DRY_RUN, printable};
 use crate::cli::App;
 use crate::deploy::{Action, Change, Destination, Note, Report};
 use crate::edit::{self, Format, Map};
-use crate::model::credentials;
+use crate::model::credentials::Mask;
 
 /// One change in a line.
 pub fn line(change: &Change) -> String {
@@ -21,19 +21,19 @@ pub fn line(change: &Change) -> String {
     }
 }
 
-fn masked(entry: Option<&Map>, secrets: &[String]) -> Option<Value> {
-    entry.map(|entry| credentials::mask(&Value::Object(entry.clone()), secrets))
+fn masked(entry: Option<&Map>, mask: &Mask) -> Option<Value> {
+    entry.map(|entry| mask.data(&Value::Object(entry.clone())))
 }
 
 /// One side of a change, as its file would spell it.
-fn render_side(change: &Change, entry: Option<&Map>, secrets: &[String]) -> Option<String> {
+fn render_side(change: &Change, entry: Option<&Map>, mask: &Mask) -> Option<String> {
     let mut key_path = match change.format {
         Format::Toml => change.section.clone(),
         _ => Vec::new(),
     };
     key_path.push(change.server.clone());
     let mut data = Map::new();
-    edit::put(&mut data, &key_path, masked(entry, secrets)).ok()?;
+    edit::put(&mut data, &key_path, masked(entry, mask)).ok()?;
     let text = edit::render(&data, change.format).ok()?;
     let without_braces = text
         .strip_prefix("{\n")
@@ -42,9 +42,9 @@ fn render_side(change: &Change, entry: Option<&Map>, secrets: &[String]) -> Opti
 }
 
 /// Only the entry is compared, so no context line can show a neighbour's secret.
-pub fn diff(app: &App, change: &Change, secrets: &[String]) -> String {
-    let before = render_side(change, change.before.as_ref(), secrets).unwrap_or_default();
-    let after = render_side(change, change.after.as_ref(), secrets).unwrap_or_default();
+pub fn diff(app: &App, change: &Change, mask: &Mask) -> String {
+    let before = render_side(change, change.before.as_ref(), mask).unwrap_or_default();
+    let after = render_side(change, change.after.as_ref(), mask).unwrap_or_default();
     let path = printable(&app.context.show(&change.path));
     let mut lines = vec![format!(
         "--- {path}\n+++ {path}\n@@ {} @@",
@@ -66,7 +66,7 @@ pub fn diff(app: &App, change: &Change, secrets: &[String]) -> String {
     lines.join("\n")
 }
 
-fn change_to_json(change: &Change, secrets: &[String]) -> Value {
+fn change_to_json(change: &Change, mask: &Mask) -> Value {
     let (agent, scope) = match &change.destination {
         Destination::Layer(layer) => (json!(layer), None),
         Destination::Agent { id, scope } => (json!(id), Some(scope)),
@@ -77,17 +77,18 @@ fn change_to_json(change: &Change, secrets: &[String]) -> Value {
         "agent": agent,
         "scope": scope,
         "path": change.path,
-        "before": masked(change.before.as_ref(), secrets),
-        "after": masked(change.after.as_ref(), secrets),
+        "before": masked(change.before.as_ref(), mask),
+        "after": masked(change.after.as_ref(), mask),
         "reason": change.action.blocked_by().map(ToString::to_string),
     })
 }
 
 pub fn to_json(app: &App, report: &Report) -> Map {
+    let mask = report.mask();
     let changes = report
         .changes
         .iter()
-        .map(|change| change_to_json(change, &report.secrets));
+        .map(|change| change_to_json(change, &mask));
     Map::from_iter([
         ("dryRun".to_owned(), app.options.dry_run.into()),
         ("changes".to_owned(), changes.collect()),
@@ -143,7 +144,7 @@ pub fn show(app: &App, report: &Report, mut extra: Map) {
     }
     show_notes(app, &report.notes);
     if app.options.dry_run {
-        ui.say("Dry run: nothing was written");
+        ui.say(DRY_RUN);
     }
 }
 
@@ -157,12 +158,13 @@ fn show_changes(app: &App, report: &Report) {
         ui.result(&lines.join("\n"));
     }
     if app.options.dry_run || ui.verbose {
+        let mask = report.mask();
         for change in report
             .changes
             .iter()
             .filter(|change| change.action != Action::Unchanged)
         {
-            ui.print_raw(&format!("\n{}", diff(app, change, &report.secrets)));
+            ui.print_raw(&format!("\n{}", diff(app, change, &mask)));
         }
     }
 }

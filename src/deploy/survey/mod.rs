@@ -4,6 +4,7 @@
 //! adds what is for this user alone, and `gateway` the entry that stands for many servers.
 
 mod entries;
+mod exposure;
 mod gateway;
 mod personal;
 mod shared;
@@ -109,6 +110,8 @@ pub struct Slot<'a> {
     pub(super) seen_for: Vec<String>,
     /// The entry is to be recorded as this, and not as what we would write.
     pub(super) claimed_as: Option<Map>,
+    /// Why writing the entry would put a secret where the user has to allow it first.
+    pub(super) exposure: Option<Reason>,
     pub(super) places: Places,
 }
 
@@ -363,6 +366,7 @@ impl<'a> Surveyor<'a, '_> {
                 || asked.is_some_and(|asked| asked.put.contains(name) || asked.take.contains(name)),
             seen_for: vec![id.clone()],
             claimed_as: None,
+            exposure: None,
             places: places.clone(),
             wanted,
         };
@@ -440,6 +444,9 @@ impl<'a> Surveyor<'a, '_> {
             };
         }
         slot.decision = decision;
+        if !is_only_claimed {
+            self.hold_back_secrets(slot);
+        }
         Ok(())
     }
 

@@ -295,7 +295,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         }
     }
 
-    fn is_tracked(&self, file: &std::path::Path) -> bool {
+    pub(super) fn is_tracked(&self, file: &std::path::Path) -> bool {
         self.layers
             .checkout()
             .is_some_and(|checkout| checkout.tracks(file))

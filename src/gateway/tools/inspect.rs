@@ -10,7 +10,7 @@ use super::{reply, tool};
 use crate::gateway::{Caller, Gateway, Index, Toolset};
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::peer::Kind;
-use crate::model::credentials;
+
 use crate::project::Layers;
 
 pub struct Inspect;
@@ -71,7 +71,7 @@ pub fn tool_names<'a>(index: &'a Index, server: &str) -> Vec<&'a String> {
 /// What `--only` leaves out is none of the client's business.
 fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
     let layers = Layers::load(&gateway.context)?;
-    let known = layers.values_to_mask();
+
     let selection = &gateway.options.selection;
     let mut items = Vec::new();
     for server in layers.catalog(selection.view)?.servers {
@@ -80,15 +80,16 @@ fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
             continue;
         }
         let (state, error) = upstream.map_or(("not mounted", None), |upstream| upstream.status());
+        let mask = server.mask();
         let mut item = json!({
             "name": server.name(),
             "enabled": server.is_on(selection.agent.as_deref()),
             "state": state,
             "tools": tool_names(index, server.name()).len(),
-            "launch": credentials::mask_launch(server.definition.launch(), &known).summary(),
+            "launch": mask.launch(&server.definition.variants.default).summary(),
         });
         if let Some(error) = error {
-            item["error"] = credentials::mask_text(None, &error, &known).into();
+            item["error"] = mask.text(&error).into();
         }
         items.push(item);
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::context::Context;
 use crate::project::{TokenFiles, TokenOwner};
 use crate::store::Store;
-use crate::txn::files;
+use crate::txn::{self, files};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
@@ -72,7 +72,7 @@ impl TokenFile {
 
     fn write(&self, content: Content) -> Result<()> {
         self.store.prepare_private()?;
-        files::replace_private(
+        txn::replace_private(
             &self.path,
             &serde_json::to_string(&Content {
                 resource: self.resource.clone(),

@@ -232,7 +232,7 @@ impl Namer<'_> {
                 && words(label).ends_with(&words(text))
                 && !words(text).is_empty()
         });
-        let is_credential = !credentials::literals_in(label, text).is_empty();
+        let is_credential = credentials::has_credential_or_placeholder(label, text);
         let only_refers = template::references(text).next().is_some()
             && bracketed(text).is_empty()
             && !is_stand_in_path(text);
@@ -351,7 +351,7 @@ impl Namer<'_> {
             .filter(|label| label.len() > 2)
             .or(own_label)
             .unwrap_or(kind);
-        let is_secret = !credentials::literals_in(None, text).is_empty();
+        let is_secret = credentials::has_credential_or_placeholder(None, text);
         let reference = self.input(self.qualified(label), text, true);
         self.inputs
             .iter_mut()
@@ -434,7 +434,7 @@ impl Namer<'_> {
             .find(|input| Some(&input.name) == editor_id.as_ref() || input.name == name);
         let example = (!stand_in.is_empty() && editor_id.is_none()).then(|| stand_in.to_owned());
         let is_secret =
-            stand_in.contains("://") && !credentials::literals_in(None, stand_in).is_empty();
+            stand_in.contains("://") && credentials::has_credential_or_placeholder(None, stand_in);
         let input = match declared {
             Some(declared) => Input {
                 name,

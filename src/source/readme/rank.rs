@@ -286,7 +286,12 @@ impl Judge<'_> {
             Launch::Remote(remote) => {
                 return match subject.as_str() {
                     "localhost" => Kinship::Checkout,
-                    _ if is_placeholder(&remote.url[..remote.url.len().min(8 + subject.len())]) => {
+                    _ if is_placeholder(
+                        &remote.url[..remote
+                            .url
+                            .floor_char_boundary("https://".len() + subject.len())],
+                    ) =>
+                    {
                         Kinship::Checkout
                     }
                     _ if !subject.contains('.')

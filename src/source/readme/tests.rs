@@ -280,6 +280,7 @@ const FRAGMENTS: &[&str] = &[
     "Bearer ",
     "--token ",
     "u:p@h",
+    "用户:密码@",
     ".js",
     "[mcp_servers.t]\n",
     "command: ",

@@ -16,7 +16,7 @@ use crate::deploy::{Action, Destination};
 use crate::gateway::tools::{arguments, reply, tool, tool_names};
 use crate::gateway::{Caller, Gateway, Toolset};
 use crate::mcp::message::{Fields, Outcome};
-use crate::model::credentials;
+use crate::model::credentials::Mask;
 use crate::net;
 use crate::ops::edit::Choice;
 use crate::ops::switch::Switch;
@@ -72,9 +72,7 @@ const TOOLS: [(&str, &str, &str); 13] = [
     ),
 ];
 
-pub struct Manage {
-    pub offline: bool,
-}
+pub struct Manage;
 
 #[derive(Deserialize)]
 struct Named {
@@ -105,7 +103,7 @@ impl Toolset for Manage {
             .unwrap_or_default();
         match self.run(gateway, caller, params).await {
             Ok(question) if question.get("inputRequests").is_some() => Ok(question.to_string()),
-            outcome => reply(outcome.map(|report| credentials::mask(&report, &known).to_string())),
+            outcome => reply(outcome.map(|report| Mask::new(&known).data(&report).to_string())),
         }
     }
 }
@@ -194,12 +192,11 @@ impl Manage {
         work: impl FnOnce(Resolver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let gateway = gateway.clone();
-        let offline = self.offline;
+
         tokio::task::spawn_blocking(move || {
             work(Resolver {
                 context: &gateway.context,
                 agents: &Agents::load(&gateway.store)?,
-                offline,
             })
         })
         .await?

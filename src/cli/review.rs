@@ -1,0 +1,145 @@
+//! Showing what a definition from outside would run and send, before the user trusts it.
+
+use anyhow::{Result, bail};
+use indexmap::IndexSet;
+use similar::{Algorithm, ChangeTag, capture_diff_slices};
+
+use super::App;
+use crate::error::advise;
+use crate::model::credentials::Mask;
+use crate::model::template::BUILTINS;
+use crate::model::{Config, Definition, Launch};
+use crate::ops::Proposal;
+
+/// Shows each proposal whole, for every agent that gets its own variant, with what it replaces.
+pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
+    let mut lines = vec![format!("From {origin}:")];
+    for Proposal { new, old } in proposals {
+        let new_lines = describe(app, new)?;
+        let old_lines = match old {
+            Some(old) => describe(app, old)?,
+            None => new_lines.clone(),
+        };
+        for operation in capture_diff_slices(Algorithm::Myers, &old_lines, &new_lines) {
+            for change in operation.iter_changes(&old_lines, &new_lines) {
+                let sign = match change.tag() {
+                    ChangeTag::Equal => ' ',
+                    ChangeTag::Delete => '-',
+                    ChangeTag::Insert => '+',
+                };
+                lines.push(format!("{sign} {}", change.value().replace('\n', "\\n")));
+            }
+        }
+    }
+    let text = lines.join("\n");
+    // `--quiet` does not hide what the user is about to be asked.
+    if app.options.yes {
+        app.ui.say(&text);
+    } else {
+        app.ui.list_problem(&text);
+    }
+    Ok(())
+}
+
+/// Fails if the user has not said yes, and cannot be asked.
+pub fn ensure_can_confirm(app: &App) -> Result<()> {
+    if app.can_confirm() {
+        return Ok(());
+    }
+    Err(advise(
+        "this has to be confirmed, and there is no terminal to do that in",
+        "Check it, then accept it with `-y`",
+    ))
+}
+
+/// Shows the proposals, and fails unless the user accepts them.
+pub fn confirm(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
+    if proposals.is_empty() {
+        return Ok(());
+    }
+    show(app, origin, proposals)?;
+    ensure_can_confirm(app)?;
+    if app.ui.interactive && !app.ui.confirm("Accept them?", true)? {
+        bail!("cancelled; nothing was changed");
+    }
+    Ok(())
+}
+
+fn describe(app: &App, definition: &Definition) -> Result<Vec<String>> {
+    let name = &definition.name;
+    let variants = &definition.variants;
+    let mut lines = describe_variant(app, name, &variants.default);
+    for agent in variants.overrides.keys() {
+        let title = format!("{name} (for {agent})");
+        lines.extend(describe_variant(app, &title, &variants.for_agent(agent)?));
+    }
+    if let Some(prefix) = &definition.prefix {
+        lines.push(format!("  its tools get the prefix {prefix}"));
+    }
+    for (tool, curation) in &definition.tools {
+        lines.push(format!(
+            "  the model sees {tool} as {}",
+            serde_json::to_string(curation)?
+        ));
+    }
+    Ok(lines)
+}
+
+fn describe_variant(app: &App, title: &str, config: &Config) -> Vec<String> {
+    let effective = config.with_launch(config.launch.effective());
+    // After `-y` nobody is deciding, and the text may well go to a log.
+    let launch = if app.options.yes && !app.options.dry_run {
+        Mask::default().launch(&effective)
+    } else {
+        Mask::default().launch_for_review(&effective)
+    };
+    let mut details = Vec::new();
+    match &launch {
+        Launch::Local(local) => {
+            details.extend(
+                local
+                    .env
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}")),
+            );
+            details.extend(local.cwd.iter().map(|cwd| format!("in {cwd}")));
+        }
+        Launch::Remote(remote) => {
+            details.extend(
+                remote
+                    .headers
+                    .iter()
+                    .map(|(name, value)| format!("{name}: {value}")),
+            );
+            details.extend(
+                remote
+                    .oauth
+                    .iter()
+                    .map(|(key, value)| format!("oauth {key}: {value}")),
+            );
+        }
+    }
+    for (key, value) in &config.options.native {
+        details.push(format!("{key}: {value}"));
+    }
+
+    let mut variables: IndexSet<&str> = effective.launch.references().into_keys().collect();
+    // An agent with a key for it reads the bearer variable even beside an `Authorization` header.
+    variables.extend(
+        config
+            .launch
+            .as_remote()
+            .and_then(|remote| remote.bearer_variable.as_deref()),
+    );
+    variables.retain(|name| !BUILTINS.contains(name));
+    if !variables.is_empty() {
+        details.push(format!(
+            "gets your {}",
+            Vec::from_iter(variables).join(", ")
+        ));
+    }
+
+    let mut lines = vec![format!("{title}: {}", launch.summary())];
+    lines.extend(details.into_iter().map(|detail| format!("  {detail}")));
+    lines
+}

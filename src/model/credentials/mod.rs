@@ -1,0 +1,74 @@
+//! Recognising credentials, so as to keep them out of files and off the screen.
+//!
+//! [`scan`] takes a string apart into values, each with the name that it stands under. [`judge`] looks
+//! at the two together, with what [`names`] and [`shapes`] say of each. [`extract`] moves the secrets
+//! out of a launch, and [`Mask`] hides them in output.
+
+mod extract;
+mod judge;
+mod mask;
+mod names;
+mod scan;
+mod shapes;
+#[cfg(test)]
+mod tests;
+
+pub use extract::{extract, extract_named, mark_plain, name_for};
+pub use mask::{MASK, Mask, is_common};
+pub use names::is_secret_name;
+pub use shapes::has_token_prefix;
+
+use super::{Config, Launch, Slot, template};
+use judge::Verdict;
+use scan::Found;
+
+/// The literal secrets in one string of a launch, without those that the user has called plain.
+fn secrets_in(slot: Slot, text: &str, plain: &[String]) -> Vec<Found> {
+    let is_plain =
+        |label: &str| !plain.is_empty() && plain.contains(&template::variable_name(label));
+    if slot.label().is_some_and(is_plain) {
+        return Vec::new();
+    }
+    let mut found = scan::scan(slot.label(), text);
+    found.retain(|found| found.verdict == Verdict::Secret && !is_plain(&found.label));
+    found
+}
+
+/// Whether `value`, given for `name`, is a credential or holds one.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    !literals_in(Some(name), &template::escape(value)).is_empty()
+}
+
+/// Whether a string has a place for a credential, which holds either a real one or a placeholder.
+pub fn has_credential_or_placeholder(label: Option<&str>, text: &str) -> bool {
+    !scan::scan(label, text).is_empty()
+}
+
+pub fn has_literal(config: &Config) -> bool {
+    has_literal_beyond(&config.launch, &config.options.plain)
+}
+
+/// Whether the launch has a literal secret under another name than those in `plain`.
+pub fn has_literal_beyond(launch: &Launch, plain: &[String]) -> bool {
+    let mut strings = launch.strings().into_iter();
+    strings.any(|(slot, text)| !secrets_in(slot, text, plain).is_empty())
+}
+
+/// The literal credentials themselves, for masking them wherever else they turn up.
+pub fn literals(config: &Config) -> Vec<String> {
+    let mut literals = Vec::new();
+    for (slot, text) in config.launch.strings() {
+        for found in secrets_in(slot, text, &config.options.plain) {
+            literals.push(template::plain(&text[found.range]));
+        }
+    }
+    literals
+}
+
+/// `label` is the variable, header or flag that `text` is the value of.
+pub fn literals_in(label: Option<&str>, text: &str) -> Vec<String> {
+    secrets_in(Slot::Arg(label), text, &[])
+        .into_iter()
+        .map(|found| template::plain(&text[found.range]))
+        .collect()
+}
