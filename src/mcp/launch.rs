@@ -130,6 +130,9 @@ impl ResolvedLaunch {
             secrets, commands, ..
         } = values;
         let mut fingerprint = format!("{commands:?}");
+        if stand_in_root.is_some() {
+            fingerprint += "outside the project";
+        }
         if let (Launch::Local(local), true) = (&mut filled, server.definition.is_plugin()) {
             let folder = Store::at(&context.store).plugins_dir().join(name);
             plugin::host(local, &folder, context);

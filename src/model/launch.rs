@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::credentials::password_flag;
 use super::template::{self, Piece, Template};
 use crate::edit::Map;
 
@@ -166,7 +167,9 @@ impl<Text: Deref<Target = str>> LocalLaunch<Text> {
     }
 
     fn flag_before(&self, index: usize) -> Option<&str> {
-        label_of_argument(&self.args[..index])
+        let label = label_of_argument(&self.args[..index])?;
+        let is_password = index == 1 && password_flag(&self.command) == Some(label);
+        Some(if is_password { "--password" } else { label })
     }
 }
 

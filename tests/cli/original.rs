@@ -66,7 +66,7 @@ fn refresh_adopts_every_entry_once_and_leaves_no_secret_in_any() {
             .map(|item| format!("{} {} {}", item["agent"], item["name"], item["transport"]))
             .collect::<Vec<_>>()
     };
-    let before = entries();
+    let (before, files) = (entries(), world.snapshot());
     world.ok("deploy --refresh");
     assert_eq!(entries(), before);
     for (path, text) in world.snapshot() {

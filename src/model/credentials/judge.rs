@@ -58,8 +58,8 @@ fn is_random_token(value: &str) -> bool {
         .chars()
         .all(|c| shapes::is_token_character(c) || c == ':')
         || body.contains("://")
-        || is_digest(body)
-        || is_host(body)
+        || shapes::is_digest(body)
+        || shapes::is_host(body)
     {
         return false;
     }
@@ -67,20 +67,4 @@ fn is_random_token(value: &str) -> bool {
         return body.len() >= MIN_HEX_SECRET && !shapes::is_commit(body) && shapes::is_random(body);
     }
     body.len() >= MIN_RANDOM_SECRET && shapes::is_random(body)
-}
-
-/// A hash that names its algorithm, as an image's or a package's does.
-fn is_digest(value: &str) -> bool {
-    let algorithms = ["sha1", "sha256", "sha384", "sha512", "md5"];
-    value
-        .split_once([':', '-'])
-        .is_some_and(|(algorithm, _)| algorithms.contains(&algorithm.to_ascii_lowercase().as_str()))
-}
-
-/// Cloud services put random labels into the names of hosts.
-fn is_host(value: &str) -> bool {
-    let host = value.split([':', '/']).next().unwrap_or(value);
-    host.rsplit_once('.').is_some_and(|(_, top_level)| {
-        (2..=8).contains(&top_level.len()) && top_level.chars().all(|c| c.is_ascii_lowercase())
-    })
 }

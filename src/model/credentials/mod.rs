@@ -15,7 +15,7 @@ mod tests;
 
 pub use extract::{extract, extract_named, mark_plain, name_for};
 pub use mask::{MASK, Mask, is_common};
-pub use names::is_secret_name;
+pub use names::{is_secret_name, password_flag};
 pub use shapes::has_token_prefix;
 
 use super::{Config, Launch, Slot, template};

@@ -25,7 +25,7 @@ const TOKEN_WORDS: &[&str] = &[
     "authorization",
 ];
 /// These count only as whole words.
-const ABBREVIATIONS: &[&str] = &["pwd", "pw", "pat", "jwt", "cred", "psk"];
+const ABBREVIATIONS: &[&str] = &["pat", "jwt", "cred", "psk"];
 const WEAK_WORDS: &[&str] = &[
     "auth",
     "session",
@@ -160,6 +160,24 @@ const SWITCH_WORDS: &[&str] = &[
     "no", "disable", "enable", "skip", "use", "max", "min", "ask", "require", "allow",
 ];
 
+/// Programs that take a password after a flag of one letter, which means something else to others.
+const SHORT_PASSWORD_FLAGS: &[(&str, &str)] = &[
+    ("sshpass", "-p"),
+    ("mysql", "-p"),
+    ("mariadb", "-p"),
+    ("mongosh", "-p"),
+    ("redis-cli", "-a"),
+    ("sqlcmd", "-P"),
+];
+
+/// The flag of one letter that the program takes a password with, if it has one.
+pub fn password_flag(program: &str) -> Option<&'static str> {
+    let mut flags = SHORT_PASSWORD_FLAGS.iter();
+    flags
+        .find(|(known, _)| *known == program)
+        .map(|(_, flag)| *flag)
+}
+
 /// A word without its number or its plural: `key2` and `keys` give `key`.
 fn stem(word: &str) -> &str {
     let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -184,6 +202,7 @@ fn hint_of_word(previous: &str, word: &str) -> Hint {
         };
     }
     let is_password = ends_with_any(word, PASSWORD_WORDS)
+        || ends_with_any(word, &["pw", "pwd"])
         || (word.ends_with("pass") && !OTHER_PASSES.contains(&word))
         || (word == "phrase" && ["seed", "pass", "recovery", "secret"].contains(&previous));
     if is_password || ends_with_any(word, TOKEN_WORDS) || ABBREVIATIONS.contains(&word) {
@@ -206,10 +225,14 @@ pub fn hint(name: &str) -> Hint {
         return Hint::Neutral;
     };
     let is_switch = !earlier.is_empty() && SWITCH_WORDS.contains(&earlier[0]);
-    if is_switch || name == "PWD" || SETTING_WORDS.contains(&last) {
+    if is_switch || SETTING_WORDS.contains(&last) {
         return Hint::Neutral;
     }
     match hint_of_word(earlier.last().unwrap_or(&""), last) {
+        // A PIN is a number, and a bare `--pin` is about versions.
+        Hint::Weak if last == "pin" && !earlier.is_empty() && !name.starts_with('-') => {
+            Hint::Strong
+        }
         // `OUTPUT_TOKENS` is a count.
         Hint::Strong if words.last().is_some_and(|word| word == "tokens") => Hint::Weak,
         // Vault's `SECRET_ID` is the secret itself.
@@ -238,7 +261,8 @@ pub fn is_secret_name(name: &str) -> bool {
         .last()
         .is_some_and(|word| word == "key" || word == "auth");
     match hint(name) {
-        Hint::Strong => true,
+        // The shell keeps the working directory in `PWD`.
+        Hint::Strong => name != "PWD",
         Hint::Weak => {
             ends_in_key
                 || words(name)

@@ -31,6 +31,7 @@ pub fn scan(label: Option<&str>, text: &str) -> Vec<Found> {
         text,
         found: Vec::new(),
         depth: 0,
+        password_flag: None,
     };
     let is_next_flag = text.starts_with("--") || text.len() == 2 && text.starts_with('-');
     let label = label.filter(|label| !(label.starts_with('-') && is_next_flag));
@@ -43,6 +44,8 @@ struct Scanner<'t> {
     /// In the order of the text, and never overlapping.
     found: Vec<Found>,
     depth: usize,
+    /// The short flag for a password of the program that a shell line has just named, until that is seen.
+    password_flag: Option<&'static str>,
 }
 
 /// The stretch of text that is being read, and the name that all of it stands under.
@@ -93,17 +96,18 @@ impl<'t> Scanner<'t> {
                 Hint::Weak
             };
         }
+        if hint != Hint::Strong
+            && let Some(length) = user_length(label, &self.text[range.clone()])
+        {
+            range.start += length;
+            hint = Hint::Strong;
+        }
         let value = &self.text[range.clone()];
         let has_references = template::references(value).next().is_some();
         let verdict = if value.contains("PRIVATE KEY-----") && !has_references && self.depth == 0 {
             Verdict::Secret
         } else if has_references {
             Verdict::Plain
-        } else if hint != Hint::Strong && is_login(label, value) {
-            judge(
-                Hint::Strong,
-                value.rsplit([':', '/']).next().unwrap_or(value),
-            )
         } else {
             judge(hint, &template::plain(value))
         };
@@ -179,22 +183,14 @@ impl<'t> Scanner<'t> {
     /// Reads a word, with the URL or the value that it begins. Returns where that ends.
     fn word(&mut self, span: Span, start: usize, word_hint: Hint) -> usize {
         let end = self.find(start, span.end, |c| !shapes::is_token_character(c));
-        let word = &self.text[start..end];
         if self.text[end..span.end].starts_with("://") {
             return self.url(span, end + "://".len());
         }
-        if let Some((tie, value_start)) = self.tie(span, start..end) {
-            let (value, after) = self.extent(span, start, tie, value_start);
-            // What stands before a colon may be half of a token, or a package or an image.
-            let is_name = tie != Tie::Colon || self.is_key(span, start..end);
-            match word {
-                _ if !is_name => self.value_as(weaken(names::hint(word), word), "", value),
-                _ if tie == Tie::Space && !word.starts_with('-') => {
-                    self.value_as(Hint::Weak, "", value)
-                }
-                _ => self.value(word, value),
-            }
+        if let Some(after) = self.short_password(span, start..end) {
             return after;
+        }
+        if let Some((tie, value_start)) = self.tie(span, start..end) {
+            return self.named_value(span, start..end, tie, value_start);
         }
         let padded = self.find(end, span.end, |c| c != '=');
         // A version or a commit follows a package.
@@ -214,6 +210,48 @@ impl<'t> Scanner<'t> {
         padded
     }
 
+    /// Reads the value that is tied to the word `name`. Returns where it ends.
+    fn named_value(
+        &mut self,
+        span: Span,
+        name: Range<usize>,
+        tie: Tie,
+        value_start: usize,
+    ) -> usize {
+        let word = &self.text[name.clone()];
+        // What stands before a colon may also be a package, an image or a prefix such as `$env:`.
+        let is_name = tie != Tie::Colon || self.is_key(span, name.clone());
+        let hint = if is_name {
+            names::hint(word)
+        } else {
+            hint_of_prefix(word)
+        };
+        if !is_name && hint == Hint::Neutral {
+            return value_start;
+        }
+        let (value, after) = self.extent(span, name.start, tie, value_start);
+        if word == "Bearer" {
+            self.value_as(Hint::Weak, "", value);
+        } else if !shapes::is_digest(&self.text[name.start..value.end]) {
+            self.value_as(hint, if is_name { word } else { "" }, value);
+        }
+        after
+    }
+
+    /// Reads `-p PASSWORD` or `-pPASSWORD` after a program that takes one so. Returns where it ends.
+    fn short_password(&mut self, span: Span, word: Range<usize>) -> Option<usize> {
+        let text = &self.text[word.clone()];
+        self.password_flag = names::password_flag(text).or(self.password_flag);
+        let flag = self.password_flag.take_if(|flag| text.starts_with(*flag))?;
+        let start = self.find(word.start + flag.len(), span.end, |c| c != ' ');
+        if self.text[start..span.end].starts_with('-') {
+            return None;
+        }
+        let (value, after) = self.extent(span, word.start, Tie::Space, start);
+        self.value("password", value);
+        Some(after)
+    }
+
     /// Whether the word is a name that a value follows, and if so where that starts.
     fn tie(&self, span: Span, word: Range<usize>) -> Option<(Tie, usize)> {
         let name = &self.text[word.clone()];
@@ -229,8 +267,9 @@ impl<'t> Scanner<'t> {
             '=' => (Tie::Equals, sign + 1),
             ':' if !shapes::is_random(name) => (Tie::Colon, skip_spaces(sign + 1)),
             next if is_spaced && after_quote == word.end && next != '-' => {
-                let takes_value =
-                    name.starts_with("--") || PAIR_FLAGS.contains(&name) || name == "Bearer";
+                let takes_value = name.starts_with("--")
+                    || PAIR_FLAGS.contains(&name)
+                    || ["-u", "Bearer"].contains(&name);
                 (takes_value.then_some(Tie::Space)?, sign)
             }
             _ => return None,
@@ -265,14 +304,9 @@ impl<'t> Scanner<'t> {
         let rest = &self.text[start..span.end];
         let is_shell = SHELL_FLAGS.contains(&span.label);
         let is_flag = self.text[name_start..].starts_with('-');
-        let end = if before.is_empty() && PAIR_FLAGS.contains(&span.label) && tie != Tie::Space {
-            span.end
-        } else if before.is_empty()
-            && is_flag
-            && tie == Tie::Equals
-            && !is_shell
-            && !rest.contains(" -")
-        {
+        let is_lone_pair = PAIR_FLAGS.contains(&span.label) && tie != Tie::Space;
+        let is_lone_flag = is_flag && tie == Tie::Equals && !is_shell && !rest.contains(" -");
+        let end = if before.is_empty() && (is_lone_pair || is_lone_flag) {
             span.end
         } else if before.ends_with(['?', '&']) && !before.ends_with("&&") {
             self.find(start, span.end, |c| {
@@ -283,7 +317,7 @@ impl<'t> Scanner<'t> {
             && !is_shell
             && !before.contains("&&")
         {
-            self.end_of_connection_value(span, start)
+            return self.connection_value(span, start);
         } else {
             let after_scheme = start + scheme_length(rest, Hint::Strong).unwrap_or(0);
             self.end_of_word(span, after_scheme, is_shell)
@@ -310,14 +344,18 @@ impl<'t> Scanner<'t> {
         )
     }
 
-    /// In `Server=a;Password=b c;` a value may hold spaces, if a semicolon closes it.
-    fn end_of_connection_value(&self, span: Span, start: usize) -> usize {
-        let end = self.find(start, span.end, |c| matches!(c, ';' | '\n' | '"'));
-        if self.text[end..span.end].starts_with(';') {
-            end
-        } else {
-            self.find(start, end, char::is_whitespace)
+    /// In `Server=a;Password=b c;` a value may hold spaces, if a semicolon closes it. In ODBC's braces it
+    /// may hold a semicolon too.
+    fn connection_value(&self, span: Span, start: usize) -> (Range<usize>, usize) {
+        if self.text[start..span.end].starts_with('{') {
+            let close = self.find(start, span.end, |c| c == '}');
+            return (start + 1..close, close);
         }
+        let mut end = self.find(start, span.end, |c| matches!(c, ';' | '\n' | '"'));
+        if !self.text[end..span.end].starts_with(';') {
+            end = self.find(start, end, char::is_whitespace);
+        }
+        (start..end, end)
     }
 
     /// Punctuation ends a value in a shell line, and elsewhere only if another pair follows.
@@ -479,12 +517,12 @@ impl<'t> Scanner<'t> {
 }
 
 /// What a word before a colon says of what follows, when that may be a tag or a path.
-fn weaken(hint: Hint, word: &str) -> Hint {
-    match hint {
-        Hint::Strong if !word.contains('/') => Hint::Weak,
+fn hint_of_prefix(word: &str) -> Hint {
+    match names::hint(word) {
         _ if word.contains('/') => Hint::Identifier,
-        Hint::Strong | Hint::Weak => Hint::Neutral,
-        other => other,
+        Hint::Strong => Hint::Weak,
+        Hint::Identifier => Hint::Identifier,
+        Hint::Weak | Hint::Neutral => Hint::Neutral,
     }
 }
 
@@ -505,11 +543,9 @@ fn scheme_length(value: &str, hint: Hint) -> Option<usize> {
     (is_scheme && is_meant_so).then_some(value.len() - credential.len())
 }
 
-/// Whether the value is a user's name and password in one, as in `--auth admin:hunter2`.
-fn is_login(label: &str, value: &str) -> bool {
-    let Some((user, password)) = value.split_once([':', '/']) else {
-        return false;
-    };
+/// How long the `admin:` is, if the value is a user's name and password in one, as in `--auth admin:hunter2`.
+fn user_length(label: &str, value: &str) -> Option<usize> {
+    let (user, password) = value.split_once([':', '/'])?;
     let is_pair = !user.is_empty()
         && user
             .chars()
@@ -519,5 +555,5 @@ fn is_login(label: &str, value: &str) -> bool {
     let is_curl_user = ["-u", "--user"].contains(&label)
         && !shapes::is_plain_words(password)
         && !password.contains('$');
-    is_pair && (names::is_for_login(label) || is_curl_user)
+    (is_pair && (names::is_for_login(label) || is_curl_user)).then_some(user.len() + 1)
 }

@@ -164,6 +164,9 @@ pub fn is_plain_words(value: &str) -> bool {
 
 /// Plain words that people make up as a credential: `my-dev-key`, `super-secret`.
 pub fn is_made_up_credential(value: &str) -> bool {
+    if value.contains(',') {
+        return false;
+    }
     let words = words(value);
     let ends_with = |endings: &[&str]| {
         words
@@ -191,7 +194,7 @@ fn is_word(part: &str) -> bool {
     }
     let words = words(letters);
     let is_pronounceable = |word: &String| {
-        word.len() <= 5 || word.chars().filter(|c| is_vowel(*c)).count() * 5 >= word.len()
+        word.len() <= 5 || word.chars().filter(|c| is_vowel(*c)).count() * 8 >= word.len()
     };
     let has_short_words = words.len() > 1 && letters.len() < words.len() * 3;
     !has_short_words
@@ -234,10 +237,19 @@ pub fn is_random(value: &str) -> bool {
         .any(is_random_run)
 }
 
+/// Words such as `StrictHostKeyChecking`: each has a vowel, and they are not all short.
+fn is_camel_case(run: &str) -> bool {
+    if !run.chars().all(|c| c.is_ascii_alphabetic()) {
+        return false;
+    }
+    let words = words(run);
+    run.len() >= words.len() * 4 && words.iter().all(|word| word.contains(is_vowel))
+}
+
 /// Names go from small letters to capitals and digits only between words, and about four letters in ten
 /// are vowels. Random text does so at every other character, and has half the vowels.
 fn is_random_run(run: &str) -> bool {
-    if run.len() < MIN_RANDOM_RUN {
+    if run.len() < MIN_RANDOM_RUN || is_camel_case(run) {
         return false;
     }
     let mut word_starts = 0;
@@ -255,4 +267,20 @@ fn is_random_run(run: &str) -> bool {
     let changes_often = changes * 10 >= run.len() * 3;
     let is_unpronounceable = changes * 7 >= run.len() && vowels * 10 < letters * 3;
     changes_often || is_unpronounceable || digit_edges >= if is_hex(run) { 4 } else { 6 }
+}
+
+/// A hash that names its algorithm, as an image's or a package's does.
+pub fn is_digest(value: &str) -> bool {
+    let algorithms = ["sha1", "sha256", "sha384", "sha512", "md5"];
+    value
+        .split_once([':', '-'])
+        .is_some_and(|(algorithm, _)| algorithms.contains(&algorithm.to_ascii_lowercase().as_str()))
+}
+
+/// Cloud services put random labels into the names of hosts.
+pub fn is_host(value: &str) -> bool {
+    let host = value.split([':', '/']).next().unwrap_or(value);
+    host.rsplit_once('.').is_some_and(|(_, top_level)| {
+        (2..=8).contains(&top_level.len()) && top_level.chars().all(|c| c.is_ascii_lowercase())
+    })
 }
