@@ -8,7 +8,8 @@ use anyhow::Result;
 use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast, parse_to_ast};
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, ast, parse_to_ast};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{PrettyFormatter, Serializer};
@@ -17,7 +18,7 @@ use serde_json::value::RawValue;
 use super::braces::{self, Spelling};
 use super::layout::{Member, Node, Shape};
 use super::splice::{Splices, own_line_indent};
-use super::{BOM, Format, MAX_DEPTH, Map, SyntaxError};
+use super::{BOM, Format, MAX_DEPTH, MAX_PARTS, Map, SyntaxError};
 
 const LARGE_BYTES: usize = 64 << 10;
 
@@ -47,6 +48,13 @@ pub fn parse(
         .unwrap_or((text.into(), Vec::new()));
     let source = Source { text, cuts };
     let rest = without_lone_surrogates(&rest);
+    if has_too_many_values(&rest) {
+        return Err(SyntaxError::at(
+            text,
+            0,
+            format!("it has more than {MAX_PARTS} values"),
+        ));
+    }
     let parsed = parse_to_ast(
         &rest,
         &CollectOptions::default(),
@@ -63,6 +71,23 @@ pub fn parse(
         Some(root) => convert(&source, root, 0, focus).map(|(data, node)| (data, Some(node))),
         None => Ok((Value::Null, None)),
     }
+}
+
+/// Counts the commas and opening brackets outside strings. One of those comes before each value.
+fn has_too_many_values(text: &str) -> bool {
+    if text.len() <= MAX_PARTS {
+        return false;
+    }
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    let mut count = 0;
+    while count <= MAX_PARTS
+        && let Ok(Some(token)) = scanner.scan()
+    {
+        if matches!(token, Token::Comma | Token::OpenBrace | Token::OpenBracket) {
+            count += 1;
+        }
+    }
+    count > MAX_PARTS
 }
 
 /// JavaScript writes half of an emoji that was cut in two as an escape that is no character. This

@@ -27,7 +27,10 @@ pub type Map = serde_json::Map<String, Value>;
 
 /// Far above any real configuration, and low enough that no recursion here can exhaust a stack.
 pub const MAX_DEPTH: usize = 100;
-/// A value takes a hundred times more memory than `1,` does, so the size of a file alone bounds too little.
+/// The most values or tokens that a tree is built of. Each takes up to a kilobyte while a file is edited,
+/// so the size of the file alone bounds too little.
+const MAX_PARTS: usize = 500_000;
+/// This one also counts what is passed over, such as an agent's history.
 const MAX_COMMAS: usize = 3_000_000;
 const BOM: &str = "\u{feff}";
 

@@ -9,10 +9,8 @@ use toml_parser::lexer::TokenKind;
 use super::braces::{self, Spelling};
 use super::layout::{Member, Node, Shape};
 use super::splice::{Splices, break_before, line_end, line_start};
-use super::{MAX_DEPTH, Map, SyntaxError};
+use super::{MAX_DEPTH, MAX_PARTS, Map, SyntaxError};
 
-/// Each takes up to some hundred bytes of memory while the file is edited.
-const MAX_TOKENS: usize = 500_000;
 /// Maps down to this depth get a `[header]`; deeper ones are written inline.
 const HEADER_DEPTH: usize = 2;
 
@@ -52,11 +50,11 @@ pub fn check_limits(text: &str) -> Result<(), SyntaxError> {
         if depth > MAX_DEPTH {
             return Err(SyntaxError::too_deep(text, offset));
         }
-        if count > MAX_TOKENS {
+        if count > MAX_PARTS {
             return Err(SyntaxError::at(
                 text,
                 offset,
-                format!("it has more than {MAX_TOKENS} words and signs"),
+                format!("it has more than {MAX_PARTS} words and signs"),
             ));
         }
     }

@@ -8,10 +8,7 @@ use serde_saphyr::options::NonFiniteFloatPolicy;
 use super::braces::{self, Spelling};
 use super::layout::{Fate, Member, Node, Shape, compare};
 use super::splice::{Splices, line_start, own_line_indent};
-use super::{MAX_DEPTH, Map, SyntaxError};
-
-/// Each takes some hundred bytes of memory while the file is edited.
-const MAX_EVENTS: usize = 500_000;
+use super::{MAX_DEPTH, MAX_PARTS, Map, SyntaxError};
 
 pub fn parse(text: &str) -> Result<(Value, Option<Node>), SyntaxError> {
     let root = layout(text)?;
@@ -62,11 +59,11 @@ fn layout(text: &str) -> Result<Option<Node>, SyntaxError> {
             reason: error.info().to_string(),
         })?;
         let mut span = span.byte_range().unwrap_or_default();
-        if count > MAX_EVENTS {
+        if count > MAX_PARTS {
             return Err(SyntaxError::at(
                 text,
                 span.start,
-                format!("it has more than {MAX_EVENTS} keys and values"),
+                format!("it has more than {MAX_PARTS} keys and values"),
             ));
         }
         let (key, node) = match event {

@@ -179,6 +179,13 @@ fn oversized_overnested_and_utf16_files_are_refused_with_the_reason() {
         format!("{{\"mcpServers\":{}", "[".repeat(1 << 20)),
     );
     world.fails("add docs -a claude-code").says("nesting");
+    world.write(
+        ".mcp.json",
+        format!("{{\"mcpServers\":[{}0]}}", "0,".repeat(500_000)),
+    );
+    world
+        .fails("add docs -a claude-code")
+        .says("more than 500000 values");
     world.write(".mcp.json", b"\xff\xfe{\0}\0");
     world
         .fails("add docs -a claude-code")

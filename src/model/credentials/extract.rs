@@ -7,23 +7,36 @@ use super::secrets_in;
 use crate::model::template::{self, Piece, variable_name};
 use crate::model::{Config, Launch, Slot};
 
+/// A string with more secrets than this is a list of them, and is moved whole.
+const MAX_SEPARATE_SECRETS: usize = 32;
+
 /// Gives each secret of one launch a name.
 struct Extractor<'a> {
     launch: &'a Launch,
+    /// The names that the launch refers to already.
+    referenced: IndexMap<&'a str, bool>,
     server: &'a str,
     /// The secrets by name, with those of the server's other variants.
     values: &'a mut IndexMap<String, String>,
 }
 
-impl Extractor<'_> {
+impl<'a> Extractor<'a> {
+    fn new(launch: &'a Launch, server: &'a str, values: &'a mut IndexMap<String, String>) -> Self {
+        Self {
+            launch,
+            referenced: launch.references(),
+            server,
+            values,
+        }
+    }
+
     /// Stores `value` under `wanted`, or under that with a number if it is taken. Returns the name.
     fn store(&mut self, wanted: &str, value: String) -> String {
-        let referenced = self.launch.references();
         let mut name = wanted.to_owned();
         for number in 2.. {
             match self.values.get(&name) {
                 Some(held) if *held == value => break,
-                None if !referenced.contains_key(name.as_str()) => break,
+                None if !self.referenced.contains_key(name.as_str()) => break,
                 _ => name = format!("{wanted}_{number}"),
             }
         }
@@ -80,10 +93,13 @@ impl Extractor<'_> {
         if secrets.is_empty() {
             return text.to_owned();
         }
-        if let Slot::Env(name) = slot
-            && template::references(text).next().is_none()
-        {
-            return self.take_variable(name, text);
+        if template::references(text).next().is_none() {
+            if let Slot::Env(name) = slot {
+                return self.take_variable(name, text);
+            }
+            if secrets.len() > MAX_SEPARATE_SECRETS {
+                return self.take_variable(&name_for(self.server, slot.label()), text);
+            }
         }
         let names: Vec<String> = secrets
             .iter()
@@ -107,11 +123,7 @@ impl Extractor<'_> {
 /// Moves the literal credentials into `values` and leaves references to them.
 pub fn extract(config: &Config, server: &str, values: &mut IndexMap<String, String>) -> Config {
     let launch = &config.launch;
-    let mut extractor = Extractor {
-        launch,
-        server,
-        values,
-    };
+    let mut extractor = Extractor::new(launch, server, values);
     config.with_launch(launch.map_strings(|slot, text| {
         extractor.take(slot, text, &secrets_in(slot, text, &config.options.plain))
     }))
@@ -126,11 +138,7 @@ pub fn extract_named(
 ) -> Config {
     let wanted = variable_name(name);
     let launch = &config.launch;
-    let mut extractor = Extractor {
-        launch,
-        server,
-        values,
-    };
+    let mut extractor = Extractor::new(launch, server, values);
     let mut extracted = config.with_launch(launch.map_strings(|slot, text| {
         let named =
             named_part(slot, text, &wanted).filter(|_| template::references(text).next().is_none());

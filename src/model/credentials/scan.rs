@@ -305,8 +305,8 @@ impl<'t> Scanner<'t> {
         let is_shell = SHELL_FLAGS.contains(&span.label);
         let is_flag = self.text[name_start..].starts_with('-');
         let is_lone_pair = PAIR_FLAGS.contains(&span.label) && tie != Tie::Space;
-        let is_lone_flag = is_flag && tie == Tie::Equals && !is_shell && !rest.contains(" -");
-        let end = if before.is_empty() && (is_lone_pair || is_lone_flag) {
+        let is_lone_flag = is_flag && tie == Tie::Equals && !is_shell;
+        let end = if before.is_empty() && (is_lone_pair || (is_lone_flag && !rest.contains(" -"))) {
             span.end
         } else if before.ends_with(['?', '&']) && !before.ends_with("&&") {
             self.find(start, span.end, |c| {
@@ -315,7 +315,7 @@ impl<'t> Scanner<'t> {
         } else if before.trim_end().ends_with(';')
             && tie == Tie::Equals
             && !is_shell
-            && !before.contains("&&")
+            && !self.text[name_start..start].contains('_')
         {
             return self.connection_value(span, start);
         } else {
