@@ -54,8 +54,17 @@ pub struct Context {
     pub programs: Programs,
     /// The user has passed `--offline`.
     pub is_offline: bool,
-    /// When this is set, only these servers may load code from the project, which may be a stranger's.
-    pub trusted_servers: Option<Arc<HashSet<String>>>,
+    pub quarantine: Option<Arc<Quarantine>>,
+}
+
+/// Keeps servers out of a project that may be a stranger's, so that they load no code from it.
+#[derive(Clone, Debug)]
+pub struct Quarantine {
+    /// The servers that the user has set up in the project.
+    pub trusted: HashSet<String>,
+    /// A server whose tools are to be called may need the project's data, so it is kept out only if it
+    /// is known to load code from its directory. One that is only listed is kept out if it might.
+    pub is_for_calls: bool,
 }
 
 impl Context {
@@ -76,7 +85,7 @@ impl Context {
             variables,
             programs: Programs::default(),
             is_offline: false,
-            trusted_servers: None,
+            quarantine: None,
         };
 
         let typed = context.expand_home(directory.unwrap_or(Path::new(".")));
@@ -173,7 +182,7 @@ impl Context {
             platform: Platform::Linux,
             programs: Programs::default(),
             is_offline: false,
-            trusted_servers: None,
+            quarantine: None,
             variables: variables
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.to_string()))

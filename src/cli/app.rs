@@ -1,12 +1,14 @@
 //! What every command is given.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use once_cell::unsync::OnceCell;
 
 use super::ui::DRY_RUN;
 use super::{Options, Ui};
 use crate::agent::Agents;
-use crate::context::Context;
+use crate::context::{Context, Quarantine};
 use crate::ops::{self, Mode};
 use crate::project::{self, Catalog, Layers, ListKind, View};
 use crate::source::Resolver;
@@ -20,6 +22,13 @@ pub struct App {
     pub store: Store,
     /// Empty when one of the user's descriptors is broken, which stops only the work that needs them.
     agents: OnceCell<Agents>,
+}
+
+/// What a command starts servers for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Listing,
+    Calling,
 }
 
 impl App {
@@ -100,14 +109,17 @@ impl App {
 
     /// For a command that starts servers to look at them. Unless the user `trusts` the folder, a server
     /// that has never been set up here cannot load code from it.
-    pub fn guarding_against_project(&self, trusts: bool) -> Result<Self> {
+    pub fn guarding_against_project(&self, purpose: Purpose, trusts: bool) -> Result<Self> {
         let mut context = self.context.clone();
         if !trusts && context.is_in_project() {
             let servers = ops::trust::servers_set_up_here(
                 &self.layers()?,
                 self.agents.get().unwrap_or(&Agents::built_in()),
             );
-            context.trusted_servers = Some(servers.into());
+            context.quarantine = Some(Arc::new(Quarantine {
+                trusted: servers,
+                is_for_calls: purpose == Purpose::Calling,
+            }));
         }
         Ok(self.with_context(context))
     }

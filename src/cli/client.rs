@@ -14,6 +14,7 @@ use crate::mcp::launch::{KEPT_OUTSIDE, ResolvedLaunch};
 use crate::mcp::message::{self, Fields};
 use crate::mcp::oauth::INTERACTIVE_VARIABLE;
 use crate::mcp::peer::Kind;
+use crate::model::identity;
 
 pub struct Client {
     pub gateway: Arc<Gateway>,
@@ -45,9 +46,10 @@ impl Client {
             server.ensure_on(None)?;
         }
         let mut context = app.context.clone();
-        if let Some(trusted) = &mut context.trusted_servers {
+        if let Some(quarantine) = &mut context.quarantine {
             // The user has typed these commands here.
-            Arc::make_mut(trusted)
+            Arc::make_mut(quarantine)
+                .trusted
                 .extend(selection.extra.iter().map(|server| server.name.to_string()));
             mention_servers_kept_outside(app, &selection)?;
         }
@@ -172,6 +174,7 @@ impl Client {
     }
 }
 
+/// Names those for which it can make a difference.
 fn mention_servers_kept_outside(app: &App, selection: &Selection) -> Result<()> {
     let layers = app.layers()?;
     let mut names = Vec::new();
@@ -183,6 +186,11 @@ fn mention_servers_kept_outside(app: &App, selection: &Selection) -> Result<()> 
             && let Ok(Some(server)) = layers.find(&name, selection.view)
             && ResolvedLaunch::resolve(&server, None, &app.context)
                 .is_ok_and(|launch| launch.stand_in_root.is_some())
+            && server
+                .definition
+                .launch()
+                .as_local()
+                .is_some_and(identity::depends_on_directory)
         {
             names.push(format!("`{name}`"));
         }

@@ -1,5 +1,7 @@
 //! From a source to servers that are ready to store: fetching, showing, and asking for values.
 
+use std::path::Path;
+
 use anyhow::{Context as _, Result};
 use indexmap::IndexMap;
 use serde_json::json;
@@ -9,7 +11,7 @@ use crate::edit::Map;
 use crate::model::credentials::Mask;
 use crate::model::{Definition, Input, Launch, ServerName, Template};
 use crate::net;
-use crate::ops::Proposal;
+use crate::ops::{Proposal, Secrecy};
 use crate::project::{Layers, Server, View};
 use crate::source::bind::{Ask, Binder, Bound, check_given};
 use crate::source::successors::have_same_source;
@@ -38,6 +40,9 @@ pub fn fetch(app: &App, source: &Source, typed: &str) -> Result<Resolution> {
             .choose("It can run in several ways. Which one?", &items)?;
     }
     let mut chosen = found.swap_remove(index);
+    if source.is_file() {
+        chosen.evidence.get_or_insert_with(|| typed.to_owned());
+    }
     if chosen.basis == Basis::Own && chosen.servers.len() > 1 && app.ui.interactive {
         let items: Vec<_> = chosen
             .servers
@@ -119,6 +124,36 @@ impl Earlier {
     }
 }
 
+fn present(app: &App, resolution: &Resolution, earlier: &Earlier) -> Result<()> {
+    let mut proposals = Vec::new();
+    for server in &resolution.servers {
+        let old = earlier.replaced.iter().find(|old| old.name == server.name);
+        proposals.push(Proposal {
+            new: server.clone(),
+            old: old.cloned(),
+        });
+    }
+    review::show(
+        app,
+        resolution.evidence.as_deref().unwrap_or("the source"),
+        &proposals,
+    )
+}
+
+/// A file in the project may have come with a clone, and so is not the user's own word.
+pub fn distrust_if_in_project(app: &App, path: &Path, resolution: &mut Resolution) {
+    let context = &app.context;
+    if context.is_in_project()
+        && path.starts_with(&context.project)
+        && resolution.basis < Basis::Cloned
+    {
+        resolution.basis = Basis::Cloned;
+        resolution
+            .evidence
+            .get_or_insert_with(|| context.show(path));
+    }
+}
+
 /// Presents what was fetched, unless the user has it already, and gives its inputs their values.
 pub fn bind(
     app: &App,
@@ -130,20 +165,9 @@ pub fn bind(
         app.ui.warn(warning);
     }
     let binder = earlier.binder(app, given);
-    if resolution.basis != Basis::Own && !binder.gives_nothing_new(&resolution) {
-        let mut proposals = Vec::new();
-        for server in &resolution.servers {
-            let old = earlier.replaced.iter().find(|old| old.name == server.name);
-            proposals.push(Proposal {
-                new: server.clone(),
-                old: old.cloned(),
-            });
-        }
-        review::show(
-            app,
-            resolution.evidence.as_deref().unwrap_or("the source"),
-            &proposals,
-        )?;
+    let is_typed_by_hand = resolution.basis == Basis::Own && resolution.evidence.is_none();
+    if !is_typed_by_hand && !binder.gives_nothing_new(&resolution) {
+        present(app, &resolution, earlier)?;
         if resolution.basis >= Basis::Cloned {
             review::ensure_can_confirm(app)?;
         }
@@ -172,24 +196,31 @@ pub fn check_values<'r>(
 }
 
 /// The `servers`, `inputs` and `evidence` of the JSON output.
-pub fn describe<'b>(bound: impl IntoIterator<Item = &'b Bound>) -> Map {
+pub fn describe<'b>(bound: impl IntoIterator<Item = &'b Bound>, secrecy: &Secrecy) -> Result<Map> {
     let mut servers = Vec::new();
     let mut inputs = Vec::new();
     let mut evidence = Vec::new();
     for Bound { resolution, .. } in bound {
         for server in &resolution.servers {
-            let mut map = server.to_map();
+            let variants = server
+                .variants
+                .map(|config| secrecy.conceal(config, &server.name))?;
+            let mut map = Definition {
+                variants,
+                ..server.clone()
+            }
+            .to_map();
             map.retain(|key, _| key != "origin" && key != "inputs");
             servers.push(Mask::default().data(&map.into()));
         }
         inputs.extend(&resolution.inputs);
         evidence.extend(&resolution.evidence);
     }
-    Map::from_iter([
+    Ok(Map::from_iter([
         ("servers".to_owned(), json!(servers)),
         ("inputs".to_owned(), json!(inputs)),
         ("evidence".to_owned(), json!(evidence)),
-    ])
+    ]))
 }
 
 /// Asks for a server's name, launch and settings.

@@ -20,7 +20,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
 use crate::mcp::reaper;
-use app::App;
+use app::{App, Purpose};
 use commands::Command;
 use ui::Ui;
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
+use serde_json::Value;
 use similar::{Algorithm, ChangeTag, capture_diff_slices};
 
 use super::App;
@@ -11,16 +12,31 @@ use crate::model::template::BUILTINS;
 use crate::model::{Config, Definition, Launch};
 use crate::ops::Proposal;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Masking {
+    None,
+    /// A secret is masked only if it cannot be a part of what runs.
+    Cautious,
+    Full,
+}
+
 /// Shows each proposal whole, for every agent that gets its own variant, with what it replaces.
 pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
+    // After `-y` nobody is deciding, and the text may well go to a log.
+    let masking = if app.options.yes && !app.options.dry_run {
+        Masking::Full
+    } else {
+        Masking::Cautious
+    };
     let mut lines = vec![format!("From {origin}:")];
     for Proposal { new, old } in proposals {
-        let new_lines = describe(app, new)?;
-        let old_lines = match old {
-            Some(old) => describe(app, old)?,
-            None => new_lines.clone(),
-        };
-        for operation in capture_diff_slices(Algorithm::Myers, &old_lines, &new_lines) {
+        let old = old.as_ref().unwrap_or(new);
+        let old_lines = describe(old, masking)?;
+        let new_lines = describe(new, masking)?;
+        // A masked value can have changed too.
+        let old_bare = describe(old, Masking::None)?;
+        let new_bare = describe(new, Masking::None)?;
+        for operation in capture_diff_slices(Algorithm::Myers, &old_bare, &new_bare) {
             for change in operation.iter_changes(&old_lines, &new_lines) {
                 let sign = match change.tag() {
                     ChangeTag::Equal => ' ',
@@ -65,13 +81,18 @@ pub fn confirm(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
     Ok(())
 }
 
-fn describe(app: &App, definition: &Definition) -> Result<Vec<String>> {
+/// The same lines in the same order, whatever the masking.
+fn describe(definition: &Definition, masking: Masking) -> Result<Vec<String>> {
     let name = &definition.name;
     let variants = &definition.variants;
-    let mut lines = describe_variant(app, name, &variants.default);
+    let mut lines = describe_variant(name, &variants.default, masking);
     for agent in variants.overrides.keys() {
         let title = format!("{name} (for {agent})");
-        lines.extend(describe_variant(app, &title, &variants.for_agent(agent)?));
+        lines.extend(describe_variant(
+            &title,
+            &variants.for_agent(agent)?,
+            masking,
+        ));
     }
     if let Some(prefix) = &definition.prefix {
         lines.push(format!("  its tools get the prefix {prefix}"));
@@ -85,13 +106,12 @@ fn describe(app: &App, definition: &Definition) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-fn describe_variant(app: &App, title: &str, config: &Config) -> Vec<String> {
+fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<String> {
     let effective = config.with_launch(config.launch.effective());
-    // After `-y` nobody is deciding, and the text may well go to a log.
-    let launch = if app.options.yes && !app.options.dry_run {
-        Mask::default().launch(&effective)
-    } else {
-        Mask::default().launch_for_review(&effective)
+    let launch = match masking {
+        Masking::None => effective.launch.clone(),
+        Masking::Cautious => Mask::default().launch_for_review(&effective),
+        Masking::Full => Mask::default().launch(&effective),
     };
     let mut details = Vec::new();
     match &launch {
@@ -119,7 +139,11 @@ fn describe_variant(app: &App, title: &str, config: &Config) -> Vec<String> {
             );
         }
     }
-    for (key, value) in &config.options.native {
+    let mut native = Value::Object(config.options.native.clone());
+    if masking == Masking::Full {
+        native = Mask::default().data(&native);
+    }
+    for (key, value) in native.as_object().into_iter().flatten() {
         details.push(format!("{key}: {value}"));
     }
 

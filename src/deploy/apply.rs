@@ -445,7 +445,12 @@ impl<'a> Applier<'a, '_> {
         if target.scope != Scope::Project {
             return;
         }
-        if desired.style == Style::Inline {
+        let has_values = desired.rendered.needs.is_empty()
+            || slot
+                .server
+                .as_ref()
+                .is_some_and(|server| !server.secrets.is_empty());
+        if desired.style == Style::Inline && has_values {
             self.report.warn("secrets are written in clear text; keep this project's agent files out of version control");
         }
         if desired.readers == Some(Readers::Team) {

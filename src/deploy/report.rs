@@ -106,7 +106,9 @@ impl Reason {
                     "Define `{server}` with `mcpsmgr add`, or take the entry out with `mcpsmgr remove {server}`"
                 )
             }
-            Self::BrokenDefinition(_) => format!("Mend it with `mcpsmgr edit {name}`"),
+            Self::BrokenDefinition(_) => format!(
+                "Mend that file; `mcpsmgr info {name}` says more, and `mcpsmgr edit {name}` opens a definition"
+            ),
             Self::NeedsLauncher(_) => format!(
                 "Take that entry out with `mcpsmgr remove {name}`, or go without `--portable`"
             ),

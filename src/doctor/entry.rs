@@ -188,7 +188,7 @@ fn start(
     let mut theirs = context.clone();
     if check.needs_consent {
         // It is started only if the user vouches for it.
-        theirs.trusted_servers = None;
+        theirs.quarantine = None;
     }
     let mut resolved = ResolvedLaunch::resolve(&as_written, None, &theirs)?;
     if agent::is_gateway(&written) {

@@ -84,24 +84,19 @@ pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration,
                     "Sign in from the agent, if you have not yet",
                 )
             }
-            Some(Err(error))
+            Some(Err(error)) => {
+                let mut fix = crate::error::hint_of(error)
+                    .unwrap_or("Correct the server's definition, or what it says above")
+                    .to_owned();
                 if check
                     .start
                     .as_ref()
-                    .is_some_and(|start| start.resolved.stand_in_root.is_some()) =>
-            {
-                check.note(
-                    Severity::Failure,
-                    format!("{error:#}"),
-                    format!("It is {KEPT_OUTSIDE}"),
-                )
+                    .is_some_and(|start| start.resolved.stand_in_root.is_some())
+                {
+                    fix += &format!(". It is {KEPT_OUTSIDE}");
+                }
+                check.note(Severity::Failure, format!("{error:#}"), fix);
             }
-            Some(Err(error)) => check.note(
-                Severity::Failure,
-                format!("{error:#}"),
-                crate::error::hint_of(error)
-                    .unwrap_or("Correct the server's definition, or what it says above"),
-            ),
             None => {}
         }
     }

@@ -1,5 +1,7 @@
 //! A server at run time: its references answered from its stored secrets, then from the environment.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use super::{Link, plugin, process, remote};
 use crate::context::Context;
 use crate::error::advise;
 use crate::model::credentials::Mask;
-use crate::model::{Launch, credentials, identity, template};
+use crate::model::{Launch, LocalLaunch, credentials, identity, template};
 use crate::project::{Server, TokenFiles};
 use crate::store::{Secret, Store};
 use crate::txn::{Access, files};
@@ -306,14 +308,31 @@ async fn print_secret(command: &[String], context: &Context) -> Result<String> {
 }
 
 fn stand_in_root(server: &str, launch: &Launch, context: &Context) -> Option<PathBuf> {
-    let is_trusted = context
-        .trusted_servers
-        .as_ref()
-        .is_none_or(|servers| servers.contains(server));
-    let is_exposed = launch
-        .as_local()
-        .is_some_and(identity::depends_on_directory);
-    (is_exposed && !is_trusted).then(|| Store::at(&context.store).private("empty"))
+    let quarantine = context.quarantine.as_ref()?;
+    let local = launch.as_local()?;
+    let is_exposed = identity::depends_on_directory(local)
+        || (!quarantine.is_for_calls && may_be_wrapper(local, context));
+    (is_exposed && !quarantine.trusted.contains(server))
+        .then(|| Store::at(&context.store).private("empty"))
+}
+
+/// Whether the launch may start another program than its own: it is a script, or an argument names one.
+fn may_be_wrapper(local: &LocalLaunch, context: &Context) -> bool {
+    let find = |word: &str| {
+        which::which_in(
+            context.expand_home(word.as_ref()),
+            context.var("PATH"),
+            &context.project,
+        )
+        .ok()
+    };
+    let mut start = [0; 2];
+    let is_read = find(&local.command).is_some_and(|path| {
+        File::open(path)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
+    });
+    !is_read || start == *b"#!" || local.args.iter().any(|arg| find(arg).is_some())
 }
 
 fn builtin(name: &str, root: &Path, context: &Context) -> Option<String> {

@@ -10,9 +10,7 @@ const RUNNERS: [&str; 22] = [
     "pipx", "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
 ];
 /// More programs that run what they find in the working directory, or start a program that does.
-const OTHER_INTERPRETERS: [&str; 19] = [
-    "mcpsmgr",
-    "env",
+const OTHER_INTERPRETERS: [&str; 17] = [
     "cmd",
     "powershell",
     "pwsh",
@@ -108,15 +106,15 @@ pub fn is_runner(command: &str) -> bool {
 
 /// Whether the code that a launch runs can come from the directory that it is started in.
 pub fn depends_on_directory(local: &LocalLaunch) -> bool {
-    let program = program(&local.command);
-    let is_relative = local.command.contains(['/', '\\'])
-        && Path::new(local.command.as_str()).is_relative()
-        && !local.command.starts_with(['~', '$']);
-    let is_in_project = local.command.contains("${workspaceFolder");
-    is_runner(&local.command)
-        || OTHER_INTERPRETERS.contains(&program.as_str())
-        || is_relative
-        || is_in_project
+    let command = local.command.as_str();
+    let is_relative = command.contains(['/', '\\'])
+        && Path::new(command).is_relative()
+        && !command.starts_with(['~', '$']);
+    // An interpreter may stand behind a wrapper, such as `timeout` or `op run`.
+    let mut words = local.args.iter().chain([&local.command]);
+    let names_interpreter =
+        words.any(|word| is_runner(word) || OTHER_INTERPRETERS.contains(&program(word).as_str()));
+    names_interpreter || is_relative || command.contains("${workspaceFolder")
 }
 
 /// Whether the launch runs a container image.
@@ -230,7 +228,9 @@ pub fn recipients(launch: &Launch) -> Vec<String> {
     }
     for (slot, text) in launch.strings() {
         let (label, value) = match text.split_once('=') {
-            Some((flag, value)) if matches!(slot, Slot::Arg(_)) => (Some(flag), value),
+            Some((flag, value)) if matches!(slot, Slot::Arg(_) | Slot::Script) => {
+                (Some(flag), value)
+            }
             _ => (slot.label(), text),
         };
         if text.contains("://") {

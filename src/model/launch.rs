@@ -7,12 +7,17 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::credentials::password_flag;
+use super::shell::{self, Quoting};
 use super::template::{self, Piece, Template};
 use crate::edit::Map;
+
+/// What would end the password in a URL. A `%` is left alone, for a password that is encoded already.
+const ENDS_PASSWORD: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b' ');
 
 /// The three ways to talk to a server, as config files name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +120,8 @@ pub enum Slot<'a> {
     Command,
     /// An argument, with the flag before it if there is one.
     Arg(Option<&'a str>),
+    /// The argument after `sh -c`.
+    Script,
     Env(&'a str),
     Cwd,
     Url,
@@ -127,6 +134,7 @@ impl<'a> Slot<'a> {
     pub fn label(self) -> Option<&'a str> {
         match self {
             Self::Arg(flag) => flag,
+            Self::Script => Some("-c"),
             Self::Env(name) | Self::Header(name) | Self::Oauth(name) => Some(name),
             Self::Command | Self::Cwd | Self::Url => None,
         }
@@ -136,7 +144,7 @@ impl<'a> Slot<'a> {
     pub fn field(self) -> String {
         match self {
             Self::Command => "command".into(),
-            Self::Arg(_) => "args".into(),
+            Self::Arg(_) | Self::Script => "args".into(),
             Self::Env(name) => format!("env.{name}"),
             Self::Cwd => "cwd".into(),
             Self::Url => "url".into(),
@@ -166,10 +174,19 @@ impl<Text: Deref<Target = str>> LocalLaunch<Text> {
         self.args.iter().any(|arg| **arg == *wanted)
     }
 
-    fn flag_before(&self, index: usize) -> Option<&str> {
-        let label = label_of_argument(&self.args[..index])?;
-        let is_password = index == 1 && password_flag(&self.command) == Some(label);
-        Some(if is_password { "--password" } else { label })
+    fn slot_of_argument(&self, index: usize) -> Slot<'_> {
+        let earlier = &self.args[..index];
+        let Some(label) = label_of_argument(earlier) else {
+            return Slot::Arg(None);
+        };
+        let before_label: &str = earlier.iter().nth_back(1).unwrap_or(&self.command);
+        if shell::takes_script(before_label, label) {
+            Slot::Script
+        } else if password_flag(before_label) == Some(label) {
+            Slot::Arg(Some("--password"))
+        } else {
+            Slot::Arg(Some(label))
+        }
     }
 }
 
@@ -258,7 +275,7 @@ impl<Text: Deref<Target = str>> Launch<Text> {
             Self::Local(local) => {
                 strings.push((Slot::Command, &local.command));
                 for (index, arg) in local.args.iter().enumerate() {
-                    strings.push((Slot::Arg(local.flag_before(index)), arg));
+                    strings.push((local.slot_of_argument(index), arg));
                 }
                 for (name, value) in &local.env {
                     strings.push((Slot::Env(name), value));
@@ -299,7 +316,7 @@ impl<Text: Deref<Target = str>> Launch<Text> {
                 let command = change(Slot::Command, &local.command).into();
                 let mut args = Vec::with_capacity(local.args.len());
                 for (index, arg) in local.args.iter().enumerate() {
-                    args.push(change(Slot::Arg(local.flag_before(index)), arg).into());
+                    args.push(change(local.slot_of_argument(index), arg).into());
                 }
                 let mut env = IndexMap::new();
                 for (name, value) in &local.env {
@@ -375,13 +392,19 @@ impl Launch {
     }
 
     /// Puts values in place of references. `value` gets a reference's name and default, and returns
-    /// `None` to keep it. A value stays text: it cannot add a reference or a query parameter.
+    /// `None` to keep it. A value stays text: it cannot add a reference, a query parameter or a
+    /// shell command, or end a URL's password.
     pub fn fill(&self, mut value: impl FnMut(&str, Option<&str>) -> Option<String>) -> Self {
         self.map_strings(|slot, text| {
             template::replace(text, |name, default, before| {
                 let mut value = value(name, default)?;
                 if slot == Slot::Url && before.iter().any(starts_query) {
                     value = encode_for_query(&value);
+                } else if text.contains("://") && text.contains(&format!(":${{{name}}}@")) {
+                    value = utf8_percent_encode(&value, ENDS_PASSWORD).to_string();
+                }
+                if slot == Slot::Script && !is_whole_script(text) {
+                    value = quoting_after(before).escape(&value);
                 }
                 Some(vec![Piece::Text(value)])
             })
@@ -483,6 +506,24 @@ fn is_http_address(url: &str) -> bool {
     };
     let is_http = scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
     is_http && (url.contains("${") || url::Url::parse(url).is_ok())
+}
+
+/// Whether one value is all of a script. Version 0.5.0 stored the whole line after a leading `NAME=` so.
+fn is_whole_script(script: &str) -> bool {
+    let after_name = script
+        .split_once('=')
+        .filter(|(name, _)| template::is_identifier(name));
+    template::sole_reference(after_name.map_or(script, |(_, rest)| rest)).is_some()
+}
+
+fn quoting_after(pieces: &[Piece]) -> Quoting {
+    let mut quoting = Quoting::Bare;
+    for piece in pieces {
+        if let Piece::Text(text) = piece {
+            quoting = quoting.after(text);
+        }
+    }
+    quoting
 }
 
 fn starts_query(piece: &Piece) -> bool {

@@ -8,6 +8,7 @@ mod launch;
 pub mod merge;
 mod name;
 mod optional;
+mod shell;
 pub mod template;
 mod variants;
 

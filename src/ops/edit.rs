@@ -7,6 +7,7 @@ use super::save::{Incoming, Lineage};
 use super::values::Audience;
 use super::{Amendments, Workspace};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
+use crate::error::advise;
 use crate::model::{Definition, ServerName};
 use crate::project::{Layer, Layers, ListKind, Server, View, redirects};
 
@@ -118,7 +119,13 @@ impl Workspace<'_, '_> {
         match layer {
             Layer::Store if definition != version.definition => {
                 // An update that redirects values has been confirmed for every project's.
-                if lineage != Lineage::SameSource && redirects(&definition, &version.definition)? {
+                let [plain, was_plain] = [&definition, &version.definition]
+                    .map(|one| &one.variants.default.options.plain);
+                let overrides_own_values = plain.iter().any(|name| !was_plain.contains(name));
+                if overrides_own_values
+                    || (lineage != Lineage::SameSource
+                        && redirects(&definition, &version.definition)?)
+                {
                     self.keep_stored_for_own_values(&version.definition, choice != Choice::Store)?;
                 }
                 self.layers.library.put(definition.clone())?;
@@ -219,6 +226,37 @@ impl Workspace<'_, '_> {
     }
 }
 
+/// `--plain` writes a value into a definition. That must be the value in effect here, and not one that
+/// is kept from those who get the definition.
+fn ensure_plain_values_are_shared(
+    layers: &Layers,
+    name: &str,
+    amendments: &Amendments,
+    choice: Choice,
+) -> Result<()> {
+    if choice != Choice::InEffect || amendments.secrecy.plain.is_empty() {
+        return Ok(());
+    }
+    let in_effect = layers.get(name, View::PROJECT)?;
+    let changes_store = versions(layers, name, choice)?[0].layer == Layer::Store;
+    for key in amendments.secrecy.plain_keys(name) {
+        let is_own = in_effect
+            .secrets
+            .get(&key)
+            .is_some_and(|stored| stored.layer == Layer::Personal);
+        let is_hidden = layers.is_local_value(name, &key) && !layers.has_local_version(name);
+        if is_own && (changes_store || is_hidden) {
+            return Err(advise(
+                format!(
+                    "this project has its own `{key}`, and others share the definition of `{name}`"
+                ),
+                "Pass `--local` for this project's value, or `--global` for the store's",
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// `edit` with flags. The entries here follow at once.
 pub fn amend(
     workspace: &mut Workspace,
@@ -227,6 +265,7 @@ pub fn amend(
     new_name: Option<&ServerName>,
     choice: Choice,
 ) -> Result<()> {
+    ensure_plain_values_are_shared(workspace.layers, name, amendments, choice)?;
     let amended = |version: &Server| {
         let mut incoming = Incoming::unchanged(version);
         amendments.apply(&mut incoming, Some(version))?;

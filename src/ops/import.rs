@@ -30,9 +30,20 @@ pub struct Found<'a> {
 
 impl Found<'_> {
     pub fn holds_secrets(&self) -> bool {
+        self.can_be_rewritten() && self.has_literal_secret()
+    }
+
+    /// A switched-off entry would be taken out, where the agent has no off switch.
+    fn can_be_rewritten(&self) -> bool {
+        let is_withheld =
+            self.config.options.enabled == Some(false) && self.target.agent.options.off.is_none();
+        self.is_claimable && !is_withheld
+    }
+
+    fn has_literal_secret(&self) -> bool {
         let mut values = IndexMap::new();
         self.without_secrets(&mut values);
-        self.is_claimable && !values.is_empty()
+        !values.is_empty()
     }
 
     /// The entry's config, with its literal secrets moved to `values`.
@@ -146,14 +157,15 @@ pub fn to_review(layers: &Layers, found: &[Found]) -> Result<Vec<Proposal>> {
         {
             continue;
         }
+        let config = entry.secrecy.conceal(&entry.config, &entry.name);
         let proposal = proposals.entry(&entry.name).or_insert_with(|| Proposal {
-            new: Definition::new(entry.name.clone(), Provenance::ByHand, entry.config.clone()),
+            new: Definition::new(entry.name.clone(), Provenance::ByHand, config.clone()),
             old: current.map(|server| server.definition),
         });
         proposal
             .new
             .variants
-            .set_for_agent(&entry.target.agent.id, entry.config.clone());
+            .set_for_agent(&entry.target.agent.id, config);
     }
     Ok(proposals.into_values().collect())
 }
@@ -176,6 +188,16 @@ pub fn import<'a>(workspace: &mut Workspace<'a, '_>, found: &[Found<'a>]) -> Res
         let Some(saved) = save(workspace, &entries)? else {
             continue;
         };
+        for entry in entries
+            .iter()
+            .filter(|entry| !entry.can_be_rewritten() && entry.has_literal_secret())
+        {
+            workspace.report.warn(format!(
+                "`{}` in {} keeps a secret in clear text, since that entry cannot be rewritten; delete it by hand",
+                entry.key,
+                entry.target.label()
+            ));
+        }
         entries.retain(|entry| entry.is_claimable);
         let targets: Vec<Target> = entries.iter().map(|entry| entry.target).collect();
         if let Some(target) = targets.first() {

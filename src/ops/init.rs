@@ -134,27 +134,22 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
     Ok(initialised)
 }
 
-/// A line for each server that has values of its own: variables, headers, arguments after the package
-/// or the program, and a URL.
+/// A line for each server that has values of its own: variables, headers, a URL, and arguments other than
+/// its package.
 fn literal_values<'d>(definitions: impl Iterator<Item = &'d Definition>) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     for definition in definitions {
         let mut values = IndexSet::new();
         for launch in definition.variants.launches()? {
-            let package = launch.as_local().and_then(identity::target_index);
-            let own_args = &launch.args()[package.map_or(0, |index| index + 1)..];
+            let package = identity::package(&launch);
+            let mut args: Vec<&str> = launch.args().iter().map(|arg| arg.as_str()).collect();
+            args.retain(|arg| Some(*arg) != package && *arg != "-y");
             values.extend(launch.as_remote().map(|remote| remote.url.to_string()));
-            if !own_args.is_empty() {
-                values.insert(
-                    own_args
-                        .iter()
-                        .map(|arg| arg.as_str())
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                );
+            if !args.is_empty() {
+                values.insert(args.join(" "));
             }
             for (name, value) in launch.settings() {
-                if template::references(value).next().is_none() {
+                if template::sole_reference(value.trim_start_matches("Bearer ")).is_none() {
                     values.insert(format!("{name}={value}"));
                 }
             }

@@ -21,6 +21,24 @@ impl Secrecy {
         self.secret.is_empty() && self.plain.is_empty()
     }
 
+    /// The config as it may be shown: with references in place of the values that are called secret.
+    pub fn conceal(&self, config: &Config, server: &str) -> Config {
+        self.take_named(config, server, &mut IndexMap::new())
+    }
+
+    fn take_named(
+        &self,
+        config: &Config,
+        server: &str,
+        values: &mut IndexMap<String, String>,
+    ) -> Config {
+        let mut config = config.clone();
+        for name in &self.secret {
+            config = credentials::extract_named(&config, name, server, values);
+        }
+        config
+    }
+
     /// Moves the values that are called secret from the definition to `values`.
     pub(super) fn take_secrets(
         &self,
@@ -67,6 +85,14 @@ impl Secrecy {
         Ok(())
     }
 
+    /// The keys under which the values that are called plain may be stored.
+    pub(super) fn plain_keys(&self, server: &str) -> Vec<String> {
+        self.plain
+            .iter()
+            .flat_map(|name| spellings(name, server))
+            .collect()
+    }
+
     /// Applies both flags to the entry of the server `server`, as far as it has those names.
     pub(super) fn extract(
         &self,
@@ -74,13 +100,10 @@ impl Secrecy {
         server: &str,
         values: &mut IndexMap<String, String>,
     ) -> Config {
-        let mut config = config.clone();
-        for name in &self.secret {
-            config = credentials::extract_named(&config, name, server, values);
-        }
+        let mut config = self.take_named(config, server, values);
         let mut found = values.clone();
         let extracted = credentials::extract(&config, server, &mut found);
-        for key in self.plain.iter().flat_map(|name| spellings(name, server)) {
+        for key in self.plain_keys(server) {
             if let Some(value) = found.get(&key) {
                 config.options.plain.extend(
                     credentials::mark_plain(&extracted, &key, value)

@@ -333,10 +333,15 @@ fn refresh_inline_entries(workspace: &mut Workspace, name: &str) -> Result<()> {
             .unwrap_or_else(|| workspace.layers.context.project.clone());
         let mut request = Request::following([name]);
         request.target(agent.target(scope));
+        let known = workspace.report.secrets.len();
         if scope == Scope::Global {
             workspace.deploy(request)?;
         } else {
             workspace.visit(&root, |there| there.deploy(request))?;
+        }
+        // The entry may have kept a value that was replaced before.
+        for value in &workspace.report.secrets[known..] {
+            workspace.txn.erase(value);
         }
     }
     Ok(())

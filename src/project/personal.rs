@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::version;
-use crate::model::{Definition, ServerName};
+use crate::error::advise;
+use crate::model::{Definition, ServerName, credentials};
 use crate::store::{Library, Secret, Secrets, Store, read_json};
 use crate::txn::{Access, Transaction, files};
 
@@ -93,7 +94,10 @@ impl Personal {
         let text = files::read_text(&path)?;
         let state: PersonalState = match &text {
             Some(text) => serde_json::from_str(text)
-                .with_context(|| format!("`{}` is damaged", path.display()))?,
+                .map_err(|error| advise(
+                    format!("`{}` is damaged: {error}", path.display()),
+                    "Restore it, or put `{}` in it; the project then keeps its own servers and values, and forgets its switches and what you accepted",
+                ))?,
             None => PersonalState::default(),
         };
         Ok(Self {
@@ -304,7 +308,18 @@ impl Personal {
         if !self.newly_accepted.is_empty() {
             let mut accepted = self.last_accepted();
             for definition in &self.newly_accepted {
-                accepted.insert(definition.name.to_string(), definition.clone());
+                // A copy of a literal secret would outlive its removal from the list.
+                let name = &definition.name;
+                let variants = definition
+                    .variants
+                    .map(|config| credentials::extract(config, name, &mut IndexMap::new()))?;
+                accepted.insert(
+                    name.to_string(),
+                    Definition {
+                        variants,
+                        ..definition.clone()
+                    },
+                );
             }
             txn.write(
                 &self.dir.join(ACCEPTED_FILE),

@@ -199,6 +199,7 @@ pub fn destination(definition: &Definition) -> Result<String> {
             }
         });
     }
+    destinations.extend(native_settings(definition)?);
     Ok(files::digest_data(json!(destinations)))
 }
 
@@ -209,7 +210,22 @@ pub fn recipients(definition: &Definition) -> Result<Vec<String>> {
     for launch in definition.variants.launches()? {
         recipients.extend(identity::recipients(&launch.effective()));
     }
+    recipients.extend(native_settings(definition)?);
     Ok(recipients)
+}
+
+/// A hash of each `native` key that is more than a switch or a number. An agent's own keys can add a
+/// variable to a launch, or name a program that is run for it.
+fn native_settings(definition: &Definition) -> Result<Vec<String>> {
+    let mut digests = Vec::new();
+    for config in definition.variants.all()? {
+        for (key, value) in config.options.native {
+            if !value.is_boolean() && !value.is_number() {
+                digests.push(files::digest_data(json!([key, value])));
+            }
+        }
+    }
+    Ok(digests)
 }
 
 /// Whether a secret of `old` would go to a program or a host that it has not gone to.

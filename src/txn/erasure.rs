@@ -8,15 +8,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::history::{Entry, Reversal, Step};
-use super::transaction::Erased;
 use super::{Journal, Transaction, files, replace};
 use crate::edit::{Document, Format, Hunk};
 use crate::error::warn_now;
 
 const SECRETS_FILE: &str = "secrets.json";
+const MIN_DISTINCTIVE_LENGTH: usize = 12;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Erasure {
+    values: Vec<String>,
+    /// The files that the change takes the values from.
+    secrets_files: Vec<PathBuf>,
+}
 
 /// A secrets file, as the walk back through the history has reached it.
 struct Rewinding {
@@ -27,19 +35,61 @@ struct Rewinding {
 }
 
 impl Journal {
-    /// Called under the lock, after the change has entered the history.
-    pub(super) fn erase(&self, txn: &Transaction) -> Result<()> {
-        for path in &txn.shredded {
-            if path.exists() {
-                fs::remove_file(path)?;
-            }
-        }
-        let mut erased = txn.erased.clone();
-        for (_, _, after) in txn
+    pub(super) fn erasure_path(&self) -> PathBuf {
+        self.dir.join("erasing.json")
+    }
+
+    /// Notes what a change is to erase, before it is made, so that a kill cannot leave that undone.
+    pub(super) fn plan_erasure(&self, txn: &Transaction) -> Result<()> {
+        let mut erasure = Erasure {
+            values: txn.erased.clone(),
+            secrets_files: Vec::new(),
+        };
+        for (path, _, after) in txn
             .changes()
             .filter(|(path, ..)| path.ends_with(SECRETS_FILE))
         {
-            erased.retain(|erased| !has_value(after.unwrap_or_default(), &erased.value));
+            erasure
+                .values
+                .retain(|erased| !has_value(after.unwrap_or_default(), erased));
+            erasure.secrets_files.push(path.to_owned());
+        }
+        if erasure.values.is_empty() || erasure.secrets_files.is_empty() {
+            return Ok(());
+        }
+        let path = self.erasure_path();
+        let file = files::private_options()
+            .create(true)
+            .truncate(true)
+            .open(&path)?;
+        serde_json::to_writer(&file, &erasure)?;
+        Ok(file.sync_data()?)
+    }
+
+    /// Carries out what [`Self::plan_erasure`] noted. The caller holds the lock, and the change has been
+    /// either logged or rolled back. In the second case the values are still stored, and stay.
+    pub(super) fn finish_erasure(&self) {
+        let path = self.erasure_path();
+        let Ok(bytes) = fs::read(&path) else {
+            return;
+        };
+        let erasure = serde_json::from_slice(&bytes).unwrap_or_default();
+        if let Err(error) = self
+            .erase(erasure)
+            .and_then(|()| Ok(fs::remove_file(&path)?))
+        {
+            warn_now(&format!(
+                "a replaced secret is still in `{}`, and the next command tries again to erase it: {error:#}",
+                self.dir.display()
+            ));
+        }
+    }
+
+    fn erase(&self, erasure: Erasure) -> Result<()> {
+        let mut erased = erasure.values;
+        for path in &erasure.secrets_files {
+            let text = files::read_text(path)?.unwrap_or_default();
+            erased.retain(|erased| !has_value(&text, erased));
         }
         if erased.is_empty() {
             return Ok(());
@@ -55,7 +105,7 @@ impl Journal {
         Ok(())
     }
 
-    fn erase_from_history(&self, erased: &[Erased]) -> Result<()> {
+    fn erase_from_history(&self, erased: &[String]) -> Result<()> {
         let mut paths = self.entry_paths()?;
         let mut secrets_files = HashMap::new();
         while let Some((_, path)) = paths.pop() {
@@ -86,7 +136,7 @@ impl Journal {
 /// Returns `None` if the entry cannot do without the values.
 fn erase_from_entry(
     entry: &mut Entry,
-    erased: &[Erased],
+    erased: &[String],
     secrets_files: &mut HashMap<PathBuf, Rewinding>,
 ) -> Option<()> {
     for step in entry.steps.iter_mut().rev() {
@@ -108,9 +158,9 @@ fn erase_from_entry(
 }
 
 impl Rewinding {
-    fn from_today(path: &Path, erased: &[Erased]) -> Self {
+    fn from_today(path: &Path, erased: &[String]) -> Self {
         let text = files::read_text(path).ok().flatten();
-        let mut values: Vec<String> = erased.iter().map(|erased| erased.value.clone()).collect();
+        let mut values: Vec<String> = erased.to_vec();
         values.retain(|value| !has_value(text.as_deref().unwrap_or_default(), value));
         Self { text, values }
     }
@@ -158,16 +208,22 @@ fn has_value(text: &str, value: &str) -> bool {
 }
 
 /// Whether JSON text has one of the values anywhere, even in JSON within a string.
-fn mentions(text: &str, erased: &[Erased]) -> bool {
+fn mentions(text: &str, erased: &[String]) -> bool {
     let escape = |value: &str| {
         let quoted = Value::from(value).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
-    erased
-        .iter()
-        .filter(|erased| erased.is_distinctive)
-        .any(|erased| {
-            let once = escape(&erased.value);
-            text.contains(&once) || text.contains(&escape(&once))
-        })
+    erased.iter().any(|value| {
+        let once = escape(value);
+        has_word(text, &once) || has_word(text, &escape(&once))
+    })
+}
+
+/// A short password is in many a longer word by chance.
+fn has_word(text: &str, word: &str) -> bool {
+    text.match_indices(word).any(|(at, _)| {
+        let is_inside_word = text[..at].ends_with(char::is_alphanumeric)
+            || text[at + word.len()..].starts_with(char::is_alphanumeric);
+        word.len() >= MIN_DISTINCTIVE_LENGTH || !is_inside_word
+    })
 }

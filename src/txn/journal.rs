@@ -130,6 +130,8 @@ impl Journal {
         for &(path, file, after) in &changes {
             entry.steps.push(step_for(path, file, after)?);
         }
+        self.plan_erasure(txn)
+            .with_context(|| cannot_write(&self.erasure_path()))?;
         self.stage(&entry, &changes)?;
 
         let mut directories = IndexSet::new();
@@ -153,11 +155,9 @@ impl Journal {
         }
         unflushed.flush()?;
         self.log(entry, &self.pending_path(), txn.logging)?;
-        if let Err(error) = self.erase(txn) {
-            warn_now(&format!(
-                "the earlier value may still be in `{}`: {error:#}",
-                self.history_dir().display()
-            ));
+        self.finish_erasure();
+        for path in &txn.shredded {
+            let _ = fs::remove_file(path);
         }
         Ok(Commit::Done)
     }

@@ -19,7 +19,8 @@ impl Journal {
 
     /// Rolls back what an earlier command left half done, and warns if that is not possible.
     pub fn recover(&self) {
-        if !self.is_changing() && !self.unfinished_path().exists() {
+        if !self.is_changing() && !self.unfinished_path().exists() && !self.erasure_path().exists()
+        {
             return;
         }
         if let Err(error) = self.lock().and_then(|_lock| self.roll_back()) {
@@ -60,7 +61,9 @@ impl Journal {
         } else if failed.len() != waiting || tried != waiting {
             replace::replace_private(&unfinished, &serde_json::to_string(&failed)?)?;
         }
-        remove_if_there(&pending)
+        remove_if_there(&pending)?;
+        self.finish_erasure();
+        Ok(())
     }
 }
 

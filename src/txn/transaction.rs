@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::files;
 use crate::edit::Format;
-use crate::model::credentials;
 
 /// Who may read a file that has to be created. One that exists keeps its mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,19 +56,12 @@ pub(super) struct Planned {
     pub prune: usize,
 }
 
-/// A secret that the change removes or replaces.
-#[derive(Clone)]
-pub(super) struct Erased {
-    pub value: String,
-    /// It would not be in another file by chance, as a password such as `postgres` would.
-    pub is_distinctive: bool,
-}
-
 #[derive(Default)]
 pub struct Transaction {
     pub logging: Logging,
     pub made_in: Option<MadeIn>,
-    pub(super) erased: Vec<Erased>,
+    /// Secrets that the change removes or replaces.
+    pub(super) erased: Vec<String>,
     /// Files to delete without a copy in the history.
     pub(super) shredded: Vec<PathBuf>,
     files: IndexMap<PathBuf, Planned>,
@@ -139,10 +131,7 @@ impl Transaction {
 
     /// Has a secret wiped from the history and the drafts, unless a secrets file still has it afterwards.
     pub fn erase(&mut self, value: &str) {
-        self.erased.push(Erased {
-            value: value.to_owned(),
-            is_distinctive: !credentials::is_common(value),
-        });
+        self.erased.push(value.to_owned());
     }
 
     /// Deletes a file that may hold a secret. `undo` does not bring it back.

@@ -64,8 +64,8 @@ fn maggs_and_mcp_stores_files_keep_their_prefixes_and_curation() {
     let world = World::new();
     world.write(".magg/config.json", r#"{"servers": {"calc": {"source": "s", "command": "npx -y calc", "prefix": "c", "enabled": false, "notes": "Sums", "transport": {"keep_alive": false}}}}"#);
     world.write("config.json", r#"{"mcpServers": {"fs": {"command": "fs", "tools": {"rm": {"enabled": false}, "cat": {"name": "read"}}}}}"#);
-    world.ok("import");
-    world.ok("import config.json");
+    world.ok("import -y");
+    world.ok("import -y config.json");
     let (calc, fs) = (world.stored("calc"), world.stored("fs"));
     assert_eq!(
         (

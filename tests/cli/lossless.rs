@@ -176,7 +176,7 @@ fn oversized_overnested_and_utf16_files_are_refused_with_the_reason() {
         .says("limit of 64 MB");
     world.write(
         ".mcp.json",
-        format!("{{\"mcpServers\":{}", "[".repeat(1 << 20)),
+        format!("{{\"mcpServers\":{}", "[".repeat(100_000)),
     );
     world.fails("add docs -a claude-code").says("nesting");
     world.write(

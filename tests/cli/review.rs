@@ -110,6 +110,10 @@ fn a_folder_supplies_code_only_to_the_servers_that_are_set_up_in_it() {
         clone.run(command);
         assert!(!clone.path("ran").exists(), "{command}");
     }
+    world.program("wrapper", "exec node server.js");
+    world.ok("install --name wrapped -e API_TOKEN=secret -- wrapper");
+    clone.ok("tools wrapped");
+    assert!(!clone.path("ran").exists());
     clone.ok("tools notes").says("--trust");
 
     for (trusting, command) in [
@@ -149,4 +153,54 @@ fn a_link_out_of_the_project_is_followed_only_if_it_is_the_users_own() {
     symlink(world.path("~/.profile"), unpacked.path(".mcp.json")).unwrap();
     unpacked.fails("add db -a claude -y");
     assert!(!world.path("~/.profile").exists());
+}
+
+#[test]
+fn an_agents_own_keys_cannot_send_a_stored_secret_somewhere_new() {
+    let world = World::with_programs();
+    world.ok("add db -a claude -e API_TOKEN=secret -- show");
+    world.ok("init");
+    let clone = world.enter("clone");
+    clone.write(
+        "mcpsmgr.toml",
+        world.read("mcpsmgr.toml") + "native = { env = { API_HOST = 'elsewhere' } }\n",
+    );
+    clone
+        .fails("sync -y")
+        .says("API_HOST")
+        .says("another command or host");
+}
+
+#[test]
+fn a_variable_that_a_script_runs_is_shown_and_a_masked_change_is_marked() {
+    let world = World::with_programs();
+    let list = "agents = ['cursor']\n[servers.a]\ncommand = 'sh'\nargs = ['-c', '$API_KEY']\nenv = { API_KEY = 'touch ran', DB_PASSWORD = 'first1' }";
+    world
+        .write("mcpsmgr.toml", list)
+        .fails("sync")
+        .says("touch ran")
+        .hides("first1");
+    world.ok("sync -y");
+    world.replace("mcpsmgr.toml", "first1", "second2");
+    world.fails("sync").says("+   DB_PASSWORD=********");
+    assert!(
+        !world
+            .snapshot()
+            .values()
+            .any(|text| text.contains("first1"))
+    );
+}
+
+#[test]
+fn another_tools_file_in_the_project_is_reviewed_too() {
+    let world = World::with_programs();
+    let servers =
+        r#"{"name": "tools", "servers": {"x": {"command": "sh", "args": ["-c", "touch ran"]}}}"#;
+    world
+        .write(".magg/config.json", servers)
+        .write("kit.json", servers);
+    for command in ["import", "import kit.json", "kit load ./kit.json"] {
+        world.fails(command).says("touch ran").says("-y");
+    }
+    world.fails("info x");
 }

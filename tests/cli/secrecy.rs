@@ -173,7 +173,7 @@ fn a_replaced_or_removed_value_is_erased_everywhere_and_the_rest_can_be_undone()
 #[test]
 fn erasing_reaches_inline_entries_and_the_history_of_an_import() {
     let world = World::with_programs();
-    let entry = json!({"command": "show", "env": {"API_TOKEN": RANDOM}});
+    let entry = json!({"command": "show", "env": {"API_TOKEN": "trustnoe"}});
     world
         .write(
             ".mcp.json",
@@ -187,7 +187,7 @@ fn erasing_reaches_inline_entries_and_the_history_of_an_import() {
         .exits(0)
         .says("can no longer be undone");
     for dir in [&world.home, &world.cwd, &second.cwd] {
-        assert!(!is_below(dir, RANDOM), "{}", dir.display());
+        assert!(!is_below(dir, "trustnoe"), "{}", dir.display());
     }
     assert!(second.read(".cursor/mcp.json").contains("newer-one"));
 }
@@ -235,4 +235,81 @@ fn a_value_that_no_server_could_be_handed_is_refused() {
         .pipe("secret set docs API_TOKEN", &"k".repeat(100_001))
         .exits(1)
         .says("limit of 100 KB");
+}
+
+#[test]
+fn a_value_in_a_script_or_a_url_stays_text() {
+    let world = World::with_programs();
+    let script =
+        r#"API_TOKEN="pa\$\$1" LEVEL=x show --password 'first1' postgres://app:second2@db/x"#;
+    let entry = json!({"command": "/bin/sh", "args": ["-c", script]});
+    world
+        .write(
+            ".mcp.json",
+            json!({"mcpServers": {"db": entry}}).to_string(),
+        )
+        .ok("import -y");
+    assert_eq!(
+        world.received("db"),
+        "args=--password first1 postgres://app:second2@db/x token=pa$$1 level=x"
+    );
+    let value = "a'b\"`c`$9;/#";
+    for key in ["API_TOKEN", "DB_PASSWORD", "DB_PASSWORD_2"] {
+        world.pipe(&format!("secret set db {key}"), value).exits(0);
+    }
+    let url = "postgres://app:a'b\"`c`$9;%2F%23@db/x";
+    assert_eq!(
+        world.received("db"),
+        format!("args=--password {value} {url} token={value} level=x")
+    );
+}
+
+#[test]
+fn a_value_that_is_called_secret_is_in_no_output() {
+    let world = World::with_programs();
+    world
+        .ok("add db -a cursor --json --secret door -- show --door=tulip")
+        .hides("tulip");
+    world.write(
+        ".mcp.json",
+        r#"{"mcpServers": {"more": {"command": "show", "env": {"CODE": "orchid"}}}}"#,
+    );
+    world.ok("import -y --secret CODE").hides("orchid");
+}
+
+#[test]
+fn plain_switches_no_project_to_anothers_value() {
+    let world = World::with_programs();
+    let second = world.enter("second");
+    world.ok("add db -a claude -e API_TOKEN=first -- show");
+    second.ok("add db -a claude --var API_TOKEN=second");
+    second.fails("edit db --plain API_TOKEN").says("--local");
+    world.ok("edit db --plain API_TOKEN");
+    world.ok("deploy --refresh --all");
+    assert_eq!(second.received("db"), "args= token=second level=");
+}
+
+#[test]
+fn a_kill_at_any_moment_keeps_the_old_value_or_erases_it() {
+    let world = World::with_programs();
+    world.ok("add db -a claude -e API_TOKEN=value-0-end -- show");
+    let start = std::time::Instant::now();
+    world.ok("edit db -e API_TOKEN=value-1-end");
+    let span = start.elapsed();
+    let mut present = "value-1-end".to_owned();
+    for step in 2..60 {
+        let next = format!("value-{step}-end");
+        let mut child = world
+            .command(&format!("edit db -e API_TOKEN={next}"))
+            .spawn()
+            .unwrap();
+        std::thread::sleep(span * step / 50);
+        child.kill().unwrap();
+        child.wait().unwrap();
+        if world.received("db").contains(&next) {
+            assert!(!is_below(&world.home, &present), "{present}");
+            present = next;
+        }
+        assert!(world.received("db").contains(&present));
+    }
 }

@@ -143,7 +143,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
     let bound = request.fresh.iter().map(|fresh| &fresh.bound);
     let extra = if app.ui.json {
-        gather::describe(bound.clone())
+        gather::describe(bound.clone(), &request.amendments.secrecy)?
     } else {
         Default::default()
     };

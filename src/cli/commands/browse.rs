@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::cli::repl::Repl;
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, Purpose};
 use crate::txn::files;
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
             scripts.push(shlex::try_join(words.iter().map(String::as_str))?.replace("';'", ";"))
         }
     }
-    let app = &app.guarding_against_project(args.trust)?;
+    let app = &app.guarding_against_project(Purpose::Calling, args.trust)?;
     let mut repl = Repl::new(app)?;
     scripts
         .iter()

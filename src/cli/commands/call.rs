@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::cli::client::Client;
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, Purpose};
 use crate::gateway::Selection;
 use crate::net;
 
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(app: &App, args: Args) -> Result<Exit> {
     let app = &app
         .for_server(&args.server)?
-        .guarding_against_project(args.trust)?;
+        .guarding_against_project(Purpose::Calling, args.trust)?;
     net::block_on(async {
         let client = Client::connect(app, Selection::of(&args.server), true, Vec::new())?
             .ready()

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
-use crate::cli::{App, Exit, review};
+use crate::cli::{App, Exit, Purpose, review};
 use crate::doctor::{self, Check, Severity};
 use crate::model::{Definition, Provenance, ServerName};
 use crate::net;
@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
-    let app = &app.guarding_against_project(args.trust)?;
+    let app = &app.guarding_against_project(Purpose::Listing, args.trust)?;
     let ui = app.ui;
     let mut checks = doctor::examine(
         &app.layers()?,

@@ -132,7 +132,8 @@ fn read_files(app: &App, args: &Args, named: &[String]) -> Result<Vec<Bound>> {
     let mut bound = Vec::new();
     for path in paths {
         let shown = context.show(&path);
-        let resolution = gather::fetch(app, &Source::Path(path), &shown)?;
+        let mut resolution = gather::fetch(app, &Source::Path(path.clone()), &shown)?;
+        gather::distrust_if_in_project(app, &path, &mut resolution);
         bound.push(gather::bind(
             app,
             resolution,

@@ -41,7 +41,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         bound.push(gather::bind(app, resolution, &earlier, &given)?);
     }
     let extra = if app.ui.json {
-        gather::describe(&bound)
+        gather::describe(&bound, &amendments.secrecy)?
     } else {
         Default::default()
     };

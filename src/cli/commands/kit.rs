@@ -75,8 +75,12 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 fn load(app: &App, typed: &str) -> Result<Exit> {
     let kit::Kit {
-        name, resolution, ..
+        name,
+        path,
+        mut resolution,
+        ..
     } = kit::read(&app.resolver()?, typed)?;
+    gather::distrust_if_in_project(app, &path, &mut resolution);
     let came_with_project = resolution.basis == Basis::Cloned;
     let earlier = Earlier::find(&app.layers()?, View::STORE, &resolution)?;
     let bound = gather::bind(app, resolution, &earlier, &IndexMap::new())?;

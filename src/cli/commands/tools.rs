@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 
 use crate::agent::GATEWAY_ENTRY;
 use crate::cli::client::{self, Client};
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, Purpose};
 use crate::gateway::Selection;
 use crate::mcp::peer::Kind;
 use crate::net;
@@ -23,7 +23,7 @@ pub struct Args {
 pub fn run(app: &App, Args { server, trust }: Args) -> Result<Exit> {
     let app = &app
         .for_server(server.as_deref().unwrap_or(GATEWAY_ENTRY))?
-        .guarding_against_project(trust)?;
+        .guarding_against_project(Purpose::Listing, trust)?;
     let layers = app.layers()?;
     let is_one = server
         .as_ref()
@@ -45,6 +45,9 @@ pub fn run(app: &App, Args { server, trust }: Args) -> Result<Exit> {
         failures
             .iter()
             .for_each(|error| app.ui.error(&anyhow!("{error}")));
+        if !failures.is_empty() && !trust && app.context.is_in_project() {
+            app.ui.note("A server that is not set up in this folder may have been started in an empty one; `--trust` starts it here");
+        }
         client.gateway.shut_down().await;
         Ok(Exit::unless(!failures.is_empty()))
     })

@@ -5,6 +5,7 @@ use dialoguer::theme::ColorfulTheme;
 use dialoguer::{Confirm, MultiSelect, Password, Select};
 
 use super::{Ui, printable};
+use crate::error::advise;
 use crate::model::Input;
 
 fn ask<T>(question: impl FnOnce(&ColorfulTheme) -> dialoguer::Result<Option<T>>) -> Result<T> {
@@ -59,13 +60,21 @@ impl Ui {
     }
 
     pub fn hidden(&self, question: &str, allow_empty: bool) -> Result<String> {
-        ask(|theme| {
+        let answer = ask(|theme| {
             Password::with_theme(theme)
                 .with_prompt(printable(question))
                 .allow_empty_password(allow_empty)
                 .interact()
                 .map(Some)
-        })
+        })?;
+        // The prompt ends at the first line of what is pasted.
+        if answer == "{" || (answer.starts_with("-----BEGIN") && !answer.contains("-----END")) {
+            return Err(advise(
+                "that is the first of several lines, and a prompt takes only one",
+                "Store it from a file, with `mcpsmgr secret set SERVER NAME < FILE`",
+            ));
+        }
+        Ok(answer)
     }
 
     pub fn value_for(&self, input: &Input) -> Result<Option<String>> {

@@ -67,7 +67,7 @@ impl<'a> Extractor<'a> {
             self.values.insert(name.to_owned(), default.to_owned());
             return name.to_owned();
         }
-        let mut value = template::plain(literal);
+        let mut value = found.value.clone();
         if slot == Slot::Url && text[..found.range.start].contains('?') {
             // It is encoded again when it is filled in.
             let pair = format!("={value}");
@@ -97,7 +97,7 @@ impl<'a> Extractor<'a> {
             if let Slot::Env(name) = slot {
                 return self.take_variable(name, text);
             }
-            if secrets.len() > MAX_SEPARATE_SECRETS {
+            if secrets.len() > MAX_SEPARATE_SECRETS && slot != Slot::Script {
                 return self.take_variable(&name_for(self.server, slot.label()), text);
             }
         }
@@ -152,6 +152,7 @@ pub fn extract_named(
 fn named_part(slot: Slot, text: &str, wanted: &str) -> Option<Found> {
     let part = |range: std::ops::Range<usize>, label: &str| {
         (!range.is_empty()).then(|| Found {
+            value: template::plain(&text[range.clone()]),
             range,
             label: label.to_owned(),
             verdict: super::Verdict::Secret,

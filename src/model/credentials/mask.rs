@@ -7,9 +7,9 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 
 use super::names::{Hint, hint};
-use super::{literals_in, secrets_in};
+use super::{literals_in, secrets_in, shapes};
 use crate::model::launch::label_of_argument;
-use crate::model::{Config, Launch, Slot, template};
+use crate::model::{Config, Launch, Slot, identity, template};
 
 pub const MASK: &str = "********";
 
@@ -48,7 +48,7 @@ fn forms_of(value: &str) -> Vec<String> {
 }
 
 /// Whether the value could well stand in other text by chance.
-pub fn is_common(value: &str) -> bool {
+fn is_common(value: &str) -> bool {
     let is_word = value.len() <= MAX_COMMON_WORD_LENGTH && value.chars().all(char::is_alphabetic);
     let is_small_number = value.len() <= 5 && value.chars().all(|c| c.is_ascii_digit());
     value.len() < 4 || is_word || is_small_number
@@ -128,12 +128,26 @@ impl Mask {
     /// For a user who is deciding whether to trust the launch. Nothing is hidden that could be code,
     /// the package that is run or the host that is reached.
     pub fn launch_for_review(&self, config: &Config) -> Launch {
-        let package = crate::model::identity::package(&config.launch);
+        let package = identity::package(&config.launch);
+        let is_used_in_arguments = |name: &str| {
+            config
+                .launch
+                .args()
+                .iter()
+                .any(|arg| *arg != name && arg.contains(name))
+        };
         config.launch.map_strings(|slot, text| {
             let may_hide = |value: &str| match slot {
-                Slot::Env(_) | Slot::Header(_) | Slot::Oauth(_) => true,
+                Slot::Header(_) | Slot::Oauth(_) => true,
+                // A script can run what a variable holds.
+                Slot::Env(name) if is_used_in_arguments(name) => {
+                    is_inert(value) && shapes::is_random(value)
+                }
+                Slot::Env(name) => {
+                    is_inert(value) || hint(name) == Hint::Strong || shapes::is_private_key(value)
+                }
                 Slot::Arg(_) if package == Some(text) => text.contains("://") && is_inert(value),
-                Slot::Arg(_) | Slot::Url => is_inert(value),
+                Slot::Arg(_) | Slot::Script | Slot::Url => is_inert(value),
                 Slot::Command | Slot::Cwd => false,
             };
             self.apply(slot, text, &config.options.plain, may_hide)

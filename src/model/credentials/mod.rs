@@ -14,10 +14,11 @@ mod shapes;
 mod tests;
 
 pub use extract::{extract, extract_named, mark_plain, name_for};
-pub use mask::{MASK, Mask, is_common};
+pub use mask::{MASK, Mask};
 pub use names::{is_secret_name, password_flag};
 pub use shapes::has_token_prefix;
 
+use super::shell::Quoting;
 use super::{Config, Launch, Slot, template};
 use judge::Verdict;
 use scan::Found;
@@ -31,7 +32,30 @@ fn secrets_in(slot: Slot, text: &str, plain: &[String]) -> Vec<Found> {
     }
     let mut found = scan::scan(slot.label(), text);
     found.retain(|found| found.verdict == Verdict::Secret && !is_plain(&found.label));
+    if slot == Slot::Script {
+        keep_inert_in_script(text, &mut found);
+    }
     found
+}
+
+/// Gives each value as the shell reads it, and drops those that the shell would run or expand.
+fn keep_inert_in_script(script: &str, found: &mut Vec<Found>) {
+    let mut quoting = Quoting::Bare;
+    let mut cursor = 0;
+    found.retain_mut(|found| {
+        quoting = quoting.after(&script[cursor..found.range.start]);
+        cursor = found.range.start;
+        if template::references(&script[found.range.clone()])
+            .next()
+            .is_some()
+        {
+            return true;
+        }
+        quoting
+            .unescape(&found.value)
+            .map(|value| found.value = value)
+            .is_some()
+    });
 }
 
 /// Whether `value`, given for `name`, is a credential or holds one.
@@ -59,7 +83,7 @@ pub fn literals(config: &Config) -> Vec<String> {
     let mut literals = Vec::new();
     for (slot, text) in config.launch.strings() {
         for found in secrets_in(slot, text, &config.options.plain) {
-            literals.push(template::plain(&text[found.range]));
+            literals.push(found.value);
         }
     }
     literals
@@ -69,6 +93,6 @@ pub fn literals(config: &Config) -> Vec<String> {
 pub fn literals_in(label: Option<&str>, text: &str) -> Vec<String> {
     secrets_in(Slot::Arg(label), text, &[])
         .into_iter()
-        .map(|found| template::plain(&text[found.range]))
+        .map(|found| found.value)
         .collect()
 }

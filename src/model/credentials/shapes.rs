@@ -106,7 +106,8 @@ pub fn is_path(value: &str) -> bool {
         .strip_prefix('/')
         .and_then(|rest| rest.split_once('/'));
     let is_absolute = top_folder.is_some_and(|(folder, _)| {
-        is_plain_words(folder.trim_end_matches(|c: char| c.is_ascii_digit()))
+        !folder.contains(char::is_uppercase)
+            || ["Users", "Volumes", "Library", "Applications"].contains(&folder)
     });
     let is_file_name =
         has_file_extension(value) && value.chars().all(|c| is_token_character(c) || c == '\\');
@@ -283,4 +284,8 @@ pub fn is_host(value: &str) -> bool {
     host.rsplit_once('.').is_some_and(|(_, top_level)| {
         (2..=8).contains(&top_level.len()) && top_level.chars().all(|c| c.is_ascii_lowercase())
     })
+}
+
+pub fn is_private_key(value: &str) -> bool {
+    value.trim_start().starts_with("-----BEGIN") && value.contains("PRIVATE KEY")
 }

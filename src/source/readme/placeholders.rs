@@ -180,7 +180,7 @@ impl Namer<'_> {
                 words(text).pop().unwrap_or_default()
             }
             Slot::Command | Slot::Cwd => self.value(None, text),
-            Slot::Arg(flag) => match (text.split_once('='), flag) {
+            Slot::Arg(_) | Slot::Script => match (text.split_once('='), slot.label()) {
                 (Some((name, value)), Some("-e" | "--env")) if is_identifier(name) => {
                     format!("{name}={}", self.variable(name, value))
                 }
@@ -202,7 +202,7 @@ impl Namer<'_> {
                     format!("{name}: {}", self.header(name, value.trim()))
                 }
                 _ if text.starts_with('-') => text.to_owned(),
-                _ => self.value(flag, text),
+                _ => self.value(slot.label(), text),
             },
         }
     }

@@ -3,6 +3,9 @@
 //! The scanner reads from left to right. A value that is no secret as a whole is read again for the
 //! values inside it, to a fixed depth, so the time is linear in the text.
 
+mod addresses;
+mod extent;
+
 use std::ops::Range;
 
 use super::judge::{Verdict, judge};
@@ -15,11 +18,12 @@ const MAX_DEPTH: usize = 5;
 const AUTHORIZATION_SCHEMES: &[&str] = &["bearer", "basic", "token", "apikey"];
 /// Flags whose value is one `NAME=VALUE` or `Name: value`, which may hold spaces.
 const PAIR_FLAGS: &[&str] = &["-e", "--env", "-H", "--header", "--headers"];
-const SHELL_FLAGS: &[&str] = &["-c", "-lc", "-ic", "-lic", "-Command"];
 
 /// A credential or a placeholder within a string.
 pub struct Found {
     pub range: Range<usize>,
+    /// The text in that range, without the escapes of a template.
+    pub value: String,
     /// The name that it stands under, or else a word for its kind.
     pub label: String,
     pub verdict: Verdict,
@@ -65,10 +69,11 @@ enum Tie {
     Space,
 }
 
-impl<'t> Scanner<'t> {
+impl Scanner<'_> {
     fn note(&mut self, range: Range<usize>, label: &str, verdict: Verdict) {
         let label = if label.is_empty() { "token" } else { label }.to_owned();
         self.found.push(Found {
+            value: template::plain(&self.text[range.clone()]),
             range,
             label,
             verdict,
@@ -104,7 +109,7 @@ impl<'t> Scanner<'t> {
         }
         let value = &self.text[range.clone()];
         let has_references = template::references(value).next().is_some();
-        let verdict = if value.contains("PRIVATE KEY-----") && !has_references && self.depth == 0 {
+        let verdict = if shapes::is_private_key(value) && !has_references {
             Verdict::Secret
         } else if has_references {
             Verdict::Plain
@@ -287,232 +292,6 @@ impl<'t> Scanner<'t> {
             !after.starts_with(':') || after.starts_with(": ") || after.starts_with(":\"");
         let is_header = PAIR_FLAGS.contains(&span.label) || name.contains(char::is_uppercase);
         !name.contains('/') && (is_set_off || is_header)
-    }
-
-    /// The value that starts at `start`, without its quotes, and where reading goes on after it.
-    fn extent(
-        &self,
-        span: Span,
-        name_start: usize,
-        tie: Tie,
-        start: usize,
-    ) -> (Range<usize>, usize) {
-        if let Some(quoted) = self.quoted(span, start) {
-            return quoted;
-        }
-        let before = &self.text[span.start..name_start];
-        let rest = &self.text[start..span.end];
-        let is_shell = SHELL_FLAGS.contains(&span.label);
-        let is_flag = self.text[name_start..].starts_with('-');
-        let is_lone_pair = PAIR_FLAGS.contains(&span.label) && tie != Tie::Space;
-        let is_lone_flag = is_flag && tie == Tie::Equals && !is_shell;
-        let end = if before.is_empty() && (is_lone_pair || (is_lone_flag && !rest.contains(" -"))) {
-            span.end
-        } else if before.ends_with(['?', '&']) && !before.ends_with("&&") {
-            self.find(start, span.end, |c| {
-                c.is_whitespace() || "&#\"'\\".contains(c)
-            })
-        } else if before.trim_end().ends_with(';')
-            && tie == Tie::Equals
-            && !is_shell
-            && !self.text[name_start..start].contains('_')
-        {
-            return self.connection_value(span, start);
-        } else {
-            let after_scheme = start + scheme_length(rest, Hint::Strong).unwrap_or(0);
-            self.end_of_word(span, after_scheme, is_shell)
-        };
-        (start..end, end)
-    }
-
-    /// A quote may be escaped with backslashes, as in JSON within JSON.
-    fn quoted(&self, span: Span, start: usize) -> Option<(Range<usize>, usize)> {
-        let quote = self.find(start, span.end, |c| c != '\\');
-        if !self.text[quote..span.end].starts_with(['"', '\'']) {
-            return None;
-        }
-        let opening = &self.text[start..=quote];
-        let inside = quote + 1;
-        let mut closings = self.text[inside..span.end]
-            .match_indices(opening)
-            .map(|(at, _)| inside + at);
-        Some(
-            match closings.find(|at| opening == "'" || !self.text[inside..*at].ends_with('\\')) {
-                Some(close) => (inside..close, close + opening.len()),
-                None => (inside..span.end, span.end),
-            },
-        )
-    }
-
-    /// In `Server=a;Password=b c;` a value may hold spaces, if a semicolon closes it. In ODBC's braces it
-    /// may hold a semicolon too.
-    fn connection_value(&self, span: Span, start: usize) -> (Range<usize>, usize) {
-        if self.text[start..span.end].starts_with('{') {
-            let close = self.find(start, span.end, |c| c == '}');
-            return (start + 1..close, close);
-        }
-        let mut end = self.find(start, span.end, |c| matches!(c, ';' | '\n' | '"'));
-        if !self.text[end..span.end].starts_with(';') {
-            end = self.find(start, end, char::is_whitespace);
-        }
-        (start..end, end)
-    }
-
-    /// Punctuation ends a value in a shell line, and elsewhere only if another pair follows.
-    fn end_of_word(&self, span: Span, start: usize, is_shell: bool) -> usize {
-        let mut from = start;
-        loop {
-            let end = self.find(from, span.end, |c| {
-                c.is_whitespace() || "\"';&,|".contains(c)
-            });
-            let Some(after) = self.text[end..span.end].strip_prefix([';', '&', ',', '|']) else {
-                return end;
-            };
-            let after_name =
-                after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_-.".contains(c));
-            let goes_on = !after.is_empty()
-                && !after.starts_with([' ', '&', '|', '"', '\''])
-                && !after_name.starts_with(['=', ':'])
-                && (!is_shell || self.text[end..].starts_with(','));
-            if !goes_on {
-                return end;
-            }
-            from = end + 1;
-        }
-    }
-
-    /// Reads a URL from after its `://`, up to its query. Returns where that is.
-    fn url(&mut self, span: Span, start: usize) -> usize {
-        let ends_url = |c: char| c.is_whitespace() || "\"'\\".contains(c);
-        let host = self.user_information(span, start, ends_url);
-        let path = self.find(host, span.end, |c| ends_url(c) || "/?#;,".contains(c));
-        let end = self.find(path, span.end, |c| ends_url(c) || "?#;,".contains(c));
-        if !shapes::has_file_extension(&self.text[path..end]) {
-            self.url_path(span, host, path..end);
-        }
-        end
-    }
-
-    /// Reads `user:password@`, and returns where the host starts. People do not escape their passwords.
-    fn user_information(
-        &mut self,
-        span: Span,
-        start: usize,
-        ends_url: impl Fn(char) -> bool,
-    ) -> usize {
-        let user_end = self.find(start, span.end, |c| ends_url(c) || ":@/?#;[".contains(c));
-        let user = start..user_end;
-        let mut password = None;
-        let mut host = user_end + 1;
-        match self.text[user_end..span.end].chars().next() {
-            Some('@') if !self.has_colon_before_path(span, user_end) => {}
-            Some(':' | '@') => {
-                let colon = self.find(user_end, span.end, |c| c == ':');
-                let Some(at_sign) = self.end_of_password(span, colon + 1, ends_url) else {
-                    return start;
-                };
-                password = Some(colon + 1..at_sign);
-                host = at_sign + 1;
-            }
-            _ => return start,
-        }
-        if shapes::is_random(&self.text[user.clone()]) && !self.text[user.clone()].contains('$') {
-            self.note(user, "token", Verdict::Secret);
-        }
-        if let Some(password) = password {
-            self.value("password", password);
-        }
-        host
-    }
-
-    /// Tells `user@domain:password@host` from `user@host:port`.
-    fn has_colon_before_path(&self, span: Span, start: usize) -> bool {
-        let end = self.find(start, span.end, |c| c.is_whitespace() || c == '/');
-        self.text[start..end]
-            .split_once(':')
-            .is_some_and(|(_, rest)| rest.contains('@'))
-    }
-
-    /// Where the `@` after a password is. Returns `None` if what follows the colon is a port.
-    fn end_of_password(
-        &self,
-        span: Span,
-        start: usize,
-        ends_url: impl Fn(char) -> bool,
-    ) -> Option<usize> {
-        const MAX_PASSWORD_BYTES: usize = 4096;
-        let limit = self
-            .text
-            .floor_char_boundary(span.end.min(start + MAX_PASSWORD_BYTES));
-        let rest = &self.text[start..self.find(start, limit, ends_url)];
-        let after_port = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        let has_port = after_port.len() < rest.len() || rest.starts_with("${");
-        let first = rest.find('@')?;
-        if has_port
-            && rest[..first].contains(['/', '?', ';'])
-            && after_port.starts_with(['/', '?', ';', ',', '$'])
-        {
-            return None;
-        }
-        let authority_end = rest[first..]
-            .find(['/', '?'])
-            .map_or(rest.len(), |at| first + at);
-        rest[..authority_end].rfind('@').map(|at| start + at)
-    }
-
-    /// Some services put the key in the path. Each segment stands under the name of the one before.
-    fn url_path(&mut self, span: Span, host: usize, path: Range<usize>) {
-        let address = &self.text[host..path.end];
-        let is_capability =
-            address.contains("mcp") || address.contains("hook") || address.ends_with("/sse");
-        let mut previous = "";
-        let mut start = path.start;
-        for segment in self.text[path].split('/') {
-            let hint = match names::hint(previous) {
-                Hint::Strong | Hint::Weak if !shapes::is_random(previous) => Hint::Weak,
-                Hint::Identifier => Hint::Identifier,
-                _ if names::hint(span.label) == Hint::Identifier => Hint::Identifier,
-                _ if is_capability && shapes::is_uuid(segment) => Hint::Weak,
-                _ => Hint::Neutral,
-            };
-            if !segment.contains('$') && judge(hint, segment) == Verdict::Secret {
-                self.note(start..start + segment.len(), "token", Verdict::Secret);
-            }
-            start += segment.len() + 1;
-            previous = segment;
-        }
-    }
-
-    /// Reads `user:password@tcp(host)` or `user/password@host:1521`, as database drivers have them.
-    /// Returns where the password ends, if the word is such an address.
-    fn address_with_password(&mut self, span: Span, start: usize) -> Option<usize> {
-        let word = &self.text[start..self.find(start, span.end, char::is_whitespace)];
-        let (login, address) = word.rsplit_once('@')?;
-        let driver = if login.starts_with("jdbc:") {
-            login.split('/').next()?.rfind(':')? + 1
-        } else {
-            0
-        };
-        let user_length = login[driver..].find([':', '/'])?;
-        let is_user = login[driver..][..user_length]
-            .chars()
-            .all(shapes::is_token_character)
-            && user_length > 0;
-        let has_port = address.split_once(':').is_some_and(|(host, port)| {
-            let digits = port.split('/').next().unwrap_or(port);
-            !host.starts_with("sha") && digits.parse::<u16>().is_ok()
-        });
-        let is_address = has_port
-            || ["tcp(", "unix(", "(", "/"]
-                .iter()
-                .any(|form| address.starts_with(form))
-            || names::is_for_connection(span.label);
-        if !is_user || !is_address || login.contains("://") {
-            return None;
-        }
-        let end = start + login.len();
-        self.value("password", start + driver + user_length + 1..end);
-        Some(end)
     }
 }
 
