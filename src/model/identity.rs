@@ -10,7 +10,8 @@ const RUNNERS: [&str; 22] = [
     "pipx", "python", "py", "docker", "podman", "dnx", "go", "java", "sh", "bash",
 ];
 /// More programs that run what they find in the working directory, or start a program that does.
-const OTHER_INTERPRETERS: [&str; 17] = [
+const OTHER_INTERPRETERS: [&str; 18] = [
+    "mcpsmgr",
     "cmd",
     "powershell",
     "pwsh",
