@@ -6,6 +6,7 @@
 
 pub mod add;
 mod amendments;
+pub mod check;
 pub mod draft;
 pub mod edit;
 pub mod gateway;

@@ -5,17 +5,10 @@ use indexmap::IndexMap;
 
 use super::values::Audience;
 use super::{Proposal, Workspace};
-use crate::agent::{self, Agents, Inherits};
-use crate::deploy::{
-    self, Action, Change, Decision, Extent, Inventory, Report, Request, Site, Survey,
-    machine_wide_targets, project_targets,
-};
+use crate::agent::{Agents, Inherits};
+use crate::deploy::{Extent, Request, machine_wide_targets, project_targets};
 use crate::error::advise;
-use crate::model::credentials;
-use crate::project::{
-    LOCK_FILE, Layer, Layers, ListKind, Listed, Personal, Server, ServerList, StoredSecret,
-    machine_path_in, version,
-};
+use crate::project::{Layer, Layers, ListKind, Listed, Personal, Server, StoredSecret, version};
 use crate::store::{Grant, Secret};
 
 /// A secret by the names of its server and of itself.
@@ -264,7 +257,11 @@ fn give_secrets(workspace: &mut Workspace, server: &Server, sync: &Sync) -> Resu
     Ok(())
 }
 
-fn request<'a>(layers: &Layers, agents: &'a Agents, kind: ListKind) -> Result<Request<'a>> {
+pub(super) fn request<'a>(
+    layers: &Layers,
+    agents: &'a Agents,
+    kind: ListKind,
+) -> Result<Request<'a>> {
     let mut request = Request {
         extent: Extent::Listed,
         ..Request::default()
@@ -274,168 +271,4 @@ fn request<'a>(layers: &Layers, agents: &'a Agents, kind: ListKind) -> Result<Re
         ListKind::Machine => machine_wide_targets(layers, agents)?,
     });
     Ok(request)
-}
-
-/// What `sync --check` found.
-pub struct Check {
-    /// The changes that `sync` would make, and warnings that do not fail the check.
-    pub report: Report,
-    /// What else fails it.
-    pub problems: Vec<String>,
-}
-
-/// Needs no store, no secret and no network.
-pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> {
-    let list = layers.require_list(kind)?;
-    let has_lock = list.saved_lock()?.is_some();
-    let request = Request {
-        ignores_acceptance: true,
-        ..request(layers, agents, kind)?
-    };
-    let mut survey = Survey::take(layers, agents, request)?;
-    if let Some(index) = survey
-        .unreadable
-        .iter()
-        .position(|(target, _)| survey.depends_on(layers, *target))
-    {
-        return Err(survey.unreadable.swap_remove(index).1);
-    }
-
-    let mut report = Report::default();
-    let mut findings = Vec::new();
-
-    for slot in survey
-        .slots
-        .iter()
-        .filter(|slot| slot.decision != Decision::Keep)
-    {
-        // What is for one user alone is no part of the list, and `status` reports it.
-        if slot.site != Site::entries(slot.site.target.agent.target(kind.scope())) {
-            continue;
-        }
-        let change = slot.change(&survey.inventory);
-        if !has_lock && differs_only_by_machine(agents, &change) {
-            findings.push(format!(
-                "`{}` in {} has a path of one machine",
-                change.server, change.label
-            ));
-        } else {
-            report.changes.push(change);
-            report.secrets.extend(slot.inline_values(&survey.inventory));
-        }
-    }
-    let is_lock_current = deploy::is_lock_current(layers, kind, &survey, agents)?;
-    if kind == ListKind::Team {
-        findings.extend(audit_list(layers, list)?);
-        findings.extend(audit_files(
-            layers,
-            survey.read_targets().collect(),
-            &mut survey.inventory,
-        )?);
-    }
-
-    let mut problems = Vec::new();
-    if has_lock {
-        problems = findings;
-    } else {
-        // Before there were locks these passed, and a project without one keeps passing.
-        for finding in findings {
-            report.warn(finding);
-        }
-    }
-    if !is_lock_current {
-        problems.push(format!("{LOCK_FILE} is out of date"));
-    }
-    if !report.changes.is_empty() {
-        report.secrets.extend(layers.values_to_mask());
-    }
-    Ok(Check { report, problems })
-}
-
-fn differs_only_by_machine(agents: &Agents, change: &Change) -> bool {
-    let deploy::Destination::Agent { id, .. } = &change.destination else {
-        return false;
-    };
-    let [before, after] = [&change.before, &change.after].map(|entry| {
-        let config = agent::decode(entry.as_ref()?, agents.find(id)).ok()?;
-        Some((
-            agent::without_machine_paths(&config.launch)?,
-            config.options,
-        ))
-    });
-    change.action != Action::Remove && before.is_some() && before == after
-}
-
-fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
-    let mut findings = Vec::new();
-    let file = list.kind.label();
-    for name in list
-        .gateways
-        .values()
-        .flatten()
-        .filter(|name| !list.servers.contains_key(*name))
-    {
-        findings.push(format!(
-            "a gateway in {file} serves `{name}`, which the file does not define"
-        ));
-    }
-    for (name, listed) in &list.servers {
-        let launches = listed.definition.variants.launches()?;
-        if listed
-            .definition
-            .variants
-            .all()?
-            .iter()
-            .any(credentials::has_literal)
-        {
-            findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference and name it in `secrets`, or if it is none, name it in `plain`"));
-        } else if let Some(path) = launches
-            .iter()
-            .find_map(|launch| machine_path_in(launch, &layers.context))
-        {
-            findings.push(format!(
-                "`{name}` in {file} has `{path}`, a path of one machine; use `${{workspaceFolder}}` or `${{userHome}}`"
-            ));
-        }
-    }
-    Ok(findings)
-}
-
-/// Looks at every entry in the files that could be committed, listed or not.
-fn audit_files<'a>(
-    layers: &Layers,
-    targets: Vec<agent::Target<'a>>,
-    inventory: &mut Inventory<'a>,
-) -> Result<Vec<String>> {
-    let mut findings = Vec::new();
-    let list = layers.require_list(ListKind::Team)?;
-    for target in targets {
-        for entry in inventory.entries(layers, target)? {
-            let Ok(config) = agent::decode(&entry.fields, Some(target.agent)) else {
-                continue;
-            };
-            // A listed entry's paths are the list's, or show in the diff.
-            let has_own_paths = !list.servers.contains_key(&entry.name)
-                && !list.gateways.contains_key(&target.agent.id);
-            let fault = if layers.has_literal_secret(&entry.name, target.scope, &config.launch) {
-                "holds a secret in clear text; revoke it, and move the new one out with `mcpsmgr import`"
-            } else if has_own_paths
-                && !entry.is_personal
-                && machine_path_in(&config.launch, &layers.context).is_some()
-            {
-                "has a path of one machine"
-            } else {
-                continue;
-            };
-            let finding = format!(
-                "`{}` in `{}` {fault}",
-                entry.name,
-                layers.context.show(&entry.path)
-            );
-            if !findings.contains(&finding) && !layers.require_project()?.ignores(&entry.path) {
-                findings.push(finding);
-            }
-        }
-    }
-    Ok(findings)
 }

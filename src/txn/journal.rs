@@ -155,6 +155,10 @@ impl Journal {
         }
         unflushed.flush()?;
         self.log(entry, &self.pending_path(), txn.logging)?;
+        // The change is made. If this flush fails, only a power cut in the next seconds would take it back.
+        let _ = unflushed
+            .add_directory(&self.dir)
+            .and_then(|()| unflushed.flush());
         self.finish_erasure();
         for path in &txn.shredded {
             let _ = fs::remove_file(path);

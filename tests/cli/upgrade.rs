@@ -178,3 +178,20 @@ fn a_project_that_it_synced_gets_no_secret_of_a_program_that_had_taken_the_name(
         }
     }
 }
+
+#[test]
+fn a_literal_that_it_took_for_no_secret_fails_the_check_only_once_there_is_a_lock() {
+    let world = World::with_programs();
+    let env = json!({"DBPASS": "hunter2"});
+    world.write(
+        "mcpsmgr.toml",
+        "agents = ['claude-code']\n[servers.db]\ncommand = 'show'\nenv = { DBPASS = 'hunter2' }",
+    );
+    world.write(
+        ".mcp.json",
+        json!({"mcpServers": {"db": {"command": "show", "args": [], "env": env}}}).to_string(),
+    );
+    world.ok("sync --check").says("clear text").hides("hunter2");
+    world.ok("sync -y");
+    world.fails("sync --check").says("clear text");
+}

@@ -9,6 +9,7 @@ use crate::cli::source_args::assignment;
 use crate::cli::ui::{count, report};
 use crate::cli::{App, Exit, review};
 use crate::error::advise;
+use crate::ops::check::{self, Check};
 use crate::ops::sync::{self, Missing, Pending, Sync};
 use crate::project::ListKind;
 use crate::source::bind::check_given;
@@ -108,7 +109,7 @@ fn gather_secrets(
 }
 
 fn check(app: &App, kind: ListKind) -> Result<Exit> {
-    let sync::Check { report, problems } = sync::check(&app.layers()?, app.agents()?, kind)?;
+    let Check { report, problems } = check::check(&app.layers()?, app.agents()?, kind)?;
     if app.ui.json {
         let mut output = report::to_json(app, &report);
         output.insert("problems".into(), json!(problems));
