@@ -113,7 +113,7 @@ impl Reason {
                 "Take that entry out with `mcpsmgr remove {name}`, or go without `--portable`"
             ),
             Self::NeedsCopy(variable) => format!(
-                "Store the value with `mcpsmgr secret set {name} {variable}`, or leave that agent out"
+                "Store the value, with `--var {variable}=...` on `add` or with `mcpsmgr secret set {name} {variable}`; or leave that agent out"
             ),
             Self::TrackedSecret => format!(
                 "Keep the secret out with `mcpsmgr deploy {name} --hide-secrets`, or write it all the same with `{forcing}`"

@@ -16,8 +16,8 @@ use super::shell::{self, Quoting};
 use super::template::{self, Piece, Template};
 use crate::edit::Map;
 
-/// What would end the password in a URL. A `%` is left alone, for a password that is encoded already.
-const ENDS_PASSWORD: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b' ');
+/// What would end the password in a URL.
+const ENDS_PASSWORD: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b'@').add(b' ');
 
 /// The three ways to talk to a server, as config files name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -401,7 +401,7 @@ impl Launch {
                 if slot == Slot::Url && before.iter().any(starts_query) {
                     value = encode_for_query(&value);
                 } else if text.contains("://") && text.contains(&format!(":${{{name}}}@")) {
-                    value = utf8_percent_encode(&value, ENDS_PASSWORD).to_string();
+                    value = encode_for_password(&value);
                 }
                 if slot == Slot::Script && !is_whole_script(text) {
                     value = quoting_after(before).escape(&value);
@@ -530,6 +530,21 @@ fn starts_query(piece: &Piece) -> bool {
     matches!(piece, Piece::Text(text) if text.contains('?'))
 }
 
+/// A password that was taken from a URL is encoded already, so a `%` before two hexadecimal digits stays.
+fn encode_for_password(value: &str) -> String {
+    let mut encoded = String::new();
+    for (index, part) in value.split('%').enumerate() {
+        if index > 0 {
+            let is_escape = part
+                .get(..2)
+                .is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
+            encoded += if is_escape { "%" } else { "%25" };
+        }
+        encoded.extend(utf8_percent_encode(part, ENDS_PASSWORD));
+    }
+    encoded
+}
+
 fn encode_for_query(value: &str) -> String {
     let encoded: String = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
     encoded.replace('+', "%20")
@@ -546,6 +561,13 @@ fn quote_for_display(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_cannot_end_early_and_is_encoded_once() {
+        let filled =
+            Launch::at_url("https://me:${P}@h/m").fill(|_, _| Some("a@b/50%off%2F".into()));
+        assert_eq!(filled.summary(), "https://me:a%40b%2F50%25off%2F@h/m");
+    }
 
     #[test]
     fn a_value_cannot_add_a_query_parameter() {

@@ -141,6 +141,10 @@ impl Amendments {
                 .retain(|name, _| !names.contains(name));
         }
         for (key, value) in settings {
+            if let Some(argument) = container_variable(launch, key) {
+                *argument = format!("{key}={value}").into();
+                continue;
+            }
             let spelled = launch
                 .settings()
                 .keys()
@@ -198,6 +202,22 @@ impl Amendments {
         local.args.truncate(kept);
         local.args.extend(words);
     }
+}
+
+/// The `NAME=VALUE` after a container's `-e`, which a variable of that name would not override.
+fn container_variable<'l>(launch: &'l mut Launch, name: &str) -> Option<&'l mut Template> {
+    let Launch::Local(local) = launch else {
+        return None;
+    };
+    if !identity::is_container(&local.command) || local.env.contains_key(name) {
+        return None;
+    }
+    let sets_it = |pair: &[Template]| {
+        (pair[0] == "-e" || pair[0] == "--env")
+            && pair[1].split_once('=').is_some_and(|(key, _)| key == name)
+    };
+    let flag = local.args.windows(2).position(sets_it)?;
+    local.args.get_mut(flag + 1)
 }
 
 /// Headers' names ignore letter case, and variables' names do not.

@@ -159,6 +159,9 @@ impl Workspace<'_, '_> {
                 audience,
             )?;
         }
+        if layer == Layer::Personal {
+            self.release_values_of(&version.definition)?;
+        }
         if let Layer::List(kind) = layer {
             self.put_in_list(kind, &definition, layer)?;
         }

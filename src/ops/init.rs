@@ -8,7 +8,7 @@ use super::refresh::Coverage;
 use crate::agent::{GATEWAY_ENTRY, Scope, Style, Target};
 use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets};
 use crate::error::advise;
-use crate::model::{Definition, identity, template};
+use crate::model::{self, Definition, identity, template};
 use crate::project::{LIST_FILE, Layer, ListKind, Server, View};
 
 pub struct Init {
@@ -142,8 +142,14 @@ fn literal_values<'d>(definitions: impl Iterator<Item = &'d Definition>) -> Resu
         let mut values = IndexSet::new();
         for launch in definition.variants.launches()? {
             let package = identity::package(&launch);
-            let mut args: Vec<&str> = launch.args().iter().map(|arg| arg.as_str()).collect();
-            args.retain(|arg| Some(*arg) != package && *arg != "-y");
+            let mut args = Vec::new();
+            for (slot, text) in launch.strings() {
+                let is_own_argument =
+                    matches!(slot, model::Slot::Arg(_)) && Some(text) != package && text != "-y";
+                if is_own_argument || slot == model::Slot::Script {
+                    args.push(text);
+                }
+            }
             values.extend(launch.as_remote().map(|remote| remote.url.to_string()));
             if !args.is_empty() {
                 values.insert(args.join(" "));

@@ -335,20 +335,26 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
             personal.drop_stale_marks(name)?;
             continue;
         }
-        if personal.has_set_aside(name)? {
+        let dropped = personal.library.find(name).ok().flatten();
+        let has_own = personal.has_own_beside_local(name)?;
+        if has_own {
             personal.restore_set_aside(&server_name)?;
+        } else {
+            workspace
+                .txn
+                .delete(&personal.secrets.tokens_path(name), 0)?;
+            personal.library.remove(&server_name);
+            personal.secrets.forget(name)?;
+            personal.state.forget(name);
+        }
+        if let Some(dropped) = dropped {
+            workspace.release_values_of(&dropped)?;
+        }
+        if has_own {
             workspace.report.info(format!(
                 "`{name}` is as this project had it before `--local`"
             ));
-            continue;
-        }
-        workspace
-            .txn
-            .delete(&personal.secrets.tokens_path(name), 0)?;
-        personal.library.remove(&server_name);
-        personal.secrets.forget(name)?;
-        personal.state.forget(name);
-        if let Some(server) = workspace.layers.find(name, View::PROJECT)? {
+        } else if let Some(server) = workspace.layers.find(name, View::PROJECT)? {
             workspace.report.info(format!(
                 "`{name}` now comes from {} here",
                 server.layer.describe()

@@ -74,6 +74,11 @@ pub fn rename(
         }
     }
 
+    if let Some(key) = workspace.layers.secrets.keys(from)?.first() {
+        workspace.report.info(format!(
+            "The store keeps the values of `{from}` too, for other projects and branches; `mcpsmgr secret remove {from} {key} --all` deletes one"
+        ));
+    }
     let mut request = renaming(from, to);
     let follows_here = layers.contains(&in_effect.layer) && choice != Choice::Store;
     let is_hidden_here = workspace.layers.find(from, View::PROJECT)?.is_some();

@@ -174,6 +174,48 @@ impl Workspace<'_, '_> {
         Ok(())
     }
 
+    /// One of this project's own versions has gone. Unless another version is known to start like it, the
+    /// store's values need no longer be kept for it.
+    pub(super) fn release_values_of(&mut self, gone: &Definition) -> Result<()> {
+        let name = &gone.name;
+        if self.layers.secrets.keys(name)?.is_empty() {
+            return Ok(());
+        }
+        let sent_to = destination(gone)?;
+        let mut versions = Vec::from_iter(self.layers.library.find(name).ok().flatten());
+        versions.extend(
+            self.layers
+                .find_listed(name, ListKind::Machine)?
+                .map(|server| server.definition),
+        );
+        for id in self.layers.project_ids() {
+            let personal = self.layers.personal_by_id(&id)?;
+            if personal.state.listed_destinations.get(&**name) == Some(&sent_to) {
+                return Ok(());
+            }
+            versions.extend(
+                [&personal.library, &personal.set_aside]
+                    .into_iter()
+                    .flat_map(|library| library.find(name).ok().flatten()),
+            );
+        }
+        for version in &versions {
+            if destination(version)? == sent_to {
+                return Ok(());
+            }
+        }
+        let grant = Grant::Destination(sent_to);
+        for held in self.layers.secrets.of(name)?.values().flatten() {
+            // A value that only this version still had was replaced for all the others.
+            if let Some(value) = held.secret.value()
+                && held.grants == std::slice::from_ref(&grant)
+            {
+                self.txn.erase(value);
+            }
+        }
+        self.layers.secrets.revoke(name, &grant)
+    }
+
     /// The stored server is about to lose its name. A project whose local version stands in for it
     /// still needs it for the entries that others get.
     pub(super) fn set_aside_for_local_versions(&mut self, name: &str) -> Result<()> {

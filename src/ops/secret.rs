@@ -12,7 +12,7 @@ use super::values::Audience;
 use crate::agent::Scope;
 use crate::deploy::Request;
 use crate::error::{advise, unknown};
-use crate::model::{Definition, Launch, Template};
+use crate::model::{Definition, Launch, Template, template};
 use crate::project::{Layer, Layers, Link, ListKind, Server, View};
 use crate::store::{Secret, Secrets};
 
@@ -54,6 +54,7 @@ pub fn set(workspace: &mut Workspace, selection: Selection, secret: &Secret) -> 
     } = selection;
     workspace.hide_stored_literals(name)?;
     let in_effect = server_for(workspace.layers, name, choice)?;
+    let key = &stored_key(&in_effect, key);
     let present_layer = in_effect.secrets.get(key).map(|stored| stored.layer);
     let is_new = present_layer.is_none();
     let version = version_to_give(workspace, in_effect, key, choice)?;
@@ -113,6 +114,21 @@ pub fn set(workspace: &mut Workspace, selection: Selection, secret: &Secret) -> 
         }
     }
     Ok(Stored { layer, is_new })
+}
+
+/// The key of the stored value that the server's variable `name` gets. It is another when the arguments
+/// had a reference to that name already, as `mcp-remote --header` lines do.
+fn stored_key(server: &Server, name: &str) -> String {
+    let variable = server
+        .definition
+        .launch()
+        .as_local()
+        .and_then(|local| local.env.get(name));
+    let other = variable.and_then(|value| template::sole_reference(value));
+    other
+        .filter(|key| server.secrets.contains_key(*key))
+        .unwrap_or(name)
+        .to_owned()
 }
 
 /// The version of the server that a value is given to. One that does not refer to `key` is made to.

@@ -253,12 +253,17 @@ impl Personal {
         self.unmark_local_value(name, key)
     }
 
-    /// Whether a definition or a value of the project's own is hidden by one made with `--local`.
-    pub fn has_set_aside(&self, name: &str) -> Result<bool> {
-        let keys = self.secrets.keys(name)?;
-        let mut local_keys = self.state.marks(name).values.iter();
-        Ok(self.set_aside.contains(name)
-            || local_keys.any(|key| keys.contains(&Secret::set_aside_key(key))))
+    /// Whether there is both something that was made with `--local`, and a definition or a value that
+    /// the project had of its own before that.
+    pub fn has_own_beside_local(&self, name: &str) -> Result<bool> {
+        let local_keys = &self.state.marks(name).values;
+        let has_own_value = self
+            .secrets
+            .keys(name)?
+            .iter()
+            .any(|key| !local_keys.contains(key));
+        let has_own = has_own_value || self.shareable_library(name).contains(name);
+        Ok(has_own && (self.has_local_version(name) || !local_keys.is_empty()))
     }
 
     /// Drops what was made with `--local`, and brings back what was set aside for it.

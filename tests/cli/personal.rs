@@ -331,3 +331,22 @@ fn a_local_value_hides_the_projects_own_and_does_not_replace_it() {
         assert_eq!(world.received("db"), "args= token=own level=", "{undoing}");
     }
 }
+
+#[test]
+fn dropping_a_local_version_keeps_the_projects_own_value_and_no_replaced_one() {
+    let work = World::with_programs();
+    let blog = work.enter("blog");
+    work.ok("add db -a claude -e API_TOKEN=work-secret -- show");
+    blog.ok("add db -a claude --var API_TOKEN=blog-secret");
+    blog.ok("edit db --local -e LEVEL=mine");
+    blog.ok("remove db --local");
+    assert_eq!(blog.received("db"), "args= token=blog-secret level=");
+
+    work.ok("edit db --local -e LEVEL=mine");
+    blog.pipe("secret set db API_TOKEN --global", "rotated")
+        .exits(0);
+    work.ok("remove db --local");
+    work.ok("edit db --local -e LEVEL=mine");
+    assert_eq!(work.received("db"), "args= token=rotated level=mine");
+    work.ok("secret list --global").hides("2 values");
+}

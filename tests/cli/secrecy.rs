@@ -313,3 +313,28 @@ fn a_kill_at_any_moment_keeps_the_old_value_or_erases_it() {
         assert!(world.received("db").contains(&present));
     }
 }
+
+#[test]
+fn a_new_value_takes_the_place_of_the_one_that_the_server_really_gets() {
+    let world = World::with_programs();
+    world.program("docker", "exec show \"$@\"");
+    world.ok("add db -a claude -- docker run -e DB_NAME=dev -e DB_PASS=first1 image");
+    world.ok("edit db -e DB_NAME=test -e DB_PASS=second2");
+    assert_eq!(
+        world.received("db"),
+        "args=run -e DB_NAME=test -e DB_PASS=second2 image token= level="
+    );
+    assert!(!is_below(&world.home, "first1"));
+
+    world.ok("add docs -a claude -e API_TOKEN=first1 -- show 'X-Key:${API_TOKEN}'");
+    world.pipe("secret set docs API_TOKEN", "third3").exits(0);
+    assert!(world.received("docs").contains("X-Key:third3") && !is_below(&world.home, "first1"));
+}
+
+#[test]
+fn init_lists_every_literal_value_that_it_writes() {
+    let world = World::with_programs();
+    world.ok("add a -a claude -- bash -c 'CODE=tulip server'");
+    world.ok("add b -a claude -e 'DOOR=${HALL}/orchid' -- docker run -e ROOM=violet image");
+    world.ok("init").says("tulip").says("orchid").says("violet");
+}

@@ -17,6 +17,8 @@ AGENTS = [
     "copilot-cli",
     "qwen-code",
 ]
+# These would corrupt an awkward value, and do not hand their environment to the launcher either.
+WITHOUT_ENVIRONMENT = ["gemini-cli", "hermes-agent"]
 AWKWARD = 'pa$word "quoted" it\'s ${HOME} \\n end'
 SECRETS = {"stored": AWKWARD, "exported": "plain-token-123", "exported-awkward": AWKWARD}
 
@@ -33,8 +35,13 @@ def connects(agent, transport, kind):
                 "http": ["--url", f"{base}/mcp", *header],
                 "sse": ["--url", f"{base}/sse", *header],
             }[transport]
-            value = ["--var", f"API_TOKEN={secret}"] if kind == "stored" else []
-            world.run("add", "--name", "probe", "-a", agent, "-y", *value, *launch)
+            add = ["add", "--name", "probe", "-a", agent, "-y"]
+            must_be_stored = kind == "exported-awkward" and agent in WITHOUT_ENVIRONMENT
+            if must_be_stored:
+                refusal = world.attempt(*add, *launch)
+                assert refusal.returncode == 1 and "--var API_TOKEN" in refusal.stderr, refusal.stderr
+            value = ["--var", f"API_TOKEN={secret}"] if kind == "stored" or must_be_stored else []
+            world.run(*add, *value, *launch)
             for path in (*world.home.rglob("*"), *world.project.rglob("*")):
                 if path.is_file() and "private" not in path.parts:
                     assert secret[:7] not in path.read_text(), f"{path} holds the secret"
