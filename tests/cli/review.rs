@@ -204,3 +204,17 @@ fn another_tools_file_in_the_project_is_reviewed_too() {
     }
     world.fails("info x");
 }
+
+#[test]
+fn a_readmes_script_is_shown_whole() {
+    let world = World::with_programs();
+    let servers =
+        json!({"mcpServers": {"notes": {"command": "sh", "args": ["-c", "API_KEY=x touch ran"]}}});
+    world.write(
+        "README.md",
+        format!("# Notes MCP server\n```json\n{servers}\n```\n"),
+    );
+    world.fails("install ./README.md").says("touch ran");
+    world.ok("install ./README.md -y");
+    world.ok("info notes").prints("touch ran");
+}

@@ -67,7 +67,7 @@ pub fn resolve(
     }
     let package = identity::package(&launch).map(str::to_owned);
     let launch = launch.map_strings(|slot, text| {
-        let is_package = matches!(slot, Slot::Arg(_))
+        let is_package = matches!(slot, Slot::Arg(_) | Slot::Script)
             && [&package, &target]
                 .iter()
                 .any(|name| name.as_deref() == Some(text));
