@@ -214,7 +214,7 @@ def main():
             if count == 20:
                 code["maco 0.1.7, unsandboxed"] = maco(world)
                 code["mcpsmgr, first start"] = our_code_mode(world)
-            world.run("tools")
+            world.run("tools", "--trust")
             code[f"mcpsmgr, {count * 25:,} tools"] = our_code_mode(world)
             others[f"{count * 25:,} tools"] = other_modes(world, count, model.server_port)
     print_table(code)

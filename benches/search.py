@@ -13,7 +13,7 @@ from harness import Client, scratch  # noqa: E402
 
 with scratch() as world:
     world.run("install", Path(sys.argv[1]).resolve(), "-y")
-    world.run("tools")
+    world.run("tools", "--trust")
     with Client(world, "serve") as direct, Client(world, "serve", "--mode", "search") as search:
         full, short = direct.request("tools/list"), search.request("tools/list")
         print(f"{len(full['tools'])} tools; cut by {1 - len(json.dumps(short)) / len(json.dumps(full)):.2%}")
