@@ -62,9 +62,17 @@ pub struct Context {
 pub struct Quarantine {
     /// The servers that the user has set up in the project.
     pub trusted: HashSet<String>,
-    /// A server whose tools are to be called may need the project's data, so it is kept out only if it
-    /// is known to load code from its directory. One that is only listed is kept out if it might.
-    pub is_for_calls: bool,
+    pub purpose: Purpose,
+}
+
+/// What a command starts servers for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// A server that is only listed is kept out of the project if it might load code from there.
+    Listing,
+    /// A server whose tools are called may need the project's data, so it is kept out only if it is
+    /// known to load code from its directory.
+    Calling,
 }
 
 impl Context {

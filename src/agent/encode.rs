@@ -119,8 +119,7 @@ fn remote(Target { agent, scope }: Target, shape: &Remote, launch: &RemoteLaunch
 
 /// [`spell`] for a command, an argument, a directory or a URL.
 fn spell_in_line(agent: &Agent, text: &str) -> Option<String> {
-    spell(agent, text)
-        .filter(|_| !agent.variables.values_only || template::references(text).next().is_none())
+    spell(agent, text).filter(|_| !agent.variables.values_only || !template::has_references(text))
 }
 
 /// Whether the text has a `${` that could begin a reference. In `${process.env.KEY}` it cannot, since

@@ -8,7 +8,7 @@ use once_cell::unsync::OnceCell;
 use super::ui::DRY_RUN;
 use super::{Options, Ui};
 use crate::agent::Agents;
-use crate::context::{Context, Quarantine};
+use crate::context::{Context, Purpose, Quarantine};
 use crate::ops::{self, Mode};
 use crate::project::{self, Catalog, Layers, ListKind, View};
 use crate::source::Resolver;
@@ -22,13 +22,6 @@ pub struct App {
     pub store: Store,
     /// Empty when one of the user's descriptors is broken, which stops only the work that needs them.
     agents: OnceCell<Agents>,
-}
-
-/// What a command starts servers for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Listing,
-    Calling,
 }
 
 impl App {
@@ -118,7 +111,7 @@ impl App {
             );
             context.quarantine = Some(Arc::new(Quarantine {
                 trusted: servers,
-                is_for_calls: purpose == Purpose::Calling,
+                purpose,
             }));
         }
         Ok(self.with_context(context))

@@ -141,7 +141,10 @@ impl<'a> Apply<'a> {
                     .any(|(_, reason)| !reason.can_be_overruled());
             let next = self.job.open_blocks(&preview).find(|(change, reason)| {
                 reason.can_be_overruled()
-                    && !self.job.consent.was_asked(&change.path, &change.server)
+                    && !self
+                        .job
+                        .consent
+                        .was_confirmed_at_prompt(&change.path, &change.server)
             });
             match next {
                 Some((change, reason)) if !is_hopeless => {
@@ -159,7 +162,7 @@ impl<'a> Apply<'a> {
         let key = (change.path.clone(), change.server.clone());
         let question = match reason {
             Reason::NeedsCopy(variable) => {
-                format!("Store a copy of `{variable}`, which stays as it is when that changes?")
+                format!("A copy will not follow later changes. Store a copy of `{variable}`?")
             }
             Reason::TrackedSecret => "Write the secret there all the same?".to_owned(),
             _ => format!("Replace `{}` in {}?", change.server, change.label),

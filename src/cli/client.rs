@@ -174,7 +174,7 @@ impl Client {
     }
 }
 
-/// Names those for which it can make a difference.
+/// Names the servers that start in an empty folder, and could have loaded code from the project.
 fn mention_servers_kept_outside(app: &App, selection: &Selection) -> Result<()> {
     let layers = app.layers()?;
     let mut names = Vec::new();
@@ -184,13 +184,13 @@ fn mention_servers_kept_outside(app: &App, selection: &Selection) -> Result<()> 
             .as_ref()
             .is_none_or(|only| only.iter().any(|wanted| *wanted == *name))
             && let Ok(Some(server)) = layers.find(&name, selection.view)
-            && ResolvedLaunch::resolve(&server, None, &app.context)
-                .is_ok_and(|launch| launch.stand_in_root.is_some())
             && server
                 .definition
                 .launch()
                 .as_local()
                 .is_some_and(identity::depends_on_directory)
+            && ResolvedLaunch::resolve(&server, None, &app.context)
+                .is_ok_and(|launch| launch.stand_in_root.is_some())
         {
             names.push(format!("`{name}`"));
         }

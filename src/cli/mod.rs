@@ -20,7 +20,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
 use crate::mcp::reaper;
-use app::{App, Purpose};
+use app::App;
 use commands::Command;
 use ui::Ui;
 

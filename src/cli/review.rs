@@ -30,21 +30,36 @@ pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
     };
     let mut lines = vec![format!("From {origin}:")];
     for Proposal { new, old } in proposals {
-        let old = old.as_ref().unwrap_or(new);
-        let old_lines = describe(old, masking)?;
-        let new_lines = describe(new, masking)?;
-        // A masked value can have changed too.
-        let old_bare = describe(old, Masking::None)?;
-        let new_bare = describe(new, Masking::None)?;
-        for operation in capture_diff_slices(Algorithm::Myers, &old_bare, &new_bare) {
-            for change in operation.iter_changes(&old_lines, &new_lines) {
-                let sign = match change.tag() {
-                    ChangeTag::Equal => ' ',
-                    ChangeTag::Delete => '-',
-                    ChangeTag::Insert => '+',
-                };
-                lines.push(format!("{sign} {}", change.value().replace('\n', "\\n")));
+        for (sign, line) in signed_lines(old.as_ref(), new, masking)? {
+            lines.push(format!("{sign} {}", line.replace('\n', "\\n")));
+        }
+
+        /// The lines that describe `new`, and those of `old` that it lacks, each with its sign in a diff.
+        fn signed_lines(
+            old: Option<&Definition>,
+            new: &Definition,
+            masking: Masking,
+        ) -> Result<Vec<(char, String)>> {
+            let new_lines = describe(new, masking)?;
+            let Some(old) = old else {
+                return Ok(new_lines.into_iter().map(|line| (' ', line)).collect());
+            };
+            let old_lines = describe(old, masking)?;
+            // A masked value can have changed too.
+            let old_bare = describe(old, Masking::None)?;
+            let new_bare = describe(new, Masking::None)?;
+            let mut lines = Vec::new();
+            for operation in capture_diff_slices(Algorithm::Myers, &old_bare, &new_bare) {
+                for change in operation.iter_changes(&old_lines, &new_lines) {
+                    let sign = match change.tag() {
+                        ChangeTag::Equal => ' ',
+                        ChangeTag::Delete => '-',
+                        ChangeTag::Insert => '+',
+                    };
+                    lines.push((sign, change.value()));
+                }
             }
+            Ok(lines)
         }
     }
     let text = lines.join("\n");

@@ -257,7 +257,7 @@ fn answers_input(resolutions: &mut [Resolution], key: &str, value: &str) -> bool
     let Some(input) = inputs.find(|input| input.name == key && !input.ignores_environment) else {
         return false;
     };
-    let is_plain = template::references(value).next().is_none();
+    let is_plain = !template::has_references(value);
     input.required &= is_plain;
     is_plain
 }

@@ -103,19 +103,18 @@ fn overrule(slot: &mut Slot, consent: &Consent, inventory: &Inventory, report: &
     };
     let path = &home(slot, inventory).place.path;
     let is_allowed = |reason: &Reason| match reason {
-        Reason::NeedsCopy(_) => consent.was_asked(path, &slot.name),
+        Reason::NeedsCopy(_) => consent.was_confirmed_at_prompt(path, &slot.name),
         Reason::TrackedSecret => consent.confirms(path, &slot.name),
         _ if slot.is_named => consent.allows_named(path, &slot.name),
         _ => consent.confirms(path, &slot.name),
     };
-    // Leave to replace an entry is no leave to put a secret on the disk.
-    if let Some(exposure) = slot
-        .exposure
-        .clone()
-        .filter(|exposure| is_allowed(reason) && !is_allowed(exposure))
+    // Consent to replace an entry does not cover putting a secret on the disk.
+    if let Some(exposure) = &slot.exposure
+        && is_allowed(reason)
+        && !is_allowed(exposure)
     {
         slot.decision = Decision::Blocked {
-            reason: exposure,
+            reason: exposure.clone(),
             proposal: proposal.clone(),
         };
         return;
@@ -158,9 +157,10 @@ impl Slot<'_> {
         let is_inline = inventory
             .written(&self.places, &self.name)
             .is_some_and(|written| written.inline_secrets);
-        let entry = inventory
-            .find(&self.places, &self.name)
-            .filter(|_| is_inline);
+        if !is_inline {
+            return Vec::new();
+        }
+        let entry = inventory.find(&self.places, &self.name);
         let Some(Ok(config)) = entry.map(|(entry, _)| agent::decode(entry, Some(agent))) else {
             return Vec::new();
         };
@@ -391,9 +391,7 @@ impl<'a> Applier<'a, '_> {
                 &grants,
             )?;
             self.report.info(format!(
-                "The secrets file keeps a copy of `{1}` for {0}; after changing the value, run `mcpsmgr deploy --refresh`",
-                agent.name,
-                Secret::variable_of(key)
+                "The secrets file keeps a copy of `{}` for {}; after changing the value, run `mcpsmgr deploy --refresh`", Secret::variable_of(key), agent.name
             ));
         }
         Ok(())

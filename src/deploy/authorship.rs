@@ -45,10 +45,11 @@ pub fn locked<'l>(layers: &'l Layers, site: Site, name: &str) -> Result<Option<&
 
 /// The part of an entry that becomes ours when it is claimed. The rest counts as added by hand.
 pub fn claimed_part(current: &Map, wanted: Option<&Map>) -> Map {
+    let client_key = agent::confidential_client_key(current);
     let mut ours = current.clone();
     ours.retain(|key, _| {
         agent::is_launch_key(key)
-            || agent::confidential_client_key(current) == Some(key)
+            || client_key == Some(key)
             || wanted.is_some_and(|wanted| wanted.contains_key(key))
     });
     ours

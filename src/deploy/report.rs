@@ -366,11 +366,11 @@ impl Consent {
 
     /// Whether the user has said yes to this very replacement, or to all.
     pub fn confirms(&self, path: &Path, name: &str) -> bool {
-        self.is_forced() || self.was_asked(path, name)
+        self.is_forced() || self.was_confirmed_at_prompt(path, name)
     }
 
     /// Whether the user has said yes to this at a prompt.
-    pub fn was_asked(&self, path: &Path, name: &str) -> bool {
+    pub fn was_confirmed_at_prompt(&self, path: &Path, name: &str) -> bool {
         self.confirmed.contains(&(path.to_owned(), name.to_owned()))
     }
 

@@ -30,7 +30,7 @@ pub const MAX_DEPTH: usize = 100;
 /// The most values or tokens that a tree is built of. Each takes up to a kilobyte while a file is edited,
 /// so the size of the file alone bounds too little.
 const MAX_PARTS: usize = 500_000;
-/// This one also counts what is passed over, such as an agent's history.
+/// Unlike [`MAX_PARTS`], this limit also counts what is skipped unparsed, such as an agent's history.
 const MAX_COMMAS: usize = 3_000_000;
 const BOM: &str = "\u{feff}";
 
@@ -198,6 +198,12 @@ impl Document {
         self.data == *wanted
             || (self.format == Format::Toml && toml::equivalent(&self.data, wanted))
     }
+}
+
+/// The text as it stands between the quotes of a JSON string.
+pub fn escape_json(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// The fields of a struct, as data.

@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use super::log::Log;
 use super::oauth::OAuth;
 use super::{Link, plugin, process, remote};
-use crate::context::Context;
+use crate::context::{Context, Purpose};
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::model::{Launch, LocalLaunch, credentials, identity, template};
@@ -86,10 +86,7 @@ impl Values<'_> {
             .var(name)
             .filter(|value| template::sole_reference(value) != Some(name))
         {
-            let mut inputs = self.server.definition.inputs.iter();
-            if inputs.any(|input| input.name == name && input.secret)
-                || credentials::is_secret(name, value)
-            {
+            if self.server.definition.declares_secret(name) || credentials::is_secret(name, value) {
                 self.secrets.push(value.to_owned());
             }
             return Some(value.to_owned());
@@ -310,10 +307,12 @@ async fn print_secret(command: &[String], context: &Context) -> Result<String> {
 fn stand_in_root(server: &str, launch: &Launch, context: &Context) -> Option<PathBuf> {
     let quarantine = context.quarantine.as_ref()?;
     let local = launch.as_local()?;
+    if quarantine.trusted.contains(server) {
+        return None;
+    }
     let is_exposed = identity::depends_on_directory(local)
-        || (!quarantine.is_for_calls && may_be_wrapper(local, context));
-    (is_exposed && !quarantine.trusted.contains(server))
-        .then(|| Store::at(&context.store).private("empty"))
+        || (quarantine.purpose == Purpose::Listing && may_be_wrapper(local, context));
+    is_exposed.then(|| Store::at(&context.store).private("empty"))
 }
 
 /// Whether the launch may start another program than its own: it is a script, or an argument names one.

@@ -171,6 +171,13 @@ impl Definition {
         Self::new(name, Provenance::Plugin, Launch::local("uv", [""; 0]))
     }
 
+    /// Whether the server's source asks for this variable as a secret.
+    pub fn declares_secret(&self, variable: &str) -> bool {
+        self.inputs
+            .iter()
+            .any(|input| input.name == variable && input.secret)
+    }
+
     pub fn is_plugin(&self) -> bool {
         self.provenance == Provenance::Plugin
     }

@@ -9,7 +9,6 @@ pub enum Quoting {
 }
 
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ash", "ksh"];
-const ACTIVE_IN_DOUBLE_QUOTES: [char; 4] = ['$', '`', '"', '\\'];
 
 /// Whether the argument after these two is a script.
 pub fn takes_script(program: &str, flag: &str) -> bool {
@@ -20,11 +19,16 @@ pub fn takes_script(program: &str, flag: &str) -> bool {
         && flag.ends_with('c')
 }
 
-fn is_active_when_bare(c: char) -> bool {
-    c.is_whitespace() || "$`\"'\\;&|<>()".contains(c)
-}
-
 impl Quoting {
+    /// Whether the shell reads the character here as more than text.
+    fn is_active(self, c: char) -> bool {
+        match self {
+            Self::Bare => c.is_whitespace() || "$`\"'\\;&|<>()".contains(c),
+            Self::Single => c == '\'',
+            Self::Double => "$`\"\\".contains(c),
+        }
+    }
+
     /// The quoting after `text`, which begins in this one.
     pub fn after(mut self, text: &str) -> Self {
         let mut characters = text.chars();
@@ -52,9 +56,7 @@ impl Quoting {
             Self::Bare | Self::Double => {
                 let mut escaped = String::new();
                 for c in value.chars() {
-                    if ACTIVE_IN_DOUBLE_QUOTES.contains(&c)
-                        || (self == Self::Bare && is_active_when_bare(c))
-                    {
+                    if self.is_active(c) {
                         escaped.push('\\');
                     }
                     escaped.push(c);
@@ -67,20 +69,18 @@ impl Quoting {
     /// The value that the shell reads from `written`. Returns `None` if it would run or expand a part of it.
     pub fn unescape(self, written: &str) -> Option<String> {
         if self == Self::Single {
-            return (!written.contains('\'')).then(|| written.to_owned());
+            return (!written.contains(|c| self.is_active(c))).then(|| written.to_owned());
         }
         let mut value = String::new();
         let mut characters = written.chars();
         while let Some(c) = characters.next() {
             if c == '\\' {
                 let next = characters.next()?;
-                if self == Self::Double && !ACTIVE_IN_DOUBLE_QUOTES.contains(&next) {
+                if self == Self::Double && !self.is_active(next) {
                     value.push(c);
                 }
                 value.push(next);
-            } else if ACTIVE_IN_DOUBLE_QUOTES.contains(&c)
-                || (self == Self::Bare && is_active_when_bare(c))
-            {
+            } else if self.is_active(c) {
                 return None;
             } else {
                 value.push(c);

@@ -229,6 +229,10 @@ pub fn references(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> 
     })
 }
 
+pub fn has_references(template: &str) -> bool {
+    references(template).next().is_some()
+}
+
 /// The name, when the template is one reference and nothing else.
 pub fn sole_reference(template: &str) -> Option<&str> {
     match pieces(template)[..] {
@@ -269,7 +273,7 @@ pub fn recover<'a>(template: &'a str, filled: &str) -> Option<(&'a str, String)>
     let [(name, _)] = references(template).collect::<Vec<_>>()[..] else {
         return None;
     };
-    if references(filled).next().is_some() {
+    if has_references(filled) {
         return None;
     }
     let (pieces, filled) = (pieces(template), plain(filled));

@@ -322,11 +322,7 @@ fn fill_in(
         .iter()
         .filter(|(key, value)| references.contains_key(*key) && !value.is_empty())
     {
-        let is_declared = definition
-            .inputs
-            .iter()
-            .any(|input| input.name == *key && input.secret);
-        if is_declared
+        if definition.declares_secret(key)
             || request.amendments.secrecy.secret.contains(key)
             || server.secrets.contains_key(key)
             || credentials::is_secret(key, value)

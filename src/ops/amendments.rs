@@ -52,11 +52,9 @@ impl Amendments {
         self.secrecy.take_secrets(definition, &mut taken)?;
         // A new value for what was a secret is one too, whatever it looks like.
         for (name, _) in &self.env {
-            let is_declared = definition
-                .inputs
-                .iter()
-                .any(|input| input.name == *name && input.secret);
-            if is_declared || current.is_some_and(|current| current.secrets.contains_key(name)) {
+            if definition.declares_secret(name)
+                || current.is_some_and(|current| current.secrets.contains_key(name))
+            {
                 take_named(definition, name, &mut taken)?;
             }
         }

@@ -109,12 +109,7 @@ fn has_listed_secret(list: &ServerList, name: &str) -> Result<bool> {
     let Some(listed) = list.servers.get(name) else {
         return Ok(false);
     };
-    Ok(listed
-        .definition
-        .variants
-        .all()?
-        .iter()
-        .any(credentials::has_literal))
+    credentials::has_literal_in_any(&listed.definition.variants)
 }
 
 fn differs_only_by_machine(agents: &Agents, change: &Change) -> bool {

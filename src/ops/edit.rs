@@ -118,13 +118,13 @@ impl Workspace<'_, '_> {
         }
         match layer {
             Layer::Store if definition != version.definition => {
-                // An update that redirects values has been confirmed for every project's.
-                let [plain, was_plain] = [&definition, &version.definition]
-                    .map(|one| &one.variants.default.options.plain);
+                let was_plain = &version.definition.variants.default.options.plain;
+                let plain = &definition.variants.default.options.plain;
                 let overrides_own_values = plain.iter().any(|name| !was_plain.contains(name));
+                // An update that redirects values has been confirmed for all projects already.
+                let is_update = lineage == Lineage::SameSource;
                 if overrides_own_values
-                    || (lineage != Lineage::SameSource
-                        && redirects(&definition, &version.definition)?)
+                    || (!is_update && redirects(&definition, &version.definition)?)
                 {
                     self.keep_stored_for_own_values(&version.definition, choice != Choice::Store)?;
                 }

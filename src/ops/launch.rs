@@ -45,7 +45,7 @@ pub fn open(context: &Context, agents: &Agents, entry: &Entry) -> Result<Opened>
             .and_then(|checkout| checkout.store_for(entry.name))
     {
         context.use_store(store.to_owned());
-        Store::open(&context.store);
+        Store::at(&context.store).journal().recover();
         layers = Layers::load(&context)?;
     }
     let view = view_for(&layers, agents, entry)?;

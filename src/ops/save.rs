@@ -474,12 +474,7 @@ impl Workspace<'_, '_> {
             return Ok(false);
         }
         let mut holds_secrets = !current.secrets.is_empty()
-            || current
-                .definition
-                .variants
-                .all()?
-                .iter()
-                .any(credentials::has_literal);
+            || credentials::has_literal_in_any(&current.definition.variants)?;
         if current.layer == Layer::Store {
             for id in self.layers.project_ids() {
                 let secrets = crate::store::Secrets::new(&self.layers.personal_dir(&id));

@@ -23,10 +23,10 @@ impl Secrecy {
 
     /// The config as it may be shown: with references in place of the values that are called secret.
     pub fn conceal(&self, config: &Config, server: &str) -> Config {
-        self.take_named(config, server, &mut IndexMap::new())
+        self.extract_called_secret(config, server, &mut IndexMap::new())
     }
 
-    fn take_named(
+    fn extract_called_secret(
         &self,
         config: &Config,
         server: &str,
@@ -100,16 +100,16 @@ impl Secrecy {
         server: &str,
         values: &mut IndexMap<String, String>,
     ) -> Config {
-        let mut config = self.take_named(config, server, values);
-        let mut found = values.clone();
-        let extracted = credentials::extract(&config, server, &mut found);
-        for key in self.plain_keys(server) {
-            if let Some(value) = found.get(&key) {
-                config.options.plain.extend(
-                    credentials::mark_plain(&extracted, &key, value)
-                        .options
-                        .plain,
-                );
+        let mut config = self.extract_called_secret(config, server, values);
+        if !self.plain.is_empty() {
+            // A trial run tells under which names the values that are called plain would be taken.
+            let mut found = values.clone();
+            let extracted = credentials::extract(&config, server, &mut found);
+            for key in self.plain_keys(server) {
+                if let Some(value) = found.get(&key) {
+                    let marked = credentials::mark_plain(&extracted, &key, value);
+                    config.options.plain.extend(marked.options.plain);
+                }
             }
         }
         config.options.plain.sort();

@@ -14,7 +14,7 @@ pub fn set_own(workspace: &mut Workspace, name: &str, has_own: bool) -> Result<(
     let personal = workspace.layers.personal_mut()?;
     if has_own {
         personal.state.own_sign_in.insert(name.to_owned());
-        personal.state.marks_mut(name);
+        personal.state.mark_as_local(name);
     } else {
         personal.state.own_sign_in.remove(name);
         personal.drop_stale_marks(name)?;

@@ -8,7 +8,7 @@ use super::{Proposal, Workspace};
 use crate::agent::{Agents, Inherits};
 use crate::deploy::{Extent, Request, machine_wide_targets, project_targets};
 use crate::error::advise;
-use crate::project::{Layer, Layers, ListKind, Listed, Personal, Server, StoredSecret, version};
+use crate::project::{Layer, Layers, ListKind, Listed, Server, StoredSecret, version};
 use crate::store::{Grant, Secret};
 
 /// A secret by the names of its server and of itself.
@@ -74,10 +74,7 @@ fn stored_under(layers: &Layers, (server, key): &SecretKey) -> Result<Option<Sto
 
 pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
     let list = layers.require_list(kind)?;
-    let mut last_accepted = layers
-        .personal()
-        .map(Personal::last_accepted)
-        .unwrap_or_default();
+
     let mut pending = Pending {
         versions: Vec::new(),
         unaccepted: Vec::new(),
@@ -106,11 +103,18 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
             }
         }
         if !server.is_accepted {
-            let old = last_accepted.swap_remove(server.name());
             pending.unaccepted.push(Proposal {
                 new: server.definition,
-                old,
+                old: None,
             });
+        }
+    }
+    if !pending.unaccepted.is_empty()
+        && let Some(personal) = layers.personal()
+    {
+        let mut last_accepted = personal.last_accepted();
+        for proposal in &mut pending.unaccepted {
+            proposal.old = last_accepted.swap_remove(&*proposal.new.name);
         }
     }
     Ok(pending)

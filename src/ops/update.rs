@@ -179,9 +179,11 @@ fn renew(workspace: &mut Workspace, current: &Server, incoming: Incoming) -> Res
         }
     }
     let mut definition = incoming.definition.clone();
-    let is_changed = definition.essence() != current.definition.essence();
+    if definition.essence() == current.definition.essence() {
+        followers.clear();
+    }
     // This comes first, so that a value that is given with the update replaces these.
-    for (_, listed) in followers.iter().filter(|_| is_changed) {
+    for (_, listed) in &followers {
         workspace
             .layers
             .grant_secrets(&listed.secrets, &definition)?;
@@ -190,7 +192,7 @@ fn renew(workspace: &mut Workspace, current: &Server, incoming: Incoming) -> Res
         workspace.save_version(current, incoming, Choice::InEffect)?;
     }
     let mut layers = vec![current.layer];
-    for (kind, listed) in followers.into_iter().filter(|_| is_changed) {
+    for (kind, listed) in followers {
         definition.disabled = listed.definition.disabled;
         workspace.put_in_list(kind, &definition, Layer::Store)?;
         layers.push(Layer::List(kind));

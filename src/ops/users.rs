@@ -21,7 +21,8 @@ pub struct User {
     pub place: PathBuf,
     /// Its entries change with the stored definition.
     pub follows_store: bool,
-    /// It starts the stored definition. A project with a local version may only have entries for that.
+    /// The stored definition is what starts there. Behind a local version it does not, although the
+    /// entries that others get still follow the store.
     pub starts_stored: bool,
     /// It lists what was once the stored definition, and `deploy NAME` would take a change to that.
     pub lists_stored: bool,
@@ -68,11 +69,11 @@ impl Users {
             let is_behind_local_version = !deployment.is_listed
                 && !deployment.is_local
                 && matches!(&deployment.owner, Owner::Project(id) if stands_in_for_stored(layers, id, name));
+            let starts_stored = uses_stored_definition(layers, &deployment);
             users.push(User {
                 place: place_of(&deployment).to_owned(),
-                follows_store: is_behind_local_version
-                    || uses_stored_definition(layers, &deployment),
-                starts_stored: uses_stored_definition(layers, &deployment),
+                follows_store: is_behind_local_version || starts_stored,
+                starts_stored,
                 lists_stored,
                 is_incidental: deployment.is_incidental,
                 is_dormant: false,

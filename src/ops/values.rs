@@ -63,11 +63,7 @@ impl Workspace<'_, '_> {
 
     /// Says that a value was taken for a secret. One that the source asked for as a secret is no news.
     pub(super) fn mention_moved_value(&mut self, definition: &Definition, key: &str) {
-        if definition
-            .inputs
-            .iter()
-            .any(|input| input.name == key && input.secret)
-        {
+        if definition.declares_secret(key) {
             return;
         }
         let name = &definition.name;

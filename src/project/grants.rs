@@ -212,8 +212,9 @@ impl Layers {
         definition: &Definition,
     ) -> Result<Option<&'s Secret>> {
         let name = &definition.name;
-        let mut wanted = recipients(definition)?;
-        for recipient in &mut wanted {
+        let as_listed = recipients(definition)?;
+        let mut with_folders_filled = as_listed.clone();
+        for recipient in &mut with_folders_filled {
             *recipient = recipient
                 .replace(
                     "${workspaceFolder}",
@@ -221,7 +222,6 @@ impl Layers {
                 )
                 .replace("${userHome}", &self.context.home.to_string_lossy());
         }
-        let as_listed = recipients(definition)?;
         for value in secrets.values(name, key)? {
             for grant in &value.grants {
                 let allowed = match grant {
@@ -231,7 +231,7 @@ impl Layers {
                 };
                 let is_allowed =
                     |recipients: &[String]| recipients.iter().all(|one| allowed.contains(one));
-                if is_allowed(&wanted) || is_allowed(&as_listed) {
+                if is_allowed(&with_folders_filled) || is_allowed(&as_listed) {
                     return Ok(Some(&value.secret));
                 }
             }

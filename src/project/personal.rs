@@ -373,6 +373,11 @@ impl PersonalState {
         self.local.entry(server.to_owned()).or_default()
     }
 
+    /// Makes the server count as one that `--local` was used on, without any particular mark.
+    pub fn mark_as_local(&mut self, server: &str) {
+        self.local.entry(server.to_owned()).or_default();
+    }
+
     /// Whether any agent gets the server for this user alone.
     pub fn has_local_entries(&self, server: &str) -> bool {
         !self.marks(server).agents.is_empty()

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::history::{Entry, Reversal, Step};
 use super::{Journal, Transaction, files, replace};
-use crate::edit::{Document, Format, Hunk};
+use crate::edit::{Document, Format, Hunk, escape_json};
 use crate::error::warn_now;
 
 const SECRETS_FILE: &str = "secrets.json";
@@ -209,13 +209,9 @@ fn has_value(text: &str, value: &str) -> bool {
 
 /// Whether JSON text has one of the values anywhere, even in JSON within a string.
 fn mentions(text: &str, erased: &[String]) -> bool {
-    let escape = |value: &str| {
-        let quoted = Value::from(value).to_string();
-        quoted[1..quoted.len() - 1].to_owned()
-    };
     erased.iter().any(|value| {
-        let once = escape(value);
-        has_word(text, &once) || has_word(text, &escape(&once))
+        let once = escape_json(value);
+        has_word(text, &once) || has_word(text, &escape_json(&once))
     })
 }
 

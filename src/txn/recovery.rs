@@ -4,7 +4,7 @@
 //! `unfinished.json`, and each later command tries it again.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -59,6 +59,8 @@ impl Journal {
         if failed.is_empty() {
             remove_if_there(&unfinished)?;
         } else if failed.len() != waiting || tried != waiting {
+            // Otherwise the same steps wait as before, and the disk may be too full to write them again.
+
             replace::replace_private(&unfinished, &serde_json::to_string(&failed)?)?;
         }
         remove_if_there(&pending)?;
@@ -67,7 +69,7 @@ impl Journal {
     }
 }
 
-fn remove_if_there(path: &std::path::Path) -> Result<()> {
+fn remove_if_there(path: &Path) -> Result<()> {
     if path.exists() {
         fs::remove_file(path).with_context(|| replace::cannot_write(path))?;
     }

@@ -40,9 +40,11 @@ pub(super) fn stage(path: &Path, staged: &Path, text: &str, access: Access) -> i
         OpenOptions::new()
     };
     let options = options.write(true).create_new(true);
-    let mut file = options
-        .open(staged)
-        .or_else(|error| fs::remove_file(staged).map_or(Err(error), |()| options.open(staged)))?;
+    let mut file = match options.open(staged) {
+        // A command that was killed may have left its own file there.
+        Err(_) if fs::remove_file(staged).is_ok() => options.open(staged)?,
+        opened => opened?,
+    };
     file.write_all(text.as_bytes())?;
     if let Some(metadata) = existing {
         #[cfg(unix)]

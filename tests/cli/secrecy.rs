@@ -147,13 +147,14 @@ fn a_replaced_or_removed_value_is_erased_everywhere_and_the_rest_can_be_undone()
         "edit db -e API_TOKEN=newer-one",
     ] {
         let world = World::with_programs().env("EDITOR", "editor");
+        world.program("editor", &format!("echo {RANDOM} >> \"$1\""));
+        world.ok("install --name earlier -- show");
         let before = world.snapshot();
         world.ok("add other -a claude -e API_TOKEN=bystander -- other");
         world.ok(&format!("add db -a claude -e API_TOKEN={RANDOM} -- show"));
         world.ok("uninstall db");
         world.ok("undo");
         world.ok("edit other --name more");
-        world.program("editor", &format!("echo {RANDOM} >> \"$1\""));
         world.fails("edit db");
 
         world.pipe(command, "newer-one").exits(0);
@@ -166,7 +167,8 @@ fn a_replaced_or_removed_value_is_erased_everywhere_and_the_rest_can_be_undone()
         );
         world.ok("undo");
         world.ok("undo");
-        assert!(!world.path(".mcp.json").exists() && before.len() <= world.snapshot().len());
+        assert!(!world.path(".mcp.json").exists());
+        assert_eq!(world.snapshot(), before, "{command}");
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::cli::repl::Repl;
-use crate::cli::{App, Exit, Purpose};
+use crate::cli::{App, Exit};
+use crate::context::Purpose;
 use crate::txn::files;
 
 #[derive(clap::Args)]

@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use crate::cli::client::Client;
-use crate::cli::{App, Exit, Purpose};
+use crate::cli::{App, Exit};
+use crate::context::Purpose;
 use crate::gateway::Selection;
 use crate::net;
 

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::cli::targets::TargetArgs;
 use crate::cli::ui::count;
-use crate::cli::{App, Exit, Purpose, review};
+use crate::cli::{App, Exit, review};
+use crate::context::Purpose;
 use crate::doctor::{self, Check, Severity};
 use crate::model::{Definition, Provenance, ServerName};
 use crate::net;
@@ -75,6 +76,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 /// Whether a terminal user wants the servers started that came with the project.
 fn ask_for_consent(app: &App, checks: &[Check]) -> Result<bool> {
+    if !app.ui.interactive {
+        return Ok(false);
+    }
     let mut proposals = Vec::new();
     for check in checks.iter().filter(|check| check.needs_consent) {
         if let Some(start) = &check.start {
@@ -83,7 +87,7 @@ fn ask_for_consent(app: &App, checks: &[Check]) -> Result<bool> {
             proposals.push(Proposal { new, old: None });
         }
     }
-    if proposals.is_empty() || !app.ui.interactive {
+    if proposals.is_empty() {
         return Ok(false);
     }
     review::show(

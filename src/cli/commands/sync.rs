@@ -83,7 +83,7 @@ fn gather_secrets(
         }
         if let Some(value) = app.context.var(name) {
             let question = format!(
-                "`{name}` is exported. Store a copy for `{server}`, which stays as it is when that changes?"
+                "`{name}` is exported, and a copy will not follow its changes. Store a copy for `{server}`?"
             );
             if app.ui.interactive && app.ui.confirm(&question, false)? {
                 request.values.insert(key.clone(), value.to_owned());

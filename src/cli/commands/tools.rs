@@ -4,7 +4,8 @@ use anyhow::{Result, anyhow};
 
 use crate::agent::GATEWAY_ENTRY;
 use crate::cli::client::{self, Client};
-use crate::cli::{App, Exit, Purpose};
+use crate::cli::{App, Exit};
+use crate::context::Purpose;
 use crate::gateway::Selection;
 use crate::mcp::peer::Kind;
 use crate::net;

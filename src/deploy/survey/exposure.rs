@@ -50,24 +50,16 @@ impl<'a> Surveyor<'a, '_> {
         let variants = &server.definition.variants;
         let mut names = variants.references().unwrap_or_default().into_keys();
         let is_exported_secret = |name: &str| {
-            let value = self
-                .layers
-                .context
-                .var(name)
-                .filter(|_| !BUILTINS.contains(&name));
-            let mut inputs = server.definition.inputs.iter();
-            value.is_some_and(|value| {
-                credentials::is_secret(name, value)
-                    || inputs.any(|input| input.name == name && input.secret)
+            if BUILTINS.contains(&name) {
+                return false;
+            }
+            self.layers.context.var(name).is_some_and(|value| {
+                credentials::is_secret(name, value) || server.definition.declares_secret(name)
             })
         };
         !server.secrets.is_empty()
             || names.any(|name| is_exported_secret(&name))
-            || variants
-                .all()
-                .unwrap_or_default()
-                .iter()
-                .any(credentials::has_literal)
+            || credentials::has_literal_in_any(variants).unwrap_or(false)
     }
 }
 

@@ -93,7 +93,7 @@ impl<'a> Extractor<'a> {
         if secrets.is_empty() {
             return text.to_owned();
         }
-        if template::references(text).next().is_none() {
+        if !template::has_references(text) {
             if let Slot::Env(name) = slot {
                 return self.take_variable(name, text);
             }
@@ -140,8 +140,11 @@ pub fn extract_named(
     let launch = &config.launch;
     let mut extractor = Extractor::new(launch, server, values);
     let mut extracted = config.with_launch(launch.map_strings(|slot, text| {
-        let named =
-            named_part(slot, text, &wanted).filter(|_| template::references(text).next().is_none());
+        let named = if template::has_references(text) {
+            None
+        } else {
+            named_part(slot, text, &wanted)
+        };
         extractor.take(slot, text, named.as_slice())
     }));
     extracted.options.plain.retain(|plain| *plain != wanted);

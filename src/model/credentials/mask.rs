@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use super::names::{Hint, hint};
 use super::{literals_in, secrets_in, shapes};
+use crate::edit::escape_json;
 use crate::model::launch::label_of_argument;
 use crate::model::{Config, Launch, Slot, identity, template};
 
-pub const MASK: &str = "********";
+pub(super) const MASK: &str = "********";
 
 /// A value this long is hidden even inside a longer word, since it cannot be there by chance.
 const MIN_DISTINCTIVE_LENGTH: usize = 8;
@@ -41,8 +42,7 @@ fn forms_of(value: &str) -> Vec<String> {
     // Output is often read a line at a time, so a key that spans lines is hidden line by line.
     forms.extend(value.lines().map(str::to_owned));
     for form in forms.clone() {
-        let quoted = Value::from(form).to_string();
-        forms.push(quoted[1..quoted.len() - 1].to_owned());
+        forms.push(escape_json(&form));
     }
     forms
 }

@@ -14,12 +14,14 @@ mod shapes;
 mod tests;
 
 pub use extract::{extract, extract_named, mark_plain, name_for};
-pub use mask::{MASK, Mask};
+pub use mask::Mask;
 pub use names::{is_secret_name, password_flag};
 pub use shapes::has_token_prefix;
 
+use anyhow::Result;
+
 use super::shell::Quoting;
-use super::{Config, Launch, Slot, template};
+use super::{Config, Launch, Slot, Variants, template};
 use judge::Verdict;
 use scan::Found;
 
@@ -45,16 +47,14 @@ fn keep_inert_in_script(script: &str, found: &mut Vec<Found>) {
     found.retain_mut(|found| {
         quoting = quoting.after(&script[cursor..found.range.start]);
         cursor = found.range.start;
-        if template::references(&script[found.range.clone()])
-            .next()
-            .is_some()
-        {
+        if template::has_references(&script[found.range.clone()]) {
             return true;
         }
-        quoting
-            .unescape(&found.value)
-            .map(|value| found.value = value)
-            .is_some()
+        let Some(value) = quoting.unescape(&found.value) else {
+            return false;
+        };
+        found.value = value;
+        true
     });
 }
 
@@ -68,7 +68,12 @@ pub fn has_credential_or_placeholder(label: Option<&str>, text: &str) -> bool {
     !scan::scan(label, text).is_empty()
 }
 
-pub fn has_literal(config: &Config) -> bool {
+/// Whether the default config, or any agent's own, has a literal secret.
+pub fn has_literal_in_any(variants: &Variants) -> Result<bool> {
+    Ok(variants.all()?.iter().any(has_literal))
+}
+
+fn has_literal(config: &Config) -> bool {
     has_literal_beyond(&config.launch, &config.options.plain)
 }
 

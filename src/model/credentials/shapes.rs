@@ -70,7 +70,7 @@ const NUMBERED_TERMS: &[&str] = &[
     "argon", "pkcs",
 ];
 
-/// Whether the value can be part of a token, as opposed to a phrase, a URL or code.
+/// Whether the character can be part of a token, as opposed to a phrase, a URL or code.
 pub fn is_token_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.+/~%".contains(c)
 }
@@ -267,7 +267,8 @@ fn is_random_run(run: &str) -> bool {
     let vowels = run.chars().filter(|c| is_vowel(*c)).count();
     let changes_often = changes * 10 >= run.len() * 3;
     let is_unpronounceable = changes * 7 >= run.len() && vowels * 10 < letters * 3;
-    changes_often || is_unpronounceable || digit_edges >= if is_hex(run) { 4 } else { 6 }
+    let min_digit_edges = if is_hex(run) { 4 } else { 6 };
+    changes_often || is_unpronounceable || digit_edges >= min_digit_edges
 }
 
 /// A hash that names its algorithm, as an image's or a package's does.

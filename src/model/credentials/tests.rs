@@ -2,6 +2,7 @@ use indexmap::IndexMap;
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed};
 
+use super::mask::MASK;
 use super::*;
 use crate::model::Template;
 

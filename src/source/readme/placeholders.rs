@@ -233,9 +233,8 @@ impl Namer<'_> {
                 && !words(text).is_empty()
         });
         let is_credential = credentials::has_credential_or_placeholder(label, text);
-        let only_refers = template::references(text).next().is_some()
-            && bracketed(text).is_empty()
-            && !is_stand_in_path(text);
+        let only_refers =
+            template::has_references(text) && bracketed(text).is_empty() && !is_stand_in_path(text);
         !only_refers
             && (is_prose
                 || is_shouted

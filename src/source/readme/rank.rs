@@ -284,16 +284,12 @@ impl Judge<'_> {
         let local = match launch {
             Launch::Local(local) => local,
             Launch::Remote(remote) => {
+                let host_end = remote
+                    .url
+                    .floor_char_boundary("https://".len() + subject.len());
                 return match subject.as_str() {
                     "localhost" => Kinship::Checkout,
-                    _ if is_placeholder(
-                        &remote.url[..remote
-                            .url
-                            .floor_char_boundary("https://".len() + subject.len())],
-                    ) =>
-                    {
-                        Kinship::Checkout
-                    }
+                    _ if is_placeholder(&remote.url[..host_end]) => Kinship::Checkout,
                     _ if !subject.contains('.')
                         || subject.parse::<std::net::Ipv4Addr>().is_ok() =>
                     {

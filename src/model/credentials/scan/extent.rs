@@ -26,8 +26,11 @@ impl Scanner<'_> {
         let is_lone_pair = PAIR_FLAGS.contains(&span.label) && tie != Tie::Space;
         let is_lone_flag = is_flag && tie == Tie::Equals && !is_shell;
         let end = if before.is_empty() && (is_lone_pair || (is_lone_flag && !rest.contains(" -"))) {
+            // The whole argument is this one pair.
             span.end
         } else if before.ends_with(['?', '&']) && !before.ends_with("&&") {
+            // It is a parameter in the query of a URL.
+
             self.find(start, span.end, |c| {
                 c.is_whitespace() || "&#\"'\\".contains(c)
             })

@@ -108,7 +108,7 @@ impl Scanner<'_> {
             hint = Hint::Strong;
         }
         let value = &self.text[range.clone()];
-        let has_references = template::references(value).next().is_some();
+        let has_references = template::has_references(value);
         let verdict = if shapes::is_private_key(value) && !has_references {
             Verdict::Secret
         } else if has_references {
