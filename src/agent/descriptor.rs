@@ -1,6 +1,7 @@
 //! The data that describes an agent. `docs/architecture.md` explains each key.
 
 use anyhow::{Result, ensure};
+use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::edit::{Format, Leniency, Map};
@@ -33,6 +34,13 @@ pub struct Agent {
     pub bare_url: Option<Transport>,
     /// The key under which an entry repeats its own name.
     pub name_key: Option<String>,
+    /// The `type`s of entries that are parts of the agent itself, and no MCP servers.
+    pub built_in_types: Vec<String>,
+    /// The key paths of the lists, beside the servers, that name those which may load and which may not.
+    pub allowed_servers: Option<Vec<String>>,
+    pub excluded_servers: Option<Vec<String>>,
+    /// Keys with which it authorises a remote connection. An entry for the launcher cannot have them.
+    pub connection_keys: Vec<String>,
     /// What these facts rest on.
     pub evidence: String,
     pub files: Files,
@@ -54,6 +62,8 @@ pub struct Checks {
     pub needs_type: bool,
     /// It rejects its whole file over a number among a server's variables.
     pub needs_string_variables: bool,
+    /// It warns at each start of an entry's key that it does not know.
+    pub warns_of_unknown_keys: bool,
     pub startup_seconds: Option<u64>,
     /// The name that the model sees, from `SERVER` and `TOOL`.
     pub tool_name: Option<String>,
@@ -111,6 +121,9 @@ pub struct Local {
     pub args: String,
     pub env: String,
     pub cwd: Option<String>,
+    pub env_file: Option<String>,
+    /// It is known to pass over a `cwd`. Without this and without `cwd`, nobody knows.
+    pub ignores_cwd: bool,
 }
 
 impl Default for Local {
@@ -121,15 +134,19 @@ impl Default for Local {
             args: "args".into(),
             env: "env".into(),
             cwd: None,
+            env_file: None,
+            ignores_cwd: false,
         }
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remote {
     pub fixed: Map,
     pub url: String,
+    /// Other keys that it reads the URL from.
+    pub also_url: Vec<String>,
     pub headers: String,
     /// The key that names a variable holding the bearer token.
     pub bearer_variable: Option<String>,
@@ -144,6 +161,7 @@ impl Default for Remote {
         Self {
             fixed: Map::new(),
             url: "url".into(),
+            also_url: Vec::new(),
             headers: "headers".into(),
             bearer_variable: None,
             header_variables: None,
@@ -157,6 +175,12 @@ impl Default for Remote {
 pub struct Variables {
     /// A reference, with `NAME` for the variable.
     pub syntax: Option<String>,
+    /// Other references that it expands, and that we never write.
+    pub also_syntax: Vec<String>,
+    /// How the references start that only this agent can answer. With a leading `^`, one is a whole value.
+    pub own: Vec<String>,
+    /// The top-level key of the list that declares its questions to the user, each under an `id`.
+    pub prompts: Option<String>,
     /// It understands `${NAME:-default}`.
     pub defaults: bool,
     /// It expands `$NAME` too.
@@ -170,6 +194,8 @@ pub struct Variables {
     pub reserved: Vec<String>,
     /// Its own `${...}` names, which are written as they are.
     pub builtins: Vec<String>,
+    /// Other spellings of those, each with the name that it stands for.
+    pub also_builtins: IndexMap<String, String>,
     /// Text that does not survive in a variable's value.
     pub mangles: Vec<String>,
     /// Prefixes of variables that it will not set for a server.
@@ -177,6 +203,8 @@ pub struct Variables {
     pub inherits: Inherits,
     /// The key of a list of variables to hand to the server.
     pub forward: Option<String>,
+    /// The key of a list of variables that it takes from a secret store of its own.
+    pub supplies: Option<String>,
 }
 
 /// How much of the agent's environment a local server gets.
@@ -196,10 +224,14 @@ pub enum Inherits {
 pub struct Options {
     /// The keys that switch an entry off.
     pub off: Option<Map>,
+    /// Other keys that do so, and that we never write.
+    pub also_off: Map,
     pub startup_timeout: Option<Timeout>,
     pub tool_timeout: Option<Timeout>,
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Option<Vec<String>>,
+    /// An empty list of tools to include means all of them, and not none.
+    pub empty_includes_all: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -207,6 +239,8 @@ pub struct Options {
 pub struct Timeout {
     pub key: Vec<String>,
     pub unit: Unit,
+    /// Another key that it reads the timeout from.
+    pub also: Option<Box<Timeout>>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -246,6 +280,14 @@ impl Agent {
             Transport::Http => self.http.as_ref(),
             Transport::Sse => self.sse.as_ref(),
         }
+    }
+
+    /// Whether the entry is a part of the agent itself, which only stands among its servers.
+    pub fn is_built_in(&self, entry: &Map) -> bool {
+        let kind = entry.get("type").and_then(serde_json::Value::as_str);
+        self.built_in_types
+            .iter()
+            .any(|built_in| Some(built_in.as_str()) == kind)
     }
 
     pub fn mangles(&self, value: &str) -> bool {

@@ -1,38 +1,49 @@
 //! Spelling one launch in an agent's own keys and variable syntax.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::descriptor::{Inherits, Remote, Timeout};
+use super::references::{Position, Speller};
 use super::{Agent, Scope, Target};
 use crate::context::Platform;
 use crate::edit::{self, Map};
-use crate::model::template::{self, BUILTINS, Piece};
-use crate::model::{Launch, LocalLaunch, Options, RemoteLaunch, identity};
+use crate::model::{Launch, LocalLaunch, Options, OwnReferences, RemoteLaunch, identity, template};
 
 /// Node installs these as batch files on Windows.
 const BATCH_FILES: [&str; 5] = ["npx", "npm", "pnpm", "pnpx", "yarn"];
 
-/// The keys that say how to reach the server, or `None` when the agent cannot express it.
-pub fn launch(target: Target, launch: &Launch, platform: Platform) -> Option<Map> {
+/// The keys that say how to reach the server, or `None` when the agent cannot express it. `own` are the
+/// references that the agent answers itself.
+pub fn launch(
+    target: Target,
+    launch: &Launch,
+    own: &OwnReferences,
+    platform: Platform,
+) -> Option<Map> {
+    let speller = Speller {
+        agent: target.agent,
+        own,
+    };
     match launch {
-        Launch::Local(launch) => local(target.agent, launch, platform),
+        Launch::Local(launch) => local(speller, launch, platform),
         Launch::Remote(launch) => {
             let shape = target.agent.remote(launch.protocol.transport())?;
-            remote(target, shape, launch)
+            remote(speller, target.scope, shape, launch)
         }
     }
 }
 
-fn local(agent: &Agent, launch: &LocalLaunch, platform: Platform) -> Option<Map> {
+fn local(speller: Speller, launch: &LocalLaunch, platform: Platform) -> Option<Map> {
+    let agent = speller.agent;
     let shape = &agent.stdio;
     let variables = &agent.variables;
     let line = std::iter::once(&launch.command).chain(&launch.args);
     let mut words: Vec<String> = line
-        .map(|word| spell_in_line(agent, word))
+        .map(|word| speller.spell(word, Position::Line))
         .collect::<Option<_>>()?;
     if platform == Platform::Windows
-        && agent.windows_shell
-        && BATCH_FILES.contains(&identity::program(&launch.command).as_str())
+        && needs_windows_shell(agent, &identity::program(&launch.command))
     {
         // `cmd` would read these characters, or a variable's value, as its own syntax.
         let is_text = |word: &String| !word.contains(['&', '|', '<', '>', '^', '%', '"', '$']);
@@ -50,8 +61,9 @@ fn local(agent: &Agent, launch: &LocalLaunch, platform: Platform) -> Option<Map>
     let mut env = Map::new();
     let mut forwarded = Vec::new();
     for (name, value) in &launch.env {
-        let passes_through =
-            variables.syntax.is_none() && template::sole_reference(value) == Some(name);
+        let passes_through = variables.syntax.is_none()
+            && template::sole_reference(value) == Some(name)
+            && !speller.own.contains_key(name);
         if variables
             .drops
             .iter()
@@ -61,7 +73,7 @@ fn local(agent: &Agent, launch: &LocalLaunch, platform: Platform) -> Option<Map>
         } else if passes_through && variables.forward.is_some() {
             forwarded.push(name.as_str());
         } else if !(passes_through && variables.inherits == Inherits::All) {
-            env.insert(name.clone(), spell(agent, value)?.into());
+            env.insert(name.clone(), speller.spell(value, Position::Value)?.into());
         }
     }
     if !env.is_empty() {
@@ -70,15 +82,24 @@ fn local(agent: &Agent, launch: &LocalLaunch, platform: Platform) -> Option<Map>
     if !forwarded.is_empty() {
         entry.insert(variables.forward.clone()?, forwarded.into());
     }
+    if let Some(path) = &launch.env_file {
+        entry.insert(
+            shape.env_file.clone()?,
+            speller.spell(&anchored(path), Position::Line)?.into(),
+        );
+    }
     if let Some(cwd) = &launch.cwd {
-        entry.insert(shape.cwd.clone()?, spell_in_line(agent, cwd)?.into());
+        entry.insert(
+            shape.cwd.clone()?,
+            speller.spell(cwd, Position::Line)?.into(),
+        );
     }
     Some(entry)
 }
 
-fn remote(Target { agent, scope }: Target, shape: &Remote, launch: &RemoteLaunch) -> Option<Map> {
-    let url = spell_in_line(agent, &launch.url)?;
-    if agent.shared_project_file && scope == Scope::Project {
+fn remote(speller: Speller, scope: Scope, shape: &Remote, launch: &RemoteLaunch) -> Option<Map> {
+    let url = speller.spell(&launch.url, Position::Line)?;
+    if speller.agent.shared_project_file && scope == Scope::Project {
         url::Url::parse(&url).ok()?;
     }
     let mut entry = shape.fixed.clone();
@@ -104,7 +125,7 @@ fn remote(Target { agent, scope }: Target, shape: &Remote, launch: &RemoteLaunch
         } else if shape.refuses_authorization && name.eq_ignore_ascii_case("authorization") {
             return None;
         } else {
-            headers.insert(name.clone(), spell(agent, value)?.into());
+            headers.insert(name.clone(), speller.spell(value, Position::Value)?.into());
         }
     }
     if !headers.is_empty() {
@@ -117,67 +138,20 @@ fn remote(Target { agent, scope }: Target, shape: &Remote, launch: &RemoteLaunch
     Some(entry)
 }
 
-/// [`spell`] for a command, an argument, a directory or a URL.
-fn spell_in_line(agent: &Agent, text: &str) -> Option<String> {
-    spell(agent, text).filter(|_| !agent.variables.values_only || !template::has_references(text))
+/// An agent reads a relative path from wherever it was started itself, and does not expand `~`.
+fn anchored(path: &str) -> String {
+    match path.strip_prefix("~/") {
+        Some(rest) => format!("${{userHome}}/{rest}"),
+        None if identity::is_relative_path(path) => {
+            format!("${{workspaceFolder}}/{}", path.trim_start_matches("./"))
+        }
+        None => path.to_owned(),
+    }
 }
 
-/// Whether the text has a `${` that could begin a reference. In `${process.env.KEY}` it cannot, since
-/// no shell exports a name with a dot.
-fn may_name_variable(text: &str) -> bool {
-    let mut bodies = text.split("${").skip(1);
-    bodies.any(|body| {
-        !body
-            .split_once('}')
-            .is_some_and(|(name, _)| name.contains('.') && !name.contains(':'))
-    })
-}
-
-/// A template in the agent's syntax, or `None` when it has none for it or would expand part of the text.
-pub fn spell(agent: &Agent, text: &str) -> Option<String> {
-    let variables = &agent.variables;
-    let expands = |text: &str| match &variables.syntax {
-        Some(_) if variables.bare => text.contains('$'),
-        Some(syntax) if syntax.starts_with('{') => {
-            text.contains("{env:") || text.contains("{file:")
-        }
-        Some(_) if variables.keeps_unset => may_name_variable(text) || text.ends_with('$'),
-        Some(_) => text.contains("${") || text.ends_with('$'),
-        None => false,
-    };
-    let is_reserved = |text: &str| {
-        variables.reserved.iter().any(|mark| {
-            mark.strip_prefix('^')
-                .map_or(text.contains(mark), |start| text.starts_with(start))
-        })
-    };
-    let piece = |piece| match piece {
-        Piece::Text(text) => (!expands(&text) && !is_reserved(&text)).then_some(text),
-        Piece::Reference {
-            name,
-            default: None,
-        } if BUILTINS.contains(&name) => variables
-            .builtins
-            .iter()
-            .any(|builtin| builtin == name)
-            .then(|| template::reference(name)),
-        Piece::Reference { name, .. }
-            if variables.uppercase_only && name != name.to_ascii_uppercase() =>
-        {
-            None
-        }
-        Piece::Reference {
-            name,
-            default: None,
-        } => Some(variables.syntax.as_ref()?.replace("NAME", name)),
-        Piece::Reference {
-            name,
-            default: Some(default),
-        } => variables
-            .defaults
-            .then(|| format!("${{{name}:-{default}}}")),
-    };
-    template::pieces(text).into_iter().map(piece).collect()
+/// Whether, on Windows, the agent needs `cmd /c` to start the program.
+pub(super) fn needs_windows_shell(agent: &Agent, program: &str) -> bool {
+    agent.windows_shell && BATCH_FILES.contains(&program)
 }
 
 /// Adds the optional settings to `entry`, and returns those that the agent has no key for.
@@ -198,7 +172,7 @@ pub fn options(
         ("toolTimeoutMs", &keys.tool_timeout, options.tool_timeout_ms),
     ] {
         match (timeout, milliseconds) {
-            (Some(Timeout { key, unit }), Some(milliseconds)) => {
+            (Some(Timeout { key, unit, .. }), Some(milliseconds)) => {
                 let amount = milliseconds.div_ceil(unit.milliseconds());
                 edit::put(entry, key, Some(amount.into()))?;
             }
@@ -220,21 +194,41 @@ pub fn options(
         entry.extend(off.clone());
     }
     if let Some(key) = &agent.name_key {
-        entry.insert(key.clone(), name.into());
+        entry.insert(
+            key.clone(),
+            options.entry_name.as_deref().unwrap_or(name).into(),
+        );
     }
-    entry.extend(options.native.clone());
+    for (key, value) in options.native.clone() {
+        // Hermes Agent has its tool lists in a table with other settings.
+        let holds_tool_list = [&keys.include_tools, &keys.exclude_tools]
+            .into_iter()
+            .flatten()
+            .any(|path| path.first() == Some(&key));
+        match (entry.get_mut(&key), value) {
+            (Some(Value::Object(ours)), Value::Object(more)) if holds_tool_list => {
+                ours.extend(more)
+            }
+            (_, value) => _ = entry.insert(key, value),
+        }
+    }
     Ok(unsupported)
 }
 
 /// Whether the agent has a key for each of the tool lists in `options`.
 pub fn can_filter_tools(agent: &Agent, options: &Options) -> bool {
-    (options.include_tools.is_none() || agent.options.include_tools.is_some())
-        && (options.exclude_tools.is_none() || agent.options.exclude_tools.is_some())
+    let keys = &agent.options;
+    let can_include = options.include_tools.as_ref().is_none_or(|tools| {
+        keys.include_tools.is_some() && !(tools.is_empty() && keys.empty_includes_all)
+    });
+    let can_exclude =
+        keys.exclude_tools.is_some() || options.exclude_tools.as_ref().is_none_or(Vec::is_empty);
+    can_include && can_exclude
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::agent::Agents;
@@ -246,6 +240,7 @@ mod tests {
             launch(
                 agents.get(id).unwrap().target(Scope::Project),
                 &Launch::local("npx", [arg]),
+                &OwnReferences::new(),
                 platform,
             )
             .map(Value::Object)

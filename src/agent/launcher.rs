@@ -110,6 +110,22 @@ pub fn launched_server(launch: &Launch) -> Option<&str> {
     word_after(local, "run")
 }
 
+/// Whether an entry starts the launcher for `server`, with no argument that we would not have written.
+pub fn is_plain_launcher(launch: &Launch, server: &str) -> bool {
+    let mut args = launch.args().iter().map(Template::as_str);
+    if args.next() != Some("run") || args.next() != Some(server) {
+        return false;
+    }
+    while let Some(arg) = args.next() {
+        match arg {
+            "--agent" | "--home" | "-C" => _ = args.next(),
+            "--global" => {}
+            _ => return false,
+        }
+    }
+    true
+}
+
 /// Whether an entry starts `mcpsmgr serve`, directly or through a package runner.
 pub fn is_gateway(launch: &Launch) -> bool {
     let Launch::Local(local) = launch else {

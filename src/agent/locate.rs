@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Agent;
 use crate::context::{Context, Platform};
-use crate::edit::{self, Document};
+use crate::edit::{self, Document, Map};
 use crate::model::template::is_identifier;
 use crate::txn::files;
 
@@ -24,6 +24,15 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// What a command needs after it to be about this scope.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Project => "",
+            Self::Local => " --local",
+            Self::Global => " --global",
+        }
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::Project => "project",
@@ -120,12 +129,38 @@ impl Agent {
     }
 
     /// Reads the machine-wide file, or the file called `name` beside it.
-    fn read_beside_global(&self, context: &Context, name: Option<&str>) -> Option<Document> {
+    pub fn read_beside_global(&self, context: &Context, name: Option<&str>) -> Option<Document> {
         let mut path = self.target(Scope::Global).file(context)?;
         if let Some(name) = name {
             path.set_file_name(name);
         }
         Document::parse(files::read_text(&path).ok()??, self.format).ok()
+    }
+
+    /// Each directory for which the agent's personal layer has servers, with their entries.
+    pub fn personal_layers(&self, context: &Context) -> Vec<(PathBuf, Map)> {
+        let path = &self.files.local_servers;
+        let Some(at) = path.iter().position(|key| key == "{dir}") else {
+            return Vec::new();
+        };
+        let read = || {
+            let text = files::read_text(&self.target(Scope::Global).file(context)?).ok()??;
+            let document =
+                Document::parse_focused(text, self.format, Some(path[..1].to_vec())).ok()?;
+            let mut layers = Vec::new();
+            for (dir, settings) in edit::get(document.data(), &path[..at])?.as_object()? {
+                let entries = settings
+                    .as_object()
+                    .and_then(|settings| edit::get(settings, &path[at + 1..])?.as_object());
+                layers.extend(
+                    entries
+                        .filter(|entries| !entries.is_empty())
+                        .map(|entries| (dir.into(), entries.clone())),
+                );
+            }
+            Some(layers)
+        };
+        read().unwrap_or_default()
     }
 
     /// The list through which the user switches off, for this project alone, a server of `scope`.

@@ -4,11 +4,15 @@
 use anyhow::{Context as _, Result};
 use indexmap::IndexMap;
 
-use super::{GATEWAY_ENTRY, Inherits, Target, encode};
+use super::decode::{is_connection_key, oauth_key, translate_oauth};
+use super::references::{self, Position, Speller};
+use super::{GATEWAY_ENTRY, Inherits, Target, encode, launch_meaning};
 use crate::context::Context;
 use crate::edit::Map;
 use crate::model::template::BUILTINS;
-use crate::model::{Config, Definition, Launch, LocalLaunch, Options, Template, credentials};
+use crate::model::{
+    Config, Definition, Launch, LocalLaunch, Options, OwnReferences, Template, credentials,
+};
 use crate::store::Secret;
 
 /// How an entry gets its server's secrets.
@@ -41,6 +45,15 @@ pub struct Rendered {
     pub entry: Map,
     /// Why the entry starts mcpsmgr, if it does. It completes "it needs mcpsmgr because".
     pub launcher_reason: Option<&'static str>,
+    /// The launch of a hand-written entry that would do as well as this one, as [`launch_meaning`] gives
+    /// it. There is one where this entry differs from the definition only for the agent's sake.
+    pub equivalent: Option<Launch>,
+    /// The keys that are the agent's own.
+    pub native_keys: Vec<String>,
+    /// Those of the agent's own keys that only a direct entry can have, and that this one lacks.
+    pub dropped_keys: Map,
+    /// The questions to the user that the agent's file has to declare.
+    pub prompts: Vec<Map>,
     /// The variables that the agent has to find in its environment.
     pub needs: Vec<String>,
     /// Settings that the agent has no key for.
@@ -73,44 +86,106 @@ impl Renderer<'_> {
     pub fn render(&self, recipe: &Recipe) -> Result<Rendered> {
         let agent = self.target.agent;
         let name = &recipe.definition.name;
-        let config = recipe.definition.variants.for_agent(&agent.id)?;
-        let launch = config.launch.effective();
-        let mut options = config.options.clone();
-        options.enabled = (!recipe.is_on).then_some(false);
+        let mut config = recipe.definition.variants.for_agent(&agent.id)?;
+        config.launch = config.launch.effective();
+        config.options.enabled = (!recipe.is_on).then_some(false);
+        config.options.own_references =
+            references::answered_by(agent, &config.options.own_references);
+        let own = &config.options.own_references;
+        // What the agent answers itself stays with it, whatever is stored for the other agents.
+        let mut recipe = recipe.clone();
+        recipe.secrets.retain(|key, _| !own.contains_key(*key));
 
-        let direct = self.direct_launch(recipe, &config.with_launch(launch.clone()));
-        let is_curated =
-            !recipe.definition.tools.is_empty() || !encode::can_filter_tools(agent, &options);
-        let guarded = self.would_corrupt(&direct);
-        let reason = if is_curated {
+        let direct = self.direct_launch(&recipe, &config);
+        let is_curated = !recipe.definition.tools.is_empty()
+            || !encode::can_filter_tools(agent, &config.options);
+        let guarded = self.would_corrupt(&direct, own);
+        let need = if is_curated {
             Some("the agent cannot hide or rename its tools")
         } else if guarded && self.reads_environment && recipe.style != Style::Portable {
             Some("the agent would corrupt an exported value")
         } else {
-            self.reason_against(recipe, &direct, &options.plain)
+            self.need_of_launcher(&recipe, &direct, &config.options.plain)
         };
-        let encoded = match reason {
-            Some(reason) => Err(reason),
-            None => encode::launch(self.target, &direct, self.context.platform).ok_or(
-                "the agent cannot express its transport, its directory or a reference in it",
-            ),
+        let mut rendered = match need.map_or_else(|| self.direct_entry(&direct, &config), Err) {
+            Ok(rendered) => rendered,
+            Err(reason) => self.through_launcher(&recipe, &config, reason)?,
         };
-        let mut rendered = match encoded {
-            Ok(entry) => Rendered {
-                entry,
-                needs: required_variables(&direct.references()),
-                ..Rendered::default()
-            },
-            Err(reason) => self.through_launcher(recipe, &launch, reason)?,
-        };
+        if need.is_none() && (rendered.launcher_reason.is_some() || recipe.style == Style::Inline) {
+            rendered.equivalent = Some(self.written_by_hand(&recipe, &config));
+        }
+
+        let mut options = config.options;
         if is_curated {
             // The launcher renames tools too, and then the agent's own lists would not match.
             options.include_tools = None;
             options.exclude_tools = None;
         }
+        if rendered.launcher_reason.is_some() && config.launch.is_remote() {
+            rendered.dropped_keys = self.take_connection_keys(&mut options.native);
+        }
+        rendered.native_keys = options.native.keys().cloned().collect();
         rendered.unsupported = encode::options(agent, name, &options, &mut rendered.entry)?;
         rendered.guarded = guarded;
         Ok(rendered)
+    }
+
+    /// Fails with the reason why the agent cannot have a direct entry.
+    fn direct_entry(&self, direct: &Launch, config: &Config) -> Result<Rendered, &'static str> {
+        let own = &config.options.own_references;
+        if !self.signs_in_itself(config) {
+            return Err("it has OAuth settings");
+        }
+        let entry = encode::launch(self.target, direct, own, self.context.platform).ok_or(
+            "the agent cannot express its transport, its directory, its file of variables or a reference in it",
+        )?;
+        let mut references = direct.references();
+        references.retain(|name, _| !own.contains_key(*name));
+        Ok(Rendered {
+            entry,
+            needs: required_variables(&references),
+            prompts: prompts_of(own),
+            ..Rendered::default()
+        })
+    }
+
+    /// Whether the server has no OAuth settings, or the agent has the same ones among its own keys.
+    fn signs_in_itself(&self, config: &Config) -> bool {
+        let Launch::Remote(remote) = config.with_own_text(&config.launch) else {
+            return true;
+        };
+        let native = &config.options.native;
+        let settings = oauth_key(native).and_then(|key| native[key].as_object());
+        remote.oauth.is_empty()
+            || settings.is_some_and(|settings| {
+                translate_oauth(settings, Some(self.target.agent)) == remote.oauth
+            })
+    }
+
+    /// The launch as a person would write it for the agent: with stored values, and no exported ones.
+    fn written_by_hand(&self, recipe: &Recipe, config: &Config) -> Launch {
+        let mut launch = config.launch.clone();
+        if recipe.style == Style::Inline {
+            launch = launch.fill(|name, _| {
+                recipe
+                    .secrets
+                    .get(name)
+                    .copied()
+                    .flatten()
+                    .map(str::to_owned)
+            });
+        }
+        launch_meaning(self.target.agent, &config.with_own_text(&launch))
+    }
+
+    /// Takes the keys out of a remote server's `native` that would be wrong beside a command.
+    fn take_connection_keys(&self, native: &mut Map) -> Map {
+        let agent = self.target.agent;
+        let (taken, kept) = std::mem::take(native)
+            .into_iter()
+            .partition(|(key, _)| is_connection_key(key, Some(agent)));
+        *native = kept;
+        taken
     }
 
     /// The variable that the agent itself reads the bearer token from, if it has a key for that.
@@ -138,7 +213,11 @@ impl Renderer<'_> {
             Style::Inline => direct.fill(|name, _| {
                 let value = match recipe.secrets.get(name) {
                     Some(stored) => *stored,
-                    None if Some(name) == self.native_bearer(launch) => None,
+                    None if Some(name) == self.native_bearer(launch)
+                        || config.options.own_references.contains_key(name) =>
+                    {
+                        None
+                    }
                     None => self.context.var(name),
                 };
                 value.map(str::to_owned)
@@ -146,10 +225,11 @@ impl Renderer<'_> {
         }
     }
 
-    fn would_corrupt(&self, direct: &Launch) -> bool {
+    fn would_corrupt(&self, direct: &Launch, own: &OwnReferences) -> bool {
         direct
             .references()
             .keys()
+            .filter(|name| !own.contains_key(**name))
             .any(|name| match self.context.var(name) {
                 Some(value) => self.target.agent.mangles(value),
                 None => self.was_guarded,
@@ -157,7 +237,7 @@ impl Renderer<'_> {
     }
 
     /// What rules a direct entry out, whichever agent it is for.
-    fn reason_against(
+    fn need_of_launcher(
         &self,
         recipe: &Recipe,
         direct: &Launch,
@@ -165,12 +245,6 @@ impl Renderer<'_> {
     ) -> Option<&'static str> {
         if recipe.definition.is_plugin() {
             return Some("it is a plugin");
-        }
-        if direct
-            .as_remote()
-            .is_some_and(|remote| !remote.oauth.is_empty())
-        {
-            return Some("it has OAuth settings");
         }
         if recipe.style == Style::Portable {
             return None;
@@ -189,11 +263,11 @@ impl Renderer<'_> {
     fn through_launcher(
         &self,
         recipe: &Recipe,
-        launch: &Launch,
+        config: &Config,
         reason: &'static str,
     ) -> Result<Rendered> {
         let agent = self.target.agent;
-        let mut exported = launch.references();
+        let mut exported = config.launch.references();
         exported.retain(|name, _| !recipe.secrets.contains_key(name) && !BUILTINS.contains(name));
         let mut copies = Vec::new();
         if self.reads_environment && agent.variables.inherits != Inherits::All {
@@ -214,7 +288,7 @@ impl Renderer<'_> {
         }
         Ok(Rendered {
             copies,
-            ..self.own_entry(&args, &exported, reason)?
+            ..self.own_entry(&args, &exported, &config.options.own_references, reason)?
         })
     }
 
@@ -222,6 +296,7 @@ impl Renderer<'_> {
     pub fn render_gateway(&self, only: &[String], servers: &[Recipe]) -> Result<Rendered> {
         let agent = self.target.agent;
         let mut launches = Vec::new();
+        let mut own = OwnReferences::new();
         let mut depends_on_agent = false;
         for recipe in servers {
             let definition = recipe.definition;
@@ -230,6 +305,10 @@ impl Renderer<'_> {
                 || (!recipe.is_on && definition.is_enabled());
             if definition.is_for(&agent.id) && recipe.is_on {
                 let config = definition.variants.for_agent(&agent.id)?;
+                own.extend(references::answered_by(
+                    agent,
+                    &config.options.own_references,
+                ));
                 launches.push((config.launch.effective(), recipe));
             }
         }
@@ -250,7 +329,8 @@ impl Renderer<'_> {
         if depends_on_agent {
             args.extend(["--agent", &agent.id]);
         }
-        let mut rendered = self.own_entry(&args, &exported, "it is the gateway")?;
+        let mut rendered = self.own_entry(&args, &exported, &own, "it is the gateway")?;
+
         for name in exported.keys() {
             let is_corrupted = self
                 .context
@@ -274,6 +354,7 @@ impl Renderer<'_> {
         &self,
         args: &[&str],
         exported: &IndexMap<&str, bool>,
+        own: &OwnReferences,
         reason: &'static str,
     ) -> Result<Rendered> {
         let agent = self.target.agent;
@@ -281,29 +362,39 @@ impl Renderer<'_> {
         let mut unreachable = Vec::new();
         for name in exported.keys() {
             let reference = Template::reference(name);
-            let can_forward =
-                agent.variables.forward.is_some() || encode::spell(agent, &reference).is_some();
+            let can_forward = agent.variables.forward.is_some()
+                || Speller { agent, own }
+                    .spell(&reference, Position::Value)
+                    .is_some();
             match agent.variables.inherits {
-                Inherits::All => {}
+                Inherits::All if !own.contains_key(*name) => {}
                 _ if can_forward => {
                     launch.env.insert(name.to_string(), reference);
                 }
-                Inherits::Unknown => {}
+                Inherits::All | Inherits::Unknown => {}
                 Inherits::None | Inherits::Public => unreachable.push(name.to_string()),
             }
         }
-        let entry = encode::launch(self.target, &Launch::Local(launch), self.context.platform)
-            .with_context(|| {
-                format!(
-                    "{} would misread the path of mcpsmgr or of its store",
-                    agent.name
-                )
-            })?;
+        let entry = encode::launch(
+            self.target,
+            &Launch::Local(launch),
+            own,
+            self.context.platform,
+        )
+        .with_context(|| {
+            format!(
+                "{} would misread the path of mcpsmgr or of its store",
+                agent.name
+            )
+        })?;
+        let mut needs = required_variables(exported);
+        needs.retain(|name| !own.contains_key(name));
         Ok(Rendered {
             entry,
             launcher_reason: Some(reason),
             names_agent: args.contains(&"--agent"),
-            needs: required_variables(exported),
+            needs,
+            prompts: prompts_of(own),
             unreachable,
             ..Rendered::default()
         })
@@ -316,4 +407,9 @@ fn required_variables(references: &IndexMap<&str, bool>) -> Vec<String> {
         .filter(|(name, is_required)| **is_required && !BUILTINS.contains(name))
         .map(|(name, _)| name.to_string())
         .collect()
+}
+
+fn prompts_of(own: &OwnReferences) -> Vec<Map> {
+    let prompts = own.values().map(|own| own.prompt.clone());
+    prompts.filter(|prompt| !prompt.is_empty()).collect()
 }

@@ -176,30 +176,31 @@ impl<'a> Apply<'a> {
             && let Some(entry) = self.entry_to_keep(change)?
         {
             let proposals = import::to_review(&self.app.layers()?, std::slice::from_ref(&entry))?;
-            review::show(self.app, &change.label, &proposals)?;
-            if ui.confirm("Keep it as this project's own version?", true)? {
+            if !proposals.is_empty() {
+                review::show(self.app, &change.label, &proposals)?;
+            }
+            let question = match entry.target.scope {
+                Scope::Global => "Keep it, and take it into the store?",
+                Scope::Project | Scope::Local => "Keep it as this project's own version?",
+            };
+            if ui.confirm(question, true)? {
                 self.kept.push(entry);
             }
         }
         Ok(())
     }
 
-    /// The entry that a change is about, if it is in this project and could become a definition.
+    /// The entry that a change is about, if it is not another project's and could become a definition.
     fn entry_to_keep(&self, change: &Change) -> Result<Option<Found<'a>>> {
-        let Destination::Agent {
-            id,
-            scope: Scope::Project,
-        } = &change.destination
-        else {
+        let Destination::Agent { id, scope } = &change.destination else {
             return Ok(None);
         };
-        let target = self.app.agents()?.get(id)?.target(Scope::Project);
+        let target = self.app.agents()?.get(id)?.target(*scope);
         let real_path = files::resolve_links(&change.path);
         let places = target.places(&self.app.context);
-        if places
-            .iter()
-            .all(|place| files::resolve_links(&place.path) != real_path)
-        {
+        if places.iter().all(|place| {
+            files::resolve_links(&place.path) != real_path || place.section != change.section
+        }) {
             return Ok(None);
         }
         let wanted = import::Wanted {
@@ -207,8 +208,13 @@ impl<'a> Apply<'a> {
             includes_edited: true,
             ..import::Wanted::default()
         };
-        let (mut found, _) = import::find(&self.app.layers()?, &[target], &wanted);
-        Ok(found.pop())
+        let found = import::find(
+            &self.app.layers()?,
+            &[target],
+            &wanted,
+            &mut Report::default(),
+        )?;
+        Ok(found.into_iter().find(|entry| entry.key == change.key))
     }
 }
 

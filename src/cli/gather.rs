@@ -11,6 +11,7 @@ use crate::edit::Map;
 use crate::model::credentials::Mask;
 use crate::model::{Definition, Input, Launch, ServerName, Template};
 use crate::net;
+use crate::ops::add::Add;
 use crate::ops::{Proposal, Secrecy};
 use crate::project::{Layers, Server, View};
 use crate::source::bind::{Ask, Binder, Bound, check_given};
@@ -31,7 +32,16 @@ pub fn resolve(app: &App, source: &Source, typed: &str) -> Result<Vec<Resolution
 
 /// Resolves a source, and lets a terminal user choose among its launches or a file's servers.
 pub fn fetch(app: &App, source: &Source, typed: &str) -> Result<Resolution> {
-    let mut found = resolve(app, source, typed)?;
+    choose(app, resolve(app, source, typed)?, source, typed)
+}
+
+/// The second half of [`fetch`], for a source that has been resolved.
+pub fn choose(
+    app: &App,
+    mut found: Vec<Resolution>,
+    source: &Source,
+    typed: &str,
+) -> Result<Resolution> {
     let mut index = 0;
     if found.len() > 1 && app.ui.interactive {
         let items: Vec<String> = found.iter().map(describe_choice).collect();
@@ -179,6 +189,25 @@ pub fn bind(
 pub fn ask_and_bind(app: &App, binder: &Binder, resolution: Resolution) -> Result<Bound> {
     let mut ask = |input: &Input| app.ui.value_for(input);
     binder.bind(resolution, app.ui.interactive.then_some(&mut ask as Ask))
+}
+
+/// Asks a terminal user for the values that one agent prompts for, where a target has no such prompt.
+pub fn ask_for_prompted_values(app: &App, request: &mut Add) -> Result<()> {
+    if !app.ui.interactive {
+        return Ok(());
+    }
+    for input in request.unanswered_prompts(&app.layers()?)? {
+        if let Some(default) = &input.default {
+            app.ui.say(&format!(
+                "{} is `{default}` unless you give another value",
+                input.name
+            ));
+        }
+        if let Some(value) = app.ui.value_for(&input)? {
+            request.given.insert(input.name, value);
+        }
+    }
+    Ok(())
 }
 
 /// Fails on a `--var` that none of `resolutions` takes, nor any of the names in `also`.

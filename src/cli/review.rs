@@ -33,34 +33,6 @@ pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
         for (sign, line) in signed_lines(old.as_ref(), new, masking)? {
             lines.push(format!("{sign} {}", line.replace('\n', "\\n")));
         }
-
-        /// The lines that describe `new`, and those of `old` that it lacks, each with its sign in a diff.
-        fn signed_lines(
-            old: Option<&Definition>,
-            new: &Definition,
-            masking: Masking,
-        ) -> Result<Vec<(char, String)>> {
-            let new_lines = describe(new, masking)?;
-            let Some(old) = old else {
-                return Ok(new_lines.into_iter().map(|line| (' ', line)).collect());
-            };
-            let old_lines = describe(old, masking)?;
-            // A masked value can have changed too.
-            let old_bare = describe(old, Masking::None)?;
-            let new_bare = describe(new, Masking::None)?;
-            let mut lines = Vec::new();
-            for operation in capture_diff_slices(Algorithm::Myers, &old_bare, &new_bare) {
-                for change in operation.iter_changes(&old_lines, &new_lines) {
-                    let sign = match change.tag() {
-                        ChangeTag::Equal => ' ',
-                        ChangeTag::Delete => '-',
-                        ChangeTag::Insert => '+',
-                    };
-                    lines.push((sign, change.value()));
-                }
-            }
-            Ok(lines)
-        }
     }
     let text = lines.join("\n");
     // `--quiet` does not hide what the user is about to be asked.
@@ -70,6 +42,34 @@ pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
         app.ui.list_problem(&text);
     }
     Ok(())
+}
+
+/// The lines that describe `new`, and those of `old` that it lacks, each with its sign in a diff.
+fn signed_lines(
+    old: Option<&Definition>,
+    new: &Definition,
+    masking: Masking,
+) -> Result<Vec<(char, String)>> {
+    let new_lines = describe(new, masking)?;
+    let Some(old) = old else {
+        return Ok(new_lines.into_iter().map(|line| (' ', line)).collect());
+    };
+    let old_lines = describe(old, masking)?;
+    // A masked value can have changed too.
+    let old_bare = describe(old, Masking::None)?;
+    let new_bare = describe(new, Masking::None)?;
+    let mut lines = Vec::new();
+    for operation in capture_diff_slices(Algorithm::Myers, &old_bare, &new_bare) {
+        for change in operation.iter_changes(&old_lines, &new_lines) {
+            let sign = match change.tag() {
+                ChangeTag::Equal => ' ',
+                ChangeTag::Delete => '-',
+                ChangeTag::Insert => '+',
+            };
+            lines.push((sign, change.value()));
+        }
+    }
+    Ok(lines)
 }
 
 /// Fails if the user has not said yes, and cannot be asked.
@@ -121,6 +121,26 @@ fn describe(definition: &Definition, masking: Masking) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+/// One agent's version of a server, for a user who is to choose among several.
+pub fn describe_version(holders: &str, config: &Config) -> Vec<String> {
+    let mut lines = describe_variant(holders, config, Masking::Cautious);
+    let options = &config.options;
+    for (words, tools) in [
+        ("only the tools", &options.include_tools),
+        ("without the tools", &options.exclude_tools),
+    ] {
+        lines.extend(
+            tools
+                .iter()
+                .map(|tools| format!("  {words} {}", tools.join(", "))),
+        );
+    }
+    lines
+        .iter()
+        .map(|line| format!("  {}", line.replace('\n', "\\n")))
+        .collect()
+}
+
 fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<String> {
     let effective = config.with_launch(config.launch.effective());
     let launch = match masking {
@@ -136,6 +156,12 @@ fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<Strin
                     .env
                     .iter()
                     .map(|(name, value)| format!("{name}={value}")),
+            );
+            details.extend(
+                local
+                    .env_file
+                    .iter()
+                    .map(|path| format!("the variables in {path}")),
             );
             details.extend(local.cwd.iter().map(|cwd| format!("in {cwd}")));
         }
@@ -161,6 +187,29 @@ fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<Strin
     for (key, value) in native.as_object().into_iter().flatten() {
         details.push(format!("{key}: {value}"));
     }
+
+    let own = &config.options.own_references;
+    for (name, reference) in own {
+        let mut prompt = reference.prompt.clone();
+        prompt.retain(|key, _| !["id", "description", "password"].contains(&key.as_str()));
+        let is_question = prompt.get("type").is_none_or(|kind| kind == "promptString");
+        let declared = if is_question {
+            String::new()
+        } else {
+            format!(", declared as {}", Value::from(prompt))
+        };
+        details.push(format!(
+            "the agent takes {name} from {}{declared}",
+            reference.text
+        ));
+    }
+    details.extend(
+        config
+            .options
+            .entry_name
+            .iter()
+            .map(|key| format!("under the key {key}")),
+    );
 
     let mut variables: IndexSet<&str> = effective.launch.references().into_keys().collect();
     // An agent with a key for it reads the bearer variable even beside an `Authorization` header.

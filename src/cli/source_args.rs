@@ -7,6 +7,7 @@ use clap::Args;
 use indexmap::IndexMap;
 
 use super::App;
+use crate::agent;
 use crate::error::advise;
 use crate::model::{Launch, Protocol, RemoteLaunch, ServerName, Transport, template};
 use crate::ops::{Amendments, ArgsChange, Secrecy};
@@ -25,7 +26,7 @@ pub struct SourceArgs {
     #[arg(long)]
     pub name: Option<String>,
     /// Define a remote server by hand
-    #[arg(long, conflicts_with_all = ["command", "env"], help_heading = "The launch")]
+    #[arg(long, conflicts_with_all = ["command", "env", "env_file"], help_heading = "The launch")]
     url: Option<String>,
     /// How to reach a remote server [default: sse if its URL ends in /sse, else http]
     #[arg(long, value_parser = ["stdio", "http", "streamable-http", "sse"], help_heading = "The launch")]
@@ -36,6 +37,9 @@ pub struct SourceArgs {
     /// A variable for a local server; repeatable
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = assignment, help_heading = "The launch")]
     env: Vec<(String, String)>,
+    /// A file of variables for a local server, read at each launch
+    #[arg(long, value_name = "FILE", help_heading = "The launch")]
+    env_file: Option<String>,
     #[command(flatten)]
     secrecy: SecrecyArgs,
     /// After a name, the command of a server defined by hand; after a source, more arguments for it
@@ -177,6 +181,9 @@ impl SourceArgs {
         for (key, value) in settings {
             launch.settings_mut().insert(key.clone(), value.into());
         }
+        if let (Launch::Local(local), Some(path)) = (&mut launch, &self.env_file) {
+            local.env_file = Some(env_file_from_root(app, path).into());
+        }
         source::by_hand(name, launch)
     }
 
@@ -203,6 +210,10 @@ impl SourceArgs {
             given: self.given(),
             amendments: Amendments {
                 headers: self.headers.clone(),
+                env_file: self
+                    .env_file
+                    .as_deref()
+                    .map(|path| env_file_from_root(app, path)),
                 protocol: self.transport().and_then(Transport::protocol),
                 secrecy: self.secrecy.settle(resolutions)?,
                 ..Amendments::default()
@@ -232,7 +243,7 @@ impl SourceArgs {
         ensure!(
             servers.len() + known == 1
                 || (self.name.is_none() && refinements.amendments.is_empty()),
-            "`--name`, `--env`, `--header`, `--transport`, `--secret`, `--plain` and arguments need a source with exactly one server"
+            "`--name`, `--env`, `--env-file`, `--header`, `--transport`, `--secret`, `--plain` and arguments need a source with exactly one server"
         );
         for server in servers {
             ensure!(
@@ -299,6 +310,27 @@ pub fn from_project_root(app: &App, words: &[String]) -> Vec<String> {
         }
     }
     rebased
+}
+
+/// The template for a file of variables that was typed in the working directory. One in the project is
+/// written from its root, so that each checkout reads its own.
+pub fn env_file_from_root(app: &App, typed: &str) -> String {
+    let context = &app.context;
+    if typed.is_empty() || typed.starts_with(['$', '~']) {
+        return typed.to_owned();
+    }
+    let path = context.resolve(Path::new(typed));
+    if !path.is_file() {
+        app.ui.warn(&format!(
+            "`{typed}` does not exist yet, and the server will not start without it"
+        ));
+    }
+    match path.strip_prefix(&context.project) {
+        Ok(within) if context.is_in_project() => {
+            agent::from_project_root(&below_workspace(Path::new(""), within))
+        }
+        _ => template::escape(&path.to_string_lossy()),
+    }
 }
 
 /// A template for `path`, which is relative to the directory `base` of the project.

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::entry_keys::EntryKeys;
 use super::record::{Pristine, Record, RecordPlace};
+use super::unloaded::COMMON_SECTIONS;
 use super::{Holds, Site};
 use crate::agent::{Place, Scope};
 use crate::edit::{self, Document, Format, Hunk, Map};
@@ -35,6 +37,9 @@ pub struct AgentFile<'a> {
     pub is_record_changed: bool,
     /// An entry with a secret in it has been written.
     pub holds_secrets: bool,
+    pub keys: EntryKeys,
+    /// The agent's machine-wide file by the name that is shown, where its settings apply to this one.
+    pub machine_wide_settings: OnceCell<Option<(String, Map)>>,
     /// Where new entries go.
     section: Vec<String>,
     document: Document,
@@ -65,6 +70,8 @@ impl<'a> AgentFile<'a> {
             record_place,
             is_record_changed: false,
             holds_secrets: false,
+            keys: EntryKeys::default(),
+            machine_wide_settings: OnceCell::new(),
             edited: None,
             edits: Vec::new(),
             other_worktrees: OnceCell::new(),
@@ -73,6 +80,11 @@ impl<'a> AgentFile<'a> {
 
     pub fn data(&self) -> &Map {
         self.edited.as_ref().unwrap_or(self.document.data())
+    }
+
+    /// The text as it was read.
+    pub fn text(&self) -> &str {
+        self.document.text()
     }
 
     /// Our records of the same file in the project's other worktrees.
@@ -128,40 +140,54 @@ impl<'a> AgentFile<'a> {
         edit::get(self.data(), section)?.as_object()
     }
 
-    /// The names under `section`, in the file's order.
+    /// The names of the servers under `section`, in the file's order.
     pub fn names(&self, section: &[String]) -> Vec<&str> {
+        let keys = self.keys_in(section).into_iter();
+        keys.map(|key| self.keys.name_of(key)).collect()
+    }
+
+    fn keys_in(&self, section: &[String]) -> Vec<&str> {
         match (self.site.holds, edit::get(self.data(), section)) {
-            (Holds::OffList, Some(Value::Array(names))) => {
-                names.iter().filter_map(Value::as_str).collect()
+            (Holds::OffList, Some(Value::Array(keys))) => {
+                keys.iter().filter_map(Value::as_str).collect()
             }
             (Holds::Entries, Some(Value::Object(entries))) => entries
                 .iter()
-                .filter(|(name, entry)| entry.is_object() && !self.is_section(section, name))
-                .map(|(name, _)| name.as_str())
+                .filter(|(key, entry)| entry.is_object() && !self.is_agents_own(section, key))
+                .map(|(key, _)| key.as_str())
                 .collect(),
             _ => Vec::new(),
         }
     }
 
+    /// The entry of the server `name`.
     pub fn entry(&self, section: &[String], name: &str) -> Option<&Map> {
-        if self.site.holds == Holds::OffList {
-            return self.names(section).contains(&name).then_some(&EMPTY_ENTRY);
-        }
-        if self.is_section(section, name) {
-            return None;
-        }
-        Some(
-            self.section(section)?
-                .get(name)?
-                .as_object()
-                .unwrap_or(&EMPTY_ENTRY),
-        )
+        self.entry_under(section, self.keys.key_of(name)?)
     }
 
-    /// Whether the key is another map of servers, and so no entry.
-    fn is_section(&self, section: &[String], name: &str) -> bool {
+    pub fn entry_under(&self, section: &[String], key: &str) -> Option<&Map> {
+        if self.site.holds == Holds::OffList {
+            return self.keys_in(section).contains(&key).then_some(&EMPTY_ENTRY);
+        }
+        let entry = self
+            .section(section)?
+            .get(key)?
+            .as_object()
+            .unwrap_or(&EMPTY_ENTRY);
+        (!self.is_agents_own(section, key)).then_some(entry)
+    }
+
+    /// Whether the key holds no server: it is another map of servers, or a part of the agent itself.
+    pub fn is_agents_own(&self, section: &[String], key: &str) -> bool {
         let agent = self.site.target.agent;
-        agent.reserves(name) && section == agent.servers
+        let is_built_in = || {
+            let entry = self
+                .section(section)
+                .and_then(|entries| entries.get(key)?.as_object());
+            entry.is_some_and(|entry| agent.is_built_in(entry))
+        };
+        (agent.reserves(key) && section == agent.servers)
+            || (!agent.built_in_types.is_empty() && is_built_in())
     }
 
     pub fn set(&mut self, path: Vec<String>, value: Option<Value>) -> Result<()> {
@@ -184,18 +210,20 @@ impl<'a> AgentFile<'a> {
 
     /// `None` takes the entry out.
     pub fn set_entry(&mut self, section: &[String], name: &str, entry: Option<Map>) -> Result<()> {
+        let key = self
+            .keys
+            .key_of(name)
+            .with_context(|| format!("`{name}` is another server's key in `{}`", self.shown))?
+            .to_owned();
         if self.site.holds == Holds::Entries {
-            return self.set(
-                [section, &[name.to_owned()]].concat(),
-                entry.map(Value::Object),
-            );
+            return self.set([section, &[key]].concat(), entry.map(Value::Object));
         }
-        let mut names = self.names(section);
-        names.retain(|other| *other != name);
+        let mut keys = self.keys_in(section);
+        keys.retain(|other| *other != key);
         if entry.is_some() {
-            names.push(name);
+            keys.push(&key);
         }
-        self.set(section.to_vec(), Some(names.into()))
+        self.set(section.to_vec(), Some(keys.into()))
     }
 
     /// Syntax in the file that we read and the agent does not. It stays, since it is the user's.
@@ -354,10 +382,18 @@ fn parse(site: Site, section: &[String], text: String, shown: &str) -> Result<Do
         .iter()
         .chain(&agent.obsolete_servers)
         .map(Vec::as_slice);
-    let top_keys = std::iter::once(section)
+    let settings = agent
+        .allowed_servers
+        .iter()
+        .chain(&agent.excluded_servers)
+        .map(Vec::as_slice);
+    let mut top_keys: Vec<String> = std::iter::once(section)
         .chain(other_sections)
+        .chain(settings)
         .filter_map(|path| path.first().cloned())
         .collect();
+    top_keys.extend(agent.variables.prompts.clone());
+    top_keys.extend(COMMON_SECTIONS.map(|path| path[0].to_owned()));
     Document::parse_focused(text, agent.format, Some(top_keys)).map_err(|error| {
         advise(
             format!("`{shown}` does not parse: {error}"),

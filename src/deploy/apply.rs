@@ -4,12 +4,13 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
 use super::agent_file::AgentFile;
+use super::authorship::claimed_part;
 use super::locking::update_lock;
 use super::record::{Cause, Written, entry_digest};
 use super::survey::Desired;
 use super::{
     Action, Change, Consent, Decision, Destination, Holds, Inventory, Reason, Report, Request,
-    Slot, Survey, Wanted, loadable,
+    Slot, Survey, Wanted, advice, loadable, prompts,
 };
 use crate::agent::{self, Agents, Launcher, Readers, Scope, Style};
 use crate::edit::Map;
@@ -43,6 +44,7 @@ pub fn apply(
     let mut applier = Applier {
         head: layers.branch(),
         layers,
+        agents,
         txn,
         inventory: std::mem::take(&mut survey.inventory),
         report: &mut report,
@@ -203,6 +205,7 @@ impl Slot<'_> {
         Change {
             action,
             server: self.name.clone(),
+            key: inventory.key_of(&self.places, &self.name).to_owned(),
             destination: Destination::Agent {
                 id: target.agent.id.clone(),
                 scope: if self.site.holds == Holds::OffList {
@@ -223,6 +226,7 @@ impl Slot<'_> {
 
 struct Applier<'a, 'w> {
     layers: &'w mut Layers,
+    agents: &'w Agents,
     txn: &'w mut Transaction,
     inventory: Inventory<'a>,
     report: &'w mut Report,
@@ -293,16 +297,31 @@ impl<'a> Applier<'a, '_> {
             ));
         } else if slot.decision != Decision::Keep {
             self.inventory.files[file].holds_secrets |= desired.style == Style::Inline;
+            prompts::declare(&mut self.inventory.files[file], &desired.rendered.prompts)?;
             self.advise(slot, desired, file);
         }
         Ok(())
     }
 
+    /// An entry that stays in a spelling of its own is recorded in that, as the base of the next merge.
+    fn entry_to_record(&self, slot: &Slot, desired: &Desired) -> Option<Map> {
+        let wanted = &desired.rendered.entry;
+        match (
+            &slot.claimed_as,
+            self.inventory.find(&slot.places, &slot.name),
+        ) {
+            (Some(claimed), _) => Some(claimed.clone()),
+            _ if desired.is_withheld => None,
+            (None, Some((current, _))) if slot.is_as_wanted && current != wanted => {
+                Some(claimed_part(slot.site.target.agent, current, Some(wanted)))
+            }
+            _ => Some(wanted.clone()),
+        }
+    }
+
     fn written_for(&self, slot: &Slot, desired: &Desired, earlier: Option<&Written>) -> Written {
-        let entry: Option<Map> = match &slot.claimed_as {
-            Some(claimed) => Some(claimed.clone()),
-            None => (!desired.is_withheld).then(|| desired.rendered.entry.clone()),
-        };
+        let entry = self.entry_to_record(slot, desired);
+        let key = self.inventory.key_of(&slot.places, &slot.name);
         let agent = &slot.site.target.agent.id;
         let is_in_git = slot.site.target.scope == Scope::Project && self.head.is_some();
         let mut earlier_forms = earlier
@@ -312,7 +331,7 @@ impl<'a> Applier<'a, '_> {
             && is_in_git
             && Some(former) != entry.as_ref()
         {
-            let digest = entry_digest(former);
+            let digest = entry_digest(slot.site.target.agent, former);
             earlier_forms.retain(|known| *known != digest);
             earlier_forms.insert(0, digest);
             earlier_forms.truncate(EARLIER_FORMS);
@@ -325,6 +344,8 @@ impl<'a> Applier<'a, '_> {
                 .filter(|id| *id != agent)
                 .cloned()
                 .collect(),
+            key: (key != slot.name).then(|| key.to_owned()),
+            is_imported: slot.is_imported,
             entry,
             cause: Some(desired.cause),
             is_personal: desired.is_personal,
@@ -428,6 +449,32 @@ impl<'a> Applier<'a, '_> {
         for setting in &desired.rendered.unsupported {
             self.report.warn(format!(
                 "{agent} has no setting for `{setting}`, so it does not apply to `{name}` there"
+            ));
+        }
+        let mut lost: Vec<String> = desired.rendered.dropped_keys.keys().cloned().collect();
+        lost.retain(|key| target.agent.connection_keys.contains(key));
+        if !lost.is_empty() {
+            self.report.warn(format!(
+                "`{name}` goes through the launcher, so {agent} does not apply its {}",
+                advice::quoted(&lost)
+            ));
+        }
+        if let (Decision::Add(_), true, Some(server)) =
+            (&slot.decision, slot.is_named, &slot.server)
+        {
+            advice::name_what_is_lacking(
+                &server.definition,
+                target.agent,
+                desired,
+                self.agents,
+                self.report,
+            );
+        }
+        let key = self.inventory.key_of(&slot.places, name);
+        if let Some(bar) = self.inventory.files[file].bar_on(key, &self.layers.context) {
+            self.report.warn(format!(
+                "`{name}` is written, but {}. {}",
+                bar.cause, bar.fix
             ));
         }
         for variable in &desired.rendered.unreachable {

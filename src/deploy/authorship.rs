@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use super::adopt::real_launch;
 use super::agent_file::AgentFile;
-use super::decide::{Recorded, means_the_same};
+use super::decide::Recorded;
 use super::record::{Written, entry_digest};
 use super::{Site, Slot};
-use crate::agent::{self, Scope};
+use crate::agent::{self, Agent, Scope, means_the_same};
 use crate::edit::Map;
-use crate::model::Launch;
+use crate::model::{self, Config, Launch, template};
 use crate::project::{Layers, ListKind, Locked, version};
 
 /// An owned form of [`Recorded`].
@@ -43,14 +43,41 @@ pub fn locked<'l>(layers: &'l Layers, site: Site, name: &str) -> Result<Option<&
     Ok(list.saved_lock()?.and_then(|lock| lock.servers.get(name)))
 }
 
-/// The part of an entry that becomes ours when it is claimed. The rest counts as added by hand.
-pub fn claimed_part(current: &Map, wanted: Option<&Map>) -> Map {
-    let client_key = agent::confidential_client_key(current);
+/// The keys of an entry that mean something to its agent alone.
+fn native_keys(agent: &Agent, entry: &Map) -> Map {
+    agent::decode(entry, Some(agent))
+        .map(|config| config.options.native)
+        .unwrap_or_default()
+}
+
+/// The keys of an entry that say how to reach its server.
+pub fn launch_part(agent: &Agent, entry: &Map) -> Map {
+    let native = native_keys(agent, entry);
+    let oauth_key = agent::oauth_key(entry);
+    let mut part = entry.clone();
+    part.retain(|key, _| {
+        !native.contains_key(key)
+            && (agent::is_launch_key(key, Some(agent)) || oauth_key == Some(key))
+    });
+    part
+}
+
+/// The part of an entry that becomes ours when it is claimed. The rest counts as added by hand: the
+/// agent's own keys that the definition lacks, and switches and lists that say nothing yet.
+pub fn claimed_part(agent: &Agent, current: &Map, wanted: Option<&Map>) -> Map {
+    let Ok(Config { launch, options }) = agent::decode(current, Some(agent)) else {
+        return current.clone();
+    };
+    let signs_in = launch
+        .as_remote()
+        .is_some_and(|remote| !remote.oauth.is_empty());
     let mut ours = current.clone();
-    ours.retain(|key, _| {
-        agent::is_launch_key(key)
-            || client_key == Some(key)
-            || wanted.is_some_and(|wanted| wanted.contains_key(key))
+    ours.retain(|key, value| {
+        let is_idle = (value.is_boolean() && options.enabled.is_none()) || agent::is_empty(value);
+        let is_launch = agent::is_launch_key(key, Some(agent));
+        wanted.is_some_and(|wanted| wanted.contains_key(key))
+            || (signs_in && agent::oauth_key(current) == Some(key))
+            || (!options.native.contains_key(key) && (is_launch || !is_idle))
     });
     ours
 }
@@ -68,10 +95,14 @@ pub fn authorship(
     if let Some(entry) = as_written
         && means_the_same(agent, current, entry)
     {
-        return Ok(Authorship::WrittenAs(entry.clone()));
+        return Ok(Authorship::WrittenAs(claimed_part(
+            agent,
+            current,
+            Some(entry),
+        )));
     }
 
-    let digest = entry_digest(current);
+    let digest = entry_digest(agent, current);
     let locked = locked(layers, slot.site, &slot.name)?;
     let locked_digest = locked.and_then(|locked| locked.agents.get(&agent.id));
     let is_vouched_for = locked_digest == Some(&digest)
@@ -107,7 +138,7 @@ fn is_from_another_worktree(layers: &Layers, file: &AgentFile, name: &str, diges
             || written
                 .entry
                 .as_ref()
-                .is_some_and(|entry| entry_digest(entry) == digest)
+                .is_some_and(|entry| entry_digest(file.site.target.agent, entry) == digest)
     })
 }
 
@@ -120,11 +151,19 @@ fn equivalent_launches(layers: &Layers, slot: &Slot, current: &Map) -> Vec<Launc
     {
         launches.push(wanted.launch);
     }
-    launches.extend(
-        slot.server
-            .as_ref()
-            .and_then(|server| real_launch(server, agent)),
-    );
+    if let Some(real) = slot
+        .server
+        .as_ref()
+        .and_then(|server| real_launch(server, agent))
+    {
+        // The TypeScript mcpsmgr wrote `${NAME}` for every agent, and people copy that too. To an agent
+        // with another syntax it is text, which only a shell can have been meant to get.
+        launches.push(real.map_strings(|slot, text| match slot {
+            model::Slot::Script => text.to_owned(),
+            _ => template::escape(&template::plain(text)),
+        }));
+        launches.push(real);
+    }
 
     // An entry that has mcpsmgr start the server is the server, whatever path it has for mcpsmgr.
     if let Ok(found) = agent::decode(current, Some(agent)).map(|config| config.launch)

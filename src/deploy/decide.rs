@@ -1,10 +1,8 @@
 //! Deciding what becomes of one entry. Nothing here reads or writes.
 
-use serde_json::Value;
-
 use super::Reason;
 use super::adopt::{self, Adoption};
-use crate::agent::{self, Agent, LOCAL_KEYS, REMOTE_KEYS};
+use crate::agent::{self, Agent, means_the_same};
 use crate::edit::Map;
 use crate::model::Launch;
 use crate::model::merge::{Winner, three_way};
@@ -13,6 +11,9 @@ use crate::model::merge::{Winner, three_way};
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
     Entry(&'a Map),
+    /// The entry in this very spelling, since the agent cannot use the present one.
+    Mended(&'a Map),
+
     /// Nothing while the server is off. This is the entry that it would have.
     Withheld(&'a Map),
     /// Nothing, because the user named the entry for removal.
@@ -50,7 +51,7 @@ pub enum Decision {
 pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> Decision {
     let Some((current, recorded)) = current else {
         return match goal {
-            Goal::Entry(wanted) => Decision::Add(wanted.clone()),
+            Goal::Entry(wanted) | Goal::Mended(wanted) => Decision::Add(wanted.clone()),
             Goal::Withheld(_) | Goal::Removed | Goal::Unwanted => Decision::Keep,
         };
     };
@@ -59,7 +60,7 @@ pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> D
         Goal::Unwanted => match recorded {
             Recorded::As(written) if means_the_same(agent, current, written) => Decision::Remove,
             Recorded::As(written) => {
-                let (merged, edited) = merge(written, current, written);
+                let (merged, edited) = merge(agent, written, current, written);
                 let reason = if edited.is_empty() {
                     additions(&merged, written)
                 } else {
@@ -75,14 +76,21 @@ pub fn decide(agent: &Agent, goal: Goal, current: Option<(&Map, Recorded)>) -> D
                 proposal: None,
             },
         },
-        Goal::Entry(wanted) => match combine(agent, wanted, current, recorded) {
-            (entry, Some(reason)) => Decision::Blocked {
-                reason,
-                proposal: Some(entry),
-            },
-            (entry, None) if means_the_same(agent, current, &entry) => Decision::Keep,
-            (entry, None) => Decision::Update(entry),
-        },
+        Goal::Entry(wanted) | Goal::Mended(wanted) => {
+            match combine(agent, wanted, current, recorded) {
+                (entry, Some(reason)) => Decision::Blocked {
+                    reason,
+                    proposal: Some(entry),
+                },
+                (entry, None) if entry == *current => Decision::Keep,
+                (entry, None)
+                    if matches!(goal, Goal::Entry(_)) && means_the_same(agent, current, &entry) =>
+                {
+                    Decision::Keep
+                }
+                (entry, None) => Decision::Update(entry),
+            }
+        }
         Goal::Withheld(wanted) => {
             let (entry, obstacle) = combine(agent, wanted, current, recorded);
             // Taking the entry out would lose what was added to it by hand.
@@ -118,11 +126,14 @@ fn combine(
     }
     match recorded {
         Recorded::As(written) => {
-            let (entry, edited) = merge(written, current, wanted);
-            (
-                entry,
-                (!edited.is_empty()).then_some(Reason::EditedByHand(edited)),
-            )
+            let (entry, edited) = merge(agent, written, current, wanted);
+            if edited.is_empty() {
+                return (entry, None);
+            }
+            match respelled(agent, written, current, wanted, &edited) {
+                Some(entry) => (entry, None),
+                None => (entry, Some(Reason::EditedByHand(edited))),
+            }
         }
         Recorded::Foreign(launches) => match adopt::adopt(agent, launches, current, wanted) {
             Adoption::Possible(entry) => (entry, None),
@@ -132,65 +143,93 @@ fn combine(
     }
 }
 
-/// Whether an entry means the same without this key.
-fn says_nothing(key: &str, value: &Value) -> bool {
-    match value {
-        Value::Array(items) => key == "args" && items.is_empty(),
-        Value::Object(map) => map.is_empty() && agent::is_launch_key(key),
-        _ => false,
+/// The wanted entry with what was added by hand, if the `edited` fields only spell the launch that we
+/// wrote in another way.
+fn respelled(
+    agent: &Agent,
+    written: &Map,
+    current: &Map,
+    wanted: &Map,
+    edited: &[String],
+) -> Option<Map> {
+    let ours = agent::meaning(agent, written)?;
+    let found = agent::meaning(agent, current)?;
+    let is_launch_field =
+        |path: &String| agent::is_launch_key(path.split('.').next().unwrap_or(path), Some(agent));
+    let has_all_settings = ours
+        .launch
+        .settings()
+        .keys()
+        .all(|name| found.launch.settings().contains_key(name));
+    if !edited.iter().all(is_launch_field)
+        || !has_all_settings
+        || ours.launch.transport() != found.launch.transport()
+    {
+        return None;
+    }
+    // Only the launch is in question. The other keys were merged without a conflict.
+    let mut launch_only = current.clone();
+    launch_only.retain(|key, _| agent::is_launch_key(key, Some(agent)));
+    let (mut merged, _) = merge(agent, written, current, wanted);
+    merged.retain(|key, _| wanted.contains_key(key) || !agent::is_launch_key(key, Some(agent)));
+    let mut written_launch = written.clone();
+    written_launch.retain(|key, _| agent::is_launch_key(key, Some(agent)));
+    let launches = [agent::meaning(agent, &written_launch)?.launch];
+    match adopt::adopt(agent, &launches, &launch_only, &merged) {
+        Adoption::Possible(entry) => Some(entry),
+        Adoption::Differs(_) => None,
     }
 }
 
-/// Whether rewriting one entry as the other would be for looks alone.
-pub fn means_the_same(agent: &Agent, a: &Map, b: &Map) -> bool {
-    has_all_keys_of(agent, a, b) && has_all_keys_of(agent, b, a)
-}
-
-fn has_all_keys_of(agent: &Agent, entry: &Map, other: &Map) -> bool {
-    let ignores_type = !agent.merges_layers && !agent.stdio.fixed.contains_key("type");
-    other.iter().all(|(key, value)| match entry.get(key) {
-        Some(own) => own == value,
-        None => says_nothing(key, value) || (ignores_type && key == "type" && value == "stdio"),
-    })
-}
-
-fn starts_launcher(entry: &Map) -> bool {
-    agent::decode(entry, None).is_ok_and(|config| agent::launched_server(&config.launch).is_some())
+fn starts_launcher(agent: &Agent, entry: &Map) -> bool {
+    agent::decode(entry, Some(agent))
+        .is_ok_and(|config| agent::launched_server(&config.launch).is_some())
 }
 
 /// The merged entry, and the managed fields that were changed by hand.
-fn merge(written: &Map, current: &Map, wanted: &Map) -> (Map, Vec<String>) {
-    // Agents that rewrite their file drop empty values, and that is no edit.
+fn merge(agent: &Agent, written: &Map, current: &Map, wanted: &Map) -> (Map, Vec<String>) {
+    // Agents that rewrite their file drop empty values and respell numbers, and that is no edit.
     let mut current = current.clone();
     for (key, value) in written {
-        if says_nothing(key, value) && !current.contains_key(key) {
+        let is_unchanged = match current.get(key) {
+            Some(found) => adopt::is_same_value(found, value),
+            None => agent::is_empty(value) && agent::is_launch_key(key, Some(agent)),
+        };
+        if is_unchanged {
             current.insert(key.clone(), value.clone());
         }
     }
     let mut merged = three_way(written, &current, wanted, Winner::Wanted);
 
-    // A hand-added `env` beside a new `url` would stop Codex from starting.
-    let other_transports_keys = match (agent::is_stdio(written), agent::is_stdio(wanted)) {
-        (Some(true), Some(false)) => LOCAL_KEYS.concat(),
-        (Some(false), Some(true)) => REMOTE_KEYS.concat(),
-        _ => Vec::new(),
-    };
-    for key in other_transports_keys {
-        if !wanted.contains_key(key) && merged.map.shift_remove(key).is_some() {
-            merged.edited.push(key.to_owned());
+    let mut misplaced: Vec<String> = merged
+        .map
+        .keys()
+        .filter(|key| !wanted.contains_key(*key))
+        .cloned()
+        .collect();
+    let becomes_launcher = starts_launcher(agent, wanted) && !starts_launcher(agent, written);
+    misplaced.retain(|key| {
+        match (
+            agent::is_stdio(written, agent),
+            agent::is_stdio(wanted, agent),
+        ) {
+            // A hand-added `env` beside a new `url` would stop Codex from starting.
+            (Some(true), Some(false)) => agent::is_local_key(key, Some(agent)),
+            (Some(false), Some(true)) => {
+                agent::is_remote_key(key, Some(agent)) || agent.connection_keys.contains(key)
+            }
+            // The launcher starts its server in the project's root, wherever it was started itself.
+            _ => becomes_launcher && key == "cwd",
         }
-    }
-    // The launcher starts its server in the project's root, wherever it was started itself.
-    let becomes_launcher = starts_launcher(wanted) && !starts_launcher(written);
-    if becomes_launcher && !wanted.contains_key("cwd") && merged.map.shift_remove("cwd").is_some() {
-        merged.edited.push("cwd".into());
-    }
+    });
+    merged.map.retain(|key, _| !misplaced.contains(key));
+    merged.edited.extend(misplaced);
     (merged.map, merged.edited)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::agent::Agents;
@@ -239,10 +278,24 @@ mod tests {
             ),
             (wanted, Some((&new, foreign)), Decision::Keep),
             (wanted, Some((&new_noted, foreign)), Decision::Keep),
+            (wanted, Some((&wrapped, foreign)), Decision::Keep),
+            (wanted, Some((&wrapped, Recorded::As(&new))), Decision::Keep),
             (
-                wanted,
+                Goal::Entry(&old),
+                Some((&wrapped, Recorded::As(&new))),
+                Decision::Update(map(
+                    json!({"command": "x", "args": ["1"], "env": {"A": "1"}}),
+                )),
+            ),
+            (
+                Goal::Mended(&new),
                 Some((&wrapped, foreign)),
                 Decision::Update(unwrapped.clone()),
+            ),
+            (
+                Goal::Mended(&new),
+                Some((&new_noted, foreign)),
+                Decision::Keep,
             ),
             (
                 wanted,

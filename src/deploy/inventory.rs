@@ -4,17 +4,19 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::agent_file::AgentFile;
-use super::decide::means_the_same;
+
 use super::links::ensure_link_is_the_users;
 use super::record::{Cause, RecordPlace, Written};
-use crate::agent::{self, GATEWAY_ENTRY, Place, Scope, Target};
+use super::{Bar, Misplaced, Reason};
+use crate::agent::{self, GATEWAY_ENTRY, Place, Scope, Target, means_the_same};
 use crate::context::Context;
 use crate::edit::Map;
 use crate::error::advise;
-use crate::project::Layers;
+use crate::project::{Layers, ListKind};
 use crate::txn::files;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,7 +96,9 @@ pub(super) type Places = Rc<[FilePlace]>;
 
 /// An entry as it stands in an agent's file.
 pub struct Entry {
+    /// The name of its server, or else its key.
     pub name: String,
+    pub key: String,
     pub fields: Map,
     pub path: PathBuf,
     /// We wrote or adopted it.
@@ -105,6 +109,8 @@ pub struct Entry {
     pub is_intact: bool,
     /// It stands where the agent does not read it.
     pub is_obsolete: bool,
+    /// A setting of the agent keeps it from loading.
+    pub bar: Option<Bar>,
 }
 
 /// The files that have been read so far. Each is read once.
@@ -151,8 +157,127 @@ impl<'a> Inventory<'a> {
             scope.describe()
         );
         let places = Places::from(places);
+        self.learn_keys(layers, site, &places);
         self.sites.push((site, places.clone()));
         Ok(places)
+    }
+
+    /// Finds out which entries stand under another key than their server's name. Our records know
+    /// that, and for a new clone so do the list and its lock.
+    fn learn_keys(&mut self, layers: &Layers, site: Site, places: &[FilePlace]) {
+        let mut recorded = Vec::new();
+        for (name, written) in places
+            .iter()
+            .flat_map(|at| &self.files[at.file].record.entries)
+        {
+            recorded.extend(written.key.clone().map(|key| (name.clone(), key)));
+        }
+        for (name, key) in recorded {
+            if self.has_key(places, &key) || !self.has_key(places, &name) {
+                self.set_key(places, &name, &key);
+            }
+        }
+        let kind = ListKind::of(site.target.scope);
+        let (Ok(Some(list)), true) = (
+            layers.list(kind),
+            site == Site::entries(site.target.agent.target(kind.scope())),
+        ) else {
+            return;
+        };
+        let id = &site.target.agent.id;
+        for (name, listed) in list.servers.iter().filter(|(_, listed)| listed.is_for(id)) {
+            if let Some(key) = listed.definition.variants.entry_name(id) {
+                self.prefer_key(places, name, key);
+            }
+        }
+        for (name, locked) in list
+            .saved_lock()
+            .ok()
+            .flatten()
+            .into_iter()
+            .flat_map(|lock| &lock.servers)
+        {
+            if let Some(key) = locked.keys.get(id).filter(|key| self.has_key(places, key)) {
+                self.prefer_key(places, name, key);
+            }
+        }
+    }
+
+    fn has_key(&self, places: &[FilePlace], key: &str) -> bool {
+        places.iter().any(|at| {
+            self.files[at.file]
+                .entry_under(&at.place.section, key)
+                .is_some()
+        })
+    }
+
+    pub(super) fn set_key(&mut self, places: &[FilePlace], name: &str, key: &str) {
+        let is_name_in_file = self.has_key(places, name);
+        for at in places {
+            self.files[at.file].keys.set(name, key, is_name_in_file);
+        }
+    }
+
+    /// Lets the server's entry stand under `key`, unless it stands elsewhere already or that key is
+    /// another server's.
+    pub(super) fn prefer_key(&mut self, places: &[FilePlace], name: &str, key: &str) {
+        let keys = &self.files[places[0].file].keys;
+        let is_placed = keys.has(name)
+            || (self.has_key(places, name)
+                && (self.written(places, name).is_some() || !self.has_key(places, key)));
+        let is_taken = keys.holder_of(key).is_some()
+            || (!keys.has(key) && self.written(places, key).is_some() && self.has_key(places, key));
+        if !is_placed && !is_taken {
+            self.set_key(places, name, key);
+        }
+    }
+
+    /// The key that the server's entry has, or would get.
+    pub(super) fn key_of<'s>(&'s self, places: &[FilePlace], name: &'s str) -> &'s str {
+        self.files[places[0].file].keys.key_of(name).unwrap_or(name)
+    }
+
+    /// Why the server can have no entry at these places, if it cannot.
+    pub(super) fn obstacle_to(&self, places: &[FilePlace], name: &str) -> Option<Reason> {
+        let keys = &self.files[places[0].file].keys;
+        let Some(key) = keys.key_of(name) else {
+            return Some(Reason::KeyTaken(keys.name_of(name).to_owned()));
+        };
+        let is_reserved = places
+            .iter()
+            .any(|at| self.files[at.file].is_agents_own(&at.place.section, key));
+        is_reserved.then_some(Reason::ReservedName)
+    }
+
+    /// The servers whose entries have another key than their name, by that key.
+    pub fn names_by_key(
+        &mut self,
+        layers: &Layers,
+        target: Target<'a>,
+    ) -> Result<IndexMap<String, String>> {
+        let places = self.load(layers, Site::entries(target))?;
+        let pairs = self.files[places[0].file].keys.iter();
+        Ok(pairs
+            .map(|(name, key)| (key.clone(), name.clone()))
+            .collect())
+    }
+
+    /// The declarations of questions to the user in the target's file.
+    pub fn prompts(&mut self, layers: &Layers, target: Target<'a>) -> Result<Vec<Value>> {
+        let places = self.load(layers, Site::entries(target))?;
+        Ok(agent::prompts_in(target.agent, self.files[places[0].file].data()).to_vec())
+    }
+
+    /// The entries in the target's files that stand under a key which the agent ignores.
+    pub fn misplaced(&mut self, layers: &Layers, target: Target<'a>) -> Result<Vec<Misplaced>> {
+        let places = self.load(layers, Site::entries(target))?;
+        let mut files: IndexSet<usize> = places.iter().map(|at| at.file).collect();
+        // The agent's personal layer is a part of its machine-wide file.
+        files.retain(|_| target.scope != Scope::Local);
+        Ok(files
+            .into_iter()
+            .flat_map(|file| self.files[file].misplaced())
+            .collect())
     }
 
     /// The entry of this name and its place, taken from the first place that has one.
@@ -241,6 +366,7 @@ impl<'a> Inventory<'a> {
             };
             let written = self.written(&places, &name);
             let as_written = written.and_then(|written| written.entry.as_ref());
+            let key = self.key_of(&places, &name).to_owned();
             entries.push(Entry {
                 fields: fields.clone(),
                 path: at.place.path.clone(),
@@ -249,6 +375,8 @@ impl<'a> Inventory<'a> {
                 is_intact: as_written
                     .is_some_and(|ours| means_the_same(target.agent, fields, ours)),
                 is_obsolete: at.place.obsolete,
+                bar: self.files[at.file].bar_on(&key, &layers.context),
+                key,
                 name,
             });
         }

@@ -36,14 +36,16 @@ fn servers_in(inventory: &Inventory, agent: &Agent, path: &Path) -> Option<Map> 
         .cloned()
 }
 
-/// Codex merges namesakes across its files, and refuses to start when one is local and the other remote.
+/// Codex merges namesakes across its files. It refuses to start when one is local and the other
+/// remote, and when a project's entry has no launch and nothing beneath it.
 pub fn check_layers(
     inventory: &Inventory,
     layers: &Layers,
     agents: &Agents,
-    report: &Report,
+    report: &mut Report,
 ) -> Result<()> {
     let mut other_layers: IndexMap<(&str, Scope), Vec<(PathBuf, Map)>> = IndexMap::new();
+    let mut warnings = Vec::new();
     for change in report
         .changes
         .iter()
@@ -54,9 +56,13 @@ pub fn check_layers(
         else {
             continue;
         };
-        let Some(ours_is_local) = change.after.as_ref().and_then(agent::is_stdio) else {
+        let ours_is_local = change
+            .after
+            .as_ref()
+            .and_then(|entry| agent::is_stdio(entry, agent));
+        if ours_is_local.is_none() && scope != Scope::Global {
             continue;
-        };
+        }
         let key = (agent.id.as_str(), scope);
         if !other_layers.contains_key(&key) {
             let paths = other_files(layers, agent, scope)?.into_iter();
@@ -65,19 +71,28 @@ pub fn check_layers(
             other_layers.insert(key, servers.collect());
         }
         for (path, servers) in &other_layers[&key] {
-            let namesake = servers.get(&change.server).and_then(Value::as_object);
-            if namesake.and_then(agent::is_stdio) == Some(!ours_is_local) {
-                let kind = if ours_is_local { "remote" } else { "local" };
-                let shown = layers.context.show(path);
-                return Err(advise(
-                    format!(
-                        "`{shown}` has a {kind} server named `{}`; {} would merge the two and refuse to start",
-                        change.server, agent.name
-                    ),
-                    "Remove that entry, or add this server under another `--name`",
-                ));
+            let Some(namesake) = servers.get(&change.key).and_then(Value::as_object) else {
+                continue;
+            };
+            let shown = layers.context.show(path);
+            match (ours_is_local, agent::is_stdio(namesake, agent)) {
+                (Some(ours), Some(theirs)) if ours != theirs => {
+                    let kind = if theirs { "local" } else { "remote" };
+                    return Err(advise(
+                        format!("`{shown}` has a {kind} server named `{}`; {} would merge the two and refuse to start", change.key, agent.name),
+                        "Remove that entry, or add this server under another `--name`",
+                    ));
+                }
+                (None, None) => warnings.push(format!(
+                    "`{shown}` has a `{}` that only added to the machine-wide one, and {} will not start there until you delete or complete it",
+                    change.key, agent.name
+                )),
+                _ => {}
             }
         }
+    }
+    for warning in warnings {
+        report.warn(warning);
     }
     Ok(())
 }
@@ -115,7 +130,7 @@ pub fn warn_of_shared_files(
         };
         for file in &agent.files.also_reads {
             let servers = servers_in(inventory, agent, &layers.context.project.join(file));
-            if servers.is_some_and(|servers| servers.contains_key(&change.server)) {
+            if servers.is_some_and(|servers| servers.contains_key(&change.key)) {
                 warnings.push(format!(
                     "{} still loads `{}` from `{file}`",
                     agent.name, change.server
@@ -133,6 +148,7 @@ pub fn mend(file: &mut AgentFile, context: &Context, report: &mut Report) -> Res
     let agent = file.site.target.agent;
     if file.site.holds == Holds::Entries {
         move_obsolete_sections(file, report)?;
+        super::prompts::drop_unused(file)?;
         if agent.id == "codex" {
             set_rmcp_switch(file, context, report)?;
         }

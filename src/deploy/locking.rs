@@ -20,6 +20,7 @@ pub(super) fn update_lock(lock: &mut Lock, list: &ServerList, survey: &Survey, a
         }
         if let Some(locked) = lock.servers.get_mut(&slot.name) {
             locked.agents.retain(|id, _| !slot.seen_for.contains(id));
+            locked.keys.retain(|id, _| !slot.seen_for.contains(id));
         }
         if let Wanted::Entry(desired) = &slot.wanted
             && let Some(digest) = &desired.shared_digest
@@ -27,6 +28,12 @@ pub(super) fn update_lock(lock: &mut Lock, list: &ServerList, survey: &Survey, a
             let locked = lock.servers.entry(slot.name.clone()).or_default();
             for id in &slot.agents {
                 locked.agents.insert(id.clone(), digest.clone());
+                let listed = list.servers.get(&slot.name);
+                if let Some(key) =
+                    listed.and_then(|listed| listed.definition.variants.entry_name(id))
+                {
+                    locked.keys.insert(id.clone(), key.to_owned());
+                }
             }
         }
     }

@@ -6,22 +6,27 @@
 //! survey, so they cannot disagree with a refresh.
 
 mod adopt;
+mod advice;
 mod agent_file;
 mod apply;
 mod authorship;
 mod decide;
+mod entry_keys;
 mod inventory;
 mod links;
 mod loadable;
 mod locking;
+mod prompts;
 mod reach;
 mod record;
 mod report;
 mod request;
 mod survey;
+mod unloaded;
 mod usage;
 
 pub use adopt::starts_alike;
+pub use advice::quoted;
 pub use apply::apply;
 pub use decide::Decision;
 pub use inventory::{Entry, Holds, Inventory, Site};
@@ -29,6 +34,7 @@ pub use locking::is_lock_current;
 pub use reach::{machine_wide_targets, project_targets, usual_targets};
 pub use record::Cause;
 pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, Report};
-pub use request::{Extent, Request, TargetRequest};
+pub use request::{Claim, Extent, Request, TargetRequest};
 pub use survey::{Slot, Survey, Wanted};
+pub use unloaded::{Bar, Misplaced};
 pub use usage::{Deployment, Owner, Usage, forget_gone_projects, is_machine_wide, known_checkouts};

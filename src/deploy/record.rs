@@ -9,8 +9,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::prompts::AddedPrompts;
 use super::{Holds, Site};
-use crate::agent::{Scope, Style};
+use crate::agent::{self, Agent, Scope, Style};
 use crate::edit::{Hunk, Map};
 use crate::project::Layers;
 use crate::txn::{Access, Transaction, files};
@@ -41,6 +42,8 @@ pub struct Record {
     pub pristine: Option<Pristine>,
     /// Top-level keys that we added for the entries' sake.
     pub switches: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub prompts: AddedPrompts,
     /// We put the file in `.git/info/exclude`.
     #[serde(skip_serializing_if = "is_default")]
     pub is_excluded: bool,
@@ -67,6 +70,12 @@ pub struct Written {
     /// Other agents that read the same file, and that it is for too.
     #[serde(skip_serializing_if = "is_default")]
     pub also_for: Vec<String>,
+    /// Its key in the file, where that is not the server's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    /// `import` took it in, and a refresh leaves its spelling alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_imported: bool,
     /// Absent while a disabled server is withheld from an agent that has no off switch.
     pub entry: Option<Map>,
     /// Absent in a record of version 0.5.0.
@@ -125,9 +134,10 @@ pub struct Pristine {
     pub spacing: Option<(String, Hunk)>,
 }
 
-/// A short hash of an entry that does not depend on the order of its keys.
-pub fn entry_digest(entry: &Map) -> String {
-    files::digest_data(entry.clone().into())[..16].to_owned()
+/// A short hash of what an entry means to the agent.
+pub fn entry_digest(agent: &Agent, entry: &Map) -> String {
+    let meaning = agent::meaning(agent, entry).map_or_else(|| entry.clone(), Map::from);
+    files::digest_data(meaning.into())[..16].to_owned()
 }
 
 /// A damaged record costs only the three-way merge: its entries are adopted afresh.

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::agent::Scope;
 use crate::edit::{Format, Map};
+use crate::error::{advise, hint_of};
 use crate::model::credentials::Mask;
 use crate::project::{LIST_FILE, Layer};
 
@@ -32,6 +33,8 @@ pub enum Reason {
     NeedsLauncher(&'static str),
     /// The agent uses the name for something else.
     ReservedName,
+    /// The file has the entry of this other server under the name.
+    KeyTaken(String),
     /// The layer has a different definition of that name.
     DifferentDefinition,
     /// The stored definition differs, and these projects use it.
@@ -55,6 +58,7 @@ impl Reason {
                 | Self::BrokenDefinition(_)
                 | Self::NeedsLauncher(_)
                 | Self::ReservedName
+                | Self::KeyTaken(_)
         )
     }
 
@@ -119,6 +123,9 @@ impl Reason {
                 "Keep the secret out with `mcpsmgr deploy {name} --hide-secrets`, or write it all the same with `{forcing}`"
             ),
             Self::ReservedName => "Add the server under another `--name`".into(),
+            Self::KeyTaken(other) => format!(
+                "Take that out with `mcpsmgr remove {other}`, or add this server under another `--name`"
+            ),
             Self::DifferentDefinition | Self::RedirectsSecrets => {
                 format!("Replace it with `{forcing}`")
             }
@@ -172,6 +179,7 @@ impl fmt::Display for Reason {
                 "it would hold a secret in clear text, and git tracks the file"
             ),
             Self::ReservedName => write!(f, "the agent uses that name for something else"),
+            Self::KeyTaken(other) => write!(f, "the file has the server `{other}` under that name"),
             Self::DifferentDefinition => {
                 write!(f, "a different definition is stored under that name")
             }
@@ -244,6 +252,8 @@ pub enum Destination {
 pub struct Change {
     pub action: Action,
     pub server: String,
+    /// What the file calls the server.
+    pub key: String,
     pub destination: Destination,
     /// What the output calls the destination.
     pub label: String,
@@ -272,6 +282,7 @@ impl Change {
         Self {
             action: Action::between(before.as_ref(), after.as_ref()),
             server: server.to_owned(),
+            key: server.to_owned(),
             destination: Destination::Layer(layer),
             label: layer.label().to_owned(),
             path,
@@ -327,6 +338,32 @@ impl Report {
 
     pub fn warn(&mut self, text: impl Into<String>) {
         self.note(Note::Warning(text.into()));
+    }
+
+    /// Adds a failure, unless it has been reported already.
+    pub fn fail(&mut self, error: anyhow::Error) {
+        let text = format!("{error:#}");
+        if self
+            .failures
+            .iter()
+            .all(|known| format!("{known:#}") != text)
+        {
+            self.failures.push(error);
+        }
+    }
+
+    /// Adds the notes and failures of work that was done once, to a plan that may be made many times.
+    pub fn repeat(&mut self, earlier: &Self) {
+        for note in &earlier.notes {
+            self.note(note.clone());
+        }
+        for failure in &earlier.failures {
+            let text = format!("{failure:#}");
+            self.fail(match hint_of(failure) {
+                Some(hint) => advise(text, hint),
+                None => anyhow::anyhow!(text),
+            });
+        }
     }
 
     pub fn absorb(&mut self, other: Self) {

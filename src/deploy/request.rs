@@ -1,8 +1,8 @@
 //! What a command asks of the agents' files.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
-use super::Site;
+use super::{Holds, Site};
 use crate::agent::{Scope, Style, Target};
 
 /// Which entries a request is about, besides those that it names.
@@ -17,6 +17,17 @@ pub enum Extent {
     Listed,
 }
 
+/// The taking over of an entry as it stands.
+#[derive(Clone, Default)]
+pub struct Claim {
+    /// The entry's key in the file, if the survey may not know it.
+    pub key: Option<String>,
+    /// The style that the entry is written in, or is to be.
+    pub style: Option<Style>,
+    /// It is brought in line with its server at once.
+    pub is_rewritten: bool,
+}
+
 /// What is asked of one target.
 #[derive(Clone)]
 pub struct TargetRequest<'a> {
@@ -28,12 +39,32 @@ pub struct TargetRequest<'a> {
     pub put: IndexSet<String>,
     /// The entries to take out, whoever wrote them.
     pub take: IndexSet<String>,
-    /// Entries that count as ours as they stand. They are rewritten only if they are also put.
-    pub claim: IndexSet<String>,
-    /// The claimed entries that hold secrets, and are to keep them.
-    pub keep_inline: IndexSet<String>,
+    /// The same, in the agent's personal layer.
+    pub take_local: IndexSet<String>,
+    /// The entries that count as ours, by scope and name. Those in the agent's personal layer go with
+    /// its project target.
+    pub claims: IndexMap<(Scope, String), Claim>,
     /// The servers to move behind a gateway entry. No servers means all of them.
     pub serve: Option<Vec<String>>,
+}
+
+impl TargetRequest<'_> {
+    pub(super) fn claim_on(&self, site: Site, name: &str) -> Option<&Claim> {
+        if self.claims.is_empty() || site.holds != Holds::Entries {
+            return None;
+        }
+        self.claims.get(&(site.target.scope, name.to_owned()))
+    }
+
+    /// The claim on the entry in the target's own file.
+    pub(super) fn claim(&self, name: &str) -> Option<&Claim> {
+        self.claim_on(Site::entries(self.target), name)
+    }
+
+    /// Whether the request names this entry, even if it is otherwise about other servers.
+    pub(super) fn names(&self, name: &str) -> bool {
+        self.put.contains(name) || self.take.contains(name) || self.claim(name).is_some()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -93,8 +124,8 @@ impl<'a> Request<'a> {
                 is_named: false,
                 put: IndexSet::new(),
                 take: IndexSet::new(),
-                claim: IndexSet::new(),
-                keep_inline: IndexSet::new(),
+                take_local: IndexSet::new(),
+                claims: IndexMap::new(),
                 serve: None,
             });
             self.targets.len() - 1

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{Check, Severity, Start};
 use crate::agent::{self, Agent, Inherits, Scope, Target};
@@ -12,7 +11,7 @@ use crate::deploy::Entry;
 use crate::error::advise;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::process::basic_environment;
-use crate::model::template::{self, BUILTINS};
+use crate::model::template::BUILTINS;
 use crate::model::{Config, Definition, Launch, Provenance, credentials};
 
 use crate::project::{Layers, Server, View};
@@ -28,8 +27,20 @@ pub fn check(layers: &Layers, target: Target, entry: &Entry, is_trusted: bool, c
     let Ok(config) = agent::decode(&entry.fields, Some(agent)) else {
         return;
     };
-    check_shape(target, entry, &config.launch, check);
-    if config.options.enabled == Some(false) && agent.options.off.is_some() {
+    check_shape(layers, target, entry, check);
+    if config.options.enabled == Some(false) {
+        return;
+    }
+    if let Some(text) = own_reference_in(agent, &config.launch) {
+        let cause = format!(
+            "it was not started, since only {} can answer `{text}`",
+            agent.name
+        );
+        check.note(
+            Severity::Warning,
+            cause,
+            format!("Try it in {}", agent.name),
+        );
         return;
     }
     // What we would write anyway is the user's own, whoever wrote the file.
@@ -40,55 +51,34 @@ pub fn check(layers: &Layers, target: Target, entry: &Entry, is_trusted: bool, c
     }
 }
 
-fn check_shape(Target { agent, scope }: Target, entry: &Entry, launch: &Launch, check: &mut Check) {
-    let mut causes = Vec::new();
-    if entry.is_obsolete {
-        causes.push(format!("it stands where {} does not read it", agent.name));
-    }
-    let transport = launch.transport();
-    let is_direct = agent::transport_of(&entry.fields, Some(agent)) == Some(transport);
-    let fixed = match launch {
-        Launch::Local(_) => Some(&agent.stdio.fixed),
-        Launch::Remote(_) => agent.remote(transport).map(|shape| &shape.fixed),
+fn check_shape(layers: &Layers, target: Target, entry: &Entry, check: &mut Check) {
+    let agent = target.agent;
+    let flag = target.scope.flag();
+    let rewrite = if entry.is_recorded {
+        format!(
+            "Rewrite it with `mcpsmgr deploy {} -a {}{flag}`",
+            entry.name, agent.id
+        )
+    } else {
+        "Adopt it with `mcpsmgr import`, then rewrite it with `mcpsmgr deploy NAME`".to_owned()
     };
-    if is_direct && fixed.is_none() {
-        causes.push(format!(
-            "{} cannot reach a server over {}",
-            agent.name,
-            transport.name()
-        ));
+    if entry.is_obsolete {
+        check.note(
+            Severity::Failure,
+            format!("it stands where {} does not read it", agent.name),
+            &rewrite,
+        );
     }
-    let missing_key =
-        fixed.and_then(|fixed| fixed.keys().find(|key| !entry.fields.contains_key(*key)));
-    if let (Some(key), true) = (missing_key, is_direct && agent.checks.needs_type) {
-        causes.push(format!(
-            "it has no `{key}`, without which {} skips it",
-            agent.name
-        ));
+    for flaw in agent::flaws(target, &entry.fields, layers.context.platform) {
+        let severity = if flaw.is_fatal {
+            Severity::Failure
+        } else {
+            Severity::Warning
+        };
+        check.note(severity, flaw.cause, &rewrite);
     }
-    if agent.checks.needs_string_variables
-        && let Some(Value::Object(variables)) = entry.fields.get(&agent.stdio.env)
-    {
-        for (name, _) in variables.iter().filter(|(_, value)| !value.is_string()) {
-            causes.push(format!(
-                "the value of `{name}` is not a string, and {} rejects its whole file over that",
-                agent.name
-            ));
-        }
-    }
-    let rewrite = format!(
-        "Adopt it with `mcpsmgr import`, then rewrite it with `mcpsmgr deploy --refresh -a {}`",
-        agent.id
-    );
-    for cause in causes {
-        check.note(Severity::Failure, cause, &rewrite);
-    }
-    let has_odd_url = launch
-        .as_remote()
-        .is_some_and(|remote| url::Url::parse(&remote.url).is_err());
-    if agent.shared_project_file && scope == Scope::Project && is_direct && has_odd_url {
-        let cause = "Kimi Code reads this file too, and loads no server at all over a URL that starts with a reference";
-        check.note(Severity::Warning, cause, &rewrite);
+    if let Some(bar) = &entry.bar {
+        check.note(Severity::Failure, &bar.cause, &bar.fix);
     }
 }
 
@@ -107,29 +97,34 @@ fn inherited(agent: &Agent, context: &Context) -> HashMap<String, String> {
         .collect()
 }
 
+/// The first reference in a launch that only the agent can answer.
+fn own_reference_in(agent: &Agent, launch: &Launch) -> Option<String> {
+    launch
+        .to_plain()
+        .strings()
+        .into_iter()
+        .find_map(|(_, text)| Some(text[agent::find_own_reference(agent, text)?].to_owned()))
+}
+
 /// Fails on a reference that the agent hands on as text.
-fn ensure_expanded(agent: &Agent, entry: &Entry, launch: &Launch) -> Result<()> {
-    let text = Value::Object(entry.fields.clone()).to_string();
-    for variable in launch.references().into_keys() {
-        let is_in_own_syntax = agent.variables.syntax.as_ref().is_some_and(|syntax| {
-            syntax.starts_with("${NAME") || text.contains(&syntax.replace("NAME", variable))
-        });
-        let is_builtin = agent
-            .variables
-            .builtins
-            .iter()
-            .any(|builtin| builtin == variable);
-        if text.contains(&template::reference(variable)) && !is_in_own_syntax && !is_builtin {
-            return Err(advise(
-                format!(
-                    "{} does not expand `${{{variable}}}`, so the server gets that very text",
-                    agent.name
-                ),
-                "Adopt it with `mcpsmgr import`, then translate it with `mcpsmgr deploy --refresh`",
-            ));
-        }
-    }
-    Ok(())
+fn ensure_expanded(agent: &Agent, launch: &Launch) -> Result<()> {
+    let Some(text) = agent::unexpanded_reference(launch) else {
+        return Ok(());
+    };
+    let hint = match &agent.variables.syntax {
+        Some(syntax) => format!(
+            "Write a variable as `{syntax}` there, or give the server its value with `mcpsmgr edit`"
+        ),
+        None => "Take it in with `mcpsmgr import`, then make that a reference with `mcpsmgr edit`"
+            .to_owned(),
+    };
+    Err(advise(
+        format!(
+            "{} does not expand `{text}`, so the server gets that very text",
+            agent.name
+        ),
+        hint,
+    ))
 }
 
 /// The launch without the variables that it only forwards to mcpsmgr and that are not set. Fails on any
@@ -175,11 +170,8 @@ fn start(
     let agent = target.agent;
     let context = &layers.context;
     let written = config.launch.clone();
-    ensure_expanded(agent, entry, &written)?;
-    let mut launch = with_set_variables(agent, &entry.name, &written, layers)?;
-    if let (Launch::Local(local), None) = (&mut launch, &agent.stdio.cwd) {
-        local.cwd = None;
-    }
+    ensure_expanded(agent, &written)?;
+    let launch = with_set_variables(agent, &entry.name, &written, layers)?;
     let name = entry.name.parse().or_else(|_| "entry".parse())?;
     let as_written = Server::standalone(
         Definition::new(name, Provenance::Unstated, config.with_launch(launch)),

@@ -145,12 +145,15 @@ pub fn check_layers(
     others: &[Namesake],
     check: &mut Check,
 ) -> bool {
-    let name = &entry.name;
+    let name = &entry.key;
     let namesakes: Vec<&Namesake> = others
         .iter()
-        .filter(|other| other.entry.name == *name)
+        .filter(|other| other.entry.key == *name)
         .collect();
-    if agent.merges_layers && agent::is_stdio(&entry.fields).is_none() && namesakes.is_empty() {
+    if agent.merges_layers
+        && agent::is_stdio(&entry.fields, agent).is_none()
+        && namesakes.is_empty()
+    {
         let cause = format!(
             "it has neither a command nor a URL, and {} refuses to start over that",
             agent.name
@@ -164,8 +167,8 @@ pub fn check_layers(
     } in &namesakes
     {
         let (Some(ours), Some(theirs)) = (
-            agent::is_stdio(&entry.fields),
-            agent::is_stdio(&other.fields),
+            agent::is_stdio(&entry.fields, agent),
+            agent::is_stdio(&other.fields, agent),
         ) else {
             continue;
         };
@@ -174,8 +177,7 @@ pub fn check_layers(
         } else {
             entry.is_personal
         };
-        let is_different = agent::decode(&other.fields, Some(agent)).ok()
-            != agent::decode(&entry.fields, Some(agent)).ok();
+        let is_different = !agent::means_the_same(agent, &other.fields, &entry.fields);
         if ours != theirs && agent.merges_layers {
             let cause = format!(
                 "it clashes with its namesake in `{shown_path}`: {} merges a local and a remote entry, and refuses to start",

@@ -185,6 +185,21 @@ fn examine_target<'a>(
         files::check(layers, inventory, target, &entries, &mut of_files)?;
         other_layers = files::other_layers(layers, inventory, target);
     }
+    if only.is_empty() {
+        for misplaced in inventory.misplaced(layers, target)? {
+            let fix = format!(
+                "Move them there, or store them with `mcpsmgr import` and run `mcpsmgr deploy NAME -a {}`",
+                target.agent.id
+            );
+            let is_all_loaded = misplaced
+                .entries
+                .iter()
+                .all(|(key, _)| entries.iter().any(|entry| entry.key == *key));
+            if !is_all_loaded {
+                of_files.note(Severity::Warning, misplaced.cause, fix);
+            }
+        }
+    }
     if !of_files.findings.is_empty() {
         checks.push(of_files);
     }

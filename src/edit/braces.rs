@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Map;
-use super::layout::{Fate, Member, Node, Shape, compare};
+use super::layout::{Difference, Fate, Member, Node, Shape, compare, compare_items};
 use super::splice::{Splices, break_before, line_end, own_line_indent};
 
 /// How a format spells what goes between braces.
@@ -51,6 +51,18 @@ pub fn patch_value<S: Spelling>(
         (Shape::Braces(_), Value::Object(old), Value::Object(new)) => {
             patch(out, spelling, node, indent, (old, new))?
         }
+        (Shape::Items(members), Value::Array(old), Value::Array(new))
+            if new.iter().all(Value::is_object) =>
+        {
+            patch_members(
+                out,
+                spelling,
+                node,
+                members,
+                indent,
+                &compare_items(old, new),
+            )?
+        }
         (Shape::Alias, Value::Object(_), _) => {
             bail!("the map to change is a YAML alias; write it out in full")
         }
@@ -76,8 +88,26 @@ pub fn patch<S: Spelling>(
     let Shape::Braces(members) = &node.shape else {
         bail!("expected a map in braces")
     };
+    patch_members(
+        out,
+        spelling,
+        node,
+        members,
+        indent,
+        &compare(members, old, new)?,
+    )
+}
+
+/// Makes the changes to the members of a map, or to the items of a list.
+fn patch_members<S: Spelling>(
+    out: &mut Splices,
+    spelling: &S,
+    node: &Node,
+    members: &[Member],
+    indent: Option<&str>,
+    difference: &Difference,
+) -> Result<()> {
     let text = out.text;
-    let difference = compare(members, old, new)?;
     let inside = node.span.start + 1..node.span.end - 1;
     let gaps: Vec<Gap> = members
         .iter()
@@ -152,7 +182,10 @@ pub fn patch<S: Spelling>(
     let rendered: Vec<String> = difference
         .added
         .iter()
-        .map(|(key, value)| spelling.member(key, value, inner.as_deref()))
+        .map(|(key, value)| match node.shape {
+            Shape::Items(_) => spelling.value(value, inner.as_deref()),
+            _ => spelling.member(key, value, inner.as_deref()),
+        })
         .collect();
     let mut addition = format!(
         "{lead}{}{}",
@@ -181,7 +214,7 @@ fn remove(out: &mut Splices, member: &Member, before: &Gap, after: &Gap, opens_t
     let rest = text[end..].trim_start_matches([' ', '\t', ',']);
     let own_line = own_line_indent(text, start).is_some();
     let ends_line = rest.starts_with(['\r', '\n']);
-    if own_line && (ends_line || (rest.starts_with('}') && !before.has_comment)) {
+    if own_line && (ends_line || (rest.starts_with(['}', ']']) && !before.has_comment)) {
         out.delete(break_before(text, start)..end);
     } else if own_line || (opens_the_line && !ends_line) {
         out.delete(start..text.len() - rest.len());

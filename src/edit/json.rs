@@ -178,11 +178,28 @@ fn convert(
             .parse()
             .map_or_else(|_| number.value.into(), Value::Number),
         ast::Value::Array(array) => {
-            let items = array
-                .elements
-                .into_iter()
-                .map(|item| Ok(convert(source, item, depth + 1, None)?.0));
-            Value::Array(items.collect::<Result<_, _>>()?)
+            let has_maps = depth == 1
+                && array
+                    .elements
+                    .iter()
+                    .all(|item| matches!(item, ast::Value::Object(_)));
+            let mut items = Vec::with_capacity(array.elements.len());
+            let mut members = Vec::new();
+            for item in array.elements {
+                let (data, value) = convert(source, item, depth + 1, None)?;
+                items.push(data);
+                if has_maps {
+                    members.push(Member {
+                        key: String::new(),
+                        key_span: value.span.clone(),
+                        value,
+                    });
+                }
+            }
+            if has_maps {
+                shape = Shape::Items(members);
+            }
+            Value::Array(items)
         }
         ast::Value::Object(object) => {
             let (mut map, mut members) = (Map::new(), Vec::with_capacity(object.properties.len()));

@@ -16,6 +16,8 @@ pub struct Node {
 pub enum Shape {
     /// `{ key: value, ... }`, in any of the formats.
     Braces(Vec<Member>),
+    /// A top-level list of maps in JSON. Its members have no keys, and their key spans are their own.
+    Items(Vec<Member>),
     /// A YAML map with a key to a line.
     Block(Vec<Member>),
     /// A YAML alias, whose content stands elsewhere.
@@ -64,4 +66,21 @@ pub fn compare<'a>(members: &[Member], old: &'a Map, new: &'a Map) -> Result<Dif
         .map(|(key, value)| (key.as_str(), value))
         .collect();
     Ok(Difference { fates, added })
+}
+
+/// The old items that lead the new list, in its order, stay. The rest of the new list is added.
+pub fn compare_items<'a>(old: &'a [Value], new: &'a [Value]) -> Difference<'a> {
+    let mut rest = new.iter().peekable();
+    let mut fates = Vec::with_capacity(old.len());
+    for item in old {
+        fates.push(if rest.next_if_eq(&item).is_some() {
+            Fate::Kept
+        } else {
+            Fate::Removed
+        });
+    }
+    Difference {
+        fates,
+        added: rest.map(|item| ("", item)).collect(),
+    }
 }

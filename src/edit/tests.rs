@@ -22,6 +22,26 @@ fn json_follows_the_files_indentation_and_keeps_comments_on_their_lines() {
 }
 
 #[test]
+fn an_item_comes_and_goes_without_a_trace_in_a_top_level_list_of_maps() {
+    for list in [
+        "[]",
+        "[{\"id\": 1}]",
+        "[\n    // One.\n    {\"id\":1}, /* Two. */\n    {\"id\":2} // Last.\n  ]",
+        "[\n    {},\n  ]",
+    ] {
+        let text = format!("{{\n  \"inputs\": {list}\n}}");
+        let before = Document::parse(&text, Format::Json).unwrap().into_data()["inputs"].clone();
+        let mut items = before.as_array().unwrap().clone();
+        items.push(json!({"id": "new"}));
+        let added = edit(&text, Format::Json, &["inputs"], Some(items.into())).unwrap();
+        assert_eq!(
+            edit(&added, Format::Json, &["inputs"], Some(before)).unwrap(),
+            text
+        );
+    }
+}
+
+#[test]
 fn removing_a_first_member_leaves_no_gap() {
     assert_eq!(
         edit(r#"{"a": 1, "b": 2}"#, Format::Json, &["a"], None).unwrap(),

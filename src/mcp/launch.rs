@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use super::log::Log;
 use super::oauth::OAuth;
-use super::{Link, plugin, process, remote};
+use super::{Link, env_file, plugin, process, remote};
 use crate::context::{Context, Purpose};
 use crate::error::advise;
 use crate::model::credentials::Mask;
@@ -152,15 +152,39 @@ impl ResolvedLaunch {
         })
     }
 
-    /// Whether [`Self::ready`] has anything to do.
+    /// Whether [`Self::ready`] has more to do than [`Self::with_env_file`].
     pub fn runs_commands(&self) -> bool {
         self.deferred.is_some()
     }
 
-    /// The launch with the secrets that come from a password manager fetched.
+    /// The launch with the variables of its `envFile`, as that is now. Its own variables beat them.
+    pub fn with_env_file(mut self, context: &Context) -> Result<Self> {
+        let Launch::Local(local) = &mut self.launch else {
+            return Ok(self);
+        };
+        let Some(path) = local.env_file.take() else {
+            return Ok(self);
+        };
+        let root = self.stand_in_root.as_ref().unwrap_or(&context.project);
+        let path = root.join(context.expand_home(path.as_ref()));
+        if self.stand_in_root.is_some() && path.starts_with(root) {
+            return Ok(self);
+        }
+        let variables =
+            env_file::read(&path).with_context(|| format!("cannot start `{}`", self.server))?;
+        for (name, value) in variables {
+            if credentials::is_secret(&name, &value) {
+                self.secrets.push(value.clone());
+            }
+            local.env.entry(name).or_insert(value);
+        }
+        Ok(self)
+    }
+
+    /// The launch with the secrets that come from a password manager fetched, and its `envFile` read.
     pub async fn ready(&self, context: &Context) -> Result<Self> {
         let Some(deferred) = &self.deferred else {
-            return Ok(self.clone());
+            return self.clone().with_env_file(context);
         };
         let mut values = IndexMap::new();
         for (name, command) in &deferred.commands {
@@ -177,7 +201,7 @@ impl ResolvedLaunch {
             .to_plain();
         ready.secrets.extend(values.into_values());
         ready.deferred = None;
-        Ok(ready)
+        ready.with_env_file(context)
     }
 
     /// The command, found on the `PATH` that the server itself will have. It runs in the project's root.

@@ -5,6 +5,7 @@
 
 pub mod bridge;
 pub mod connection;
+mod env_file;
 mod events;
 pub mod headers;
 pub mod launch;

@@ -6,14 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::template::variable_name;
-use super::{Launch, LocalLaunch, RemoteLaunch, Template, Transport};
+use super::{Launch, LocalLaunch, OwnReference, OwnReferences, RemoteLaunch, Template, Transport};
 use crate::edit::Map;
 
 /// The keys of a launch, for either transport.
-pub(super) const LAUNCH_KEYS: [&str; 8] = [
+pub(super) const LAUNCH_KEYS: [&str; 9] = [
     "command",
     "args",
     "env",
+    "envFile",
     "cwd",
     "url",
     "headers",
@@ -38,10 +39,14 @@ pub struct Options {
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Option<Vec<String>>,
     /// The variables, headers and flags whose values are no secrets, however they look. The names are
-    /// spelt as variables' are.
+    /// spelt as variables' are. `=VALUE` stands for that value, under any name.
     pub plain: Vec<String>,
     /// Keys that are copied into the agent's entry as they are.
     pub native: Map,
+    /// The key of the entry in the agent's file, where that is not the server's name.
+    pub entry_name: Option<String>,
+    /// The references that the agent answers in a way of its own.
+    pub own_references: OwnReferences,
     /// Keys that we do not know. They are kept so that saving a definition loses nothing.
     pub unknown: Map,
 }
@@ -52,6 +57,18 @@ impl Config {
         Self {
             launch,
             options: self.options.clone(),
+        }
+    }
+}
+
+impl Options {
+    /// The options without those that mean something to one agent only.
+    pub fn for_any_agent(&self) -> Self {
+        Self {
+            native: Map::new(),
+            entry_name: None,
+            own_references: OwnReferences::new(),
+            ..self.clone()
         }
     }
 }
@@ -127,6 +144,15 @@ impl Fields {
         Ok(map.unwrap_or_default())
     }
 
+    fn own_references(&mut self) -> Result<OwnReferences> {
+        let references = self.take(
+            "ownReferences",
+            "a map of tables, each with a `text`",
+            |value| IndexMap::<String, OwnReference>::deserialize(value).ok(),
+        )?;
+        Ok(references.unwrap_or_default())
+    }
+
     /// An override may switch the transport, so the other transport's keys are ignored.
     fn launch(&mut self) -> Result<Launch> {
         let implied = if self.0.contains_key("url") && !self.0.contains_key("command") {
@@ -144,6 +170,7 @@ impl Fields {
                 Launch::Local(LocalLaunch {
                     env: self.templates("env")?,
                     cwd: self.text("cwd")?.map(Template::from),
+                    env_file: self.text("envFile")?.map(Template::from),
                     ..LocalLaunch::new(command, args)
                 })
             }
@@ -177,9 +204,17 @@ impl TryFrom<Map> for Config {
                 .list("plain")?
                 .unwrap_or_default()
                 .iter()
-                .map(|name| variable_name(name))
+                .map(|name| {
+                    if name.starts_with('=') {
+                        name.clone()
+                    } else {
+                        variable_name(name)
+                    }
+                })
                 .collect(),
             native: fields.map("native")?,
+            entry_name: fields.text("entryName")?,
+            own_references: fields.own_references()?,
             unknown: fields.0,
         };
         Ok(Self { launch, options })
@@ -201,6 +236,7 @@ impl From<Config> for Map {
                 map.insert("command".into(), local.command.into());
                 map.insert("args".into(), local.args.into());
                 map.insert("env".into(), local.env.into_iter().collect());
+                insert_if_set(&mut map, "envFile", local.env_file);
                 insert_if_set(&mut map, "cwd", local.cwd);
             }
             Launch::Remote(remote) => {
@@ -222,6 +258,13 @@ impl From<Config> for Map {
         }
         if !options.native.is_empty() {
             map.insert("native".into(), options.native.into());
+        }
+        insert_if_set(&mut map, "entryName", options.entry_name);
+        if !options.own_references.is_empty() {
+            map.insert(
+                "ownReferences".into(),
+                crate::edit::to_map(&options.own_references).into(),
+            );
         }
         map.extend(options.unknown);
         map

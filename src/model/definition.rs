@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Config, Launch, ServerName, Variants};
+use super::{Config, Launch, OwnReference, ServerName, Variants};
 use crate::edit::Map;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,11 +171,18 @@ impl Definition {
         Self::new(name, Provenance::Plugin, Launch::local("uv", [""; 0]))
     }
 
-    /// Whether the server's source asks for this variable as a secret.
+    /// Whether the server's source, or an agent's prompt, asks for this variable as a secret.
     pub fn declares_secret(&self, variable: &str) -> bool {
+        let is_password_prompt = || {
+            self.variants
+                .own_references()
+                .get(variable)
+                .is_some_and(OwnReference::is_secret)
+        };
         self.inputs
             .iter()
             .any(|input| input.name == variable && input.secret)
+            || is_password_prompt()
     }
 
     pub fn is_plugin(&self) -> bool {
@@ -223,9 +230,12 @@ impl Definition {
         }
     }
 
-    /// The same server under another name. It remembers what its source calls it.
+    /// The same server under another name, which its entries get too. It remembers what its source calls it.
     pub fn renamed(mut self, name: ServerName) -> Self {
         let former = std::mem::replace(&mut self.name, name);
+        if former != self.name {
+            self.variants.forget_entry_names();
+        }
         if former != self.name && self.source().is_some() {
             let origin = self.origin.get_or_insert_default();
             let source_name = origin.name.take().unwrap_or(former);

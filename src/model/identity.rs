@@ -115,7 +115,25 @@ pub fn depends_on_directory(local: &LocalLaunch) -> bool {
     let mut words = local.args.iter().chain([&local.command]);
     let names_interpreter =
         words.any(|word| is_runner(word) || OTHER_INTERPRETERS.contains(&program(word).as_str()));
-    names_interpreter || is_relative || command.contains("${workspaceFolder")
+    // A variable such as `PATH` or `LD_PRELOAD` can choose the code.
+    let reads_variables_here = local
+        .env_file
+        .as_ref()
+        .is_some_and(|path| is_in_project(path));
+    names_interpreter
+        || is_relative
+        || command.contains("${workspaceFolder")
+        || reads_variables_here
+}
+
+/// Whether a path is relative to the project's root, or starts there.
+fn is_in_project(path: &str) -> bool {
+    is_relative_path(path) || path.starts_with("${workspaceFolder")
+}
+
+/// Whether a path is relative on every platform, and starts with no reference and no `~`.
+pub fn is_relative_path(path: &str) -> bool {
+    !path.starts_with(['/', '\\', '~', '$']) && path.get(1..2) != Some(":")
 }
 
 /// Whether the launch runs a container image.

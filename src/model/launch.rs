@@ -100,6 +100,9 @@ pub struct LocalLaunch<Text = Template> {
     pub args: Vec<Text>,
     pub env: IndexMap<String, Text>,
     pub cwd: Option<Text>,
+    /// A file of variables that is read at each start. Those in `env` beat it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env_file: Option<Text>,
 }
 
 /// A server at a URL.
@@ -123,6 +126,7 @@ pub enum Slot<'a> {
     /// The argument after `sh -c`.
     Script,
     Env(&'a str),
+    EnvFile,
     Cwd,
     Url,
     Header(&'a str),
@@ -136,7 +140,7 @@ impl<'a> Slot<'a> {
             Self::Arg(flag) => flag,
             Self::Script => Some("-c"),
             Self::Env(name) | Self::Header(name) | Self::Oauth(name) => Some(name),
-            Self::Command | Self::Cwd | Self::Url => None,
+            Self::Command | Self::EnvFile | Self::Cwd | Self::Url => None,
         }
     }
 
@@ -146,6 +150,7 @@ impl<'a> Slot<'a> {
             Self::Command => "command".into(),
             Self::Arg(_) | Self::Script => "args".into(),
             Self::Env(name) => format!("env.{name}"),
+            Self::EnvFile => "envFile".into(),
             Self::Cwd => "cwd".into(),
             Self::Url => "url".into(),
             Self::Oauth(name) => format!("oauth.{name}"),
@@ -165,6 +170,7 @@ impl LocalLaunch {
             args: args.into_iter().map(Into::into).collect(),
             env: IndexMap::new(),
             cwd: None,
+            env_file: None,
         }
     }
 }
@@ -283,6 +289,9 @@ impl<Text: Deref<Target = str>> Launch<Text> {
                 if let Some(cwd) = &local.cwd {
                     strings.push((Slot::Cwd, cwd));
                 }
+                if let Some(path) = &local.env_file {
+                    strings.push((Slot::EnvFile, path));
+                }
             }
             Self::Remote(remote) => {
                 strings.push((Slot::Url, &remote.url));
@@ -323,11 +332,16 @@ impl<Text: Deref<Target = str>> Launch<Text> {
                     env.insert(name.clone(), change(Slot::Env(name), value).into());
                 }
                 let cwd = local.cwd.as_ref().map(|cwd| change(Slot::Cwd, cwd).into());
+                let env_file = local
+                    .env_file
+                    .as_ref()
+                    .map(|path| change(Slot::EnvFile, path).into());
                 Launch::Local(LocalLaunch {
                     command,
                     args,
                     env,
                     cwd,
+                    env_file,
                 })
             }
             Self::Remote(remote) => {
@@ -456,6 +470,10 @@ impl Launch {
                         "`env` has an invalid name"
                     );
                 }
+                ensure!(
+                    local.env_file.as_ref().is_none_or(|path| !path.is_empty()),
+                    "`envFile` is empty"
+                );
             }
             Self::Remote(remote) => {
                 ensure!(

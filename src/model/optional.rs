@@ -75,6 +75,7 @@ fn local_without(local: &LocalLaunch, name: &str) -> LocalLaunch {
     };
     kept.env.retain(|_, value| !needs(value, name));
     kept.cwd.take_if(|cwd| needs(cwd, name));
+    kept.env_file.take_if(|path| needs(path, name));
     kept
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::LAUNCH_KEYS;
-use super::{Config, Launch};
+use super::{Config, Launch, OwnReferences};
 use crate::edit::Map;
 
 /// Agent ids that early versions of the TypeScript mcpsmgr wrote, each with today's.
@@ -45,6 +45,37 @@ impl Variants {
         let mut merged = Map::from(self.default.clone());
         merged.extend(fields.clone());
         Config::try_from(merged).with_context(|| format!("in the override for {agent}"))
+    }
+
+    /// The key of the server's entry in the agent's file, where that is not the server's name.
+    pub fn entry_name(&self, agent: &str) -> Option<&str> {
+        match self
+            .override_for(agent)
+            .and_then(|fields| fields.get("entryName"))
+        {
+            Some(key) => key.as_str(),
+            None => self.default.options.entry_name.as_deref(),
+        }
+    }
+
+    /// Lets every agent's entry have the server's name.
+    pub fn forget_entry_names(&mut self) {
+        self.default.options.entry_name = None;
+        self.overrides
+            .retain(|_, fields| fields.shift_remove("entryName").is_none() || !fields.is_empty());
+    }
+
+    /// The references that some agent answers in a way of its own.
+    pub fn own_references(&self) -> OwnReferences {
+        let mut all = self.default.options.own_references.clone();
+        for references in self
+            .overrides
+            .values()
+            .filter_map(|fields| fields.get("ownReferences"))
+        {
+            all.extend(OwnReferences::deserialize(references).unwrap_or_default());
+        }
+        all
     }
 
     /// The agent's variant, or the default when no agent is asking.

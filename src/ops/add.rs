@@ -9,8 +9,8 @@ use super::{Amendments, SaveFor, Workspace, kit};
 use crate::agent::{Scope, Style, Target};
 use crate::deploy::{Request, machine_wide_targets, project_targets};
 use crate::error::advise;
-use crate::model::{Definition, ServerName, credentials};
-use crate::project::{Layer, Link, ListKind, LocalMarks, Selected, Server, View};
+use crate::model::{Definition, Input, ServerName, credentials};
+use crate::project::{Layer, Layers, Link, ListKind, LocalMarks, Selected, Server, View};
 use crate::source::bind::Bound;
 
 /// A server that some layer has already.
@@ -69,6 +69,31 @@ pub struct Add<'a> {
 impl Add<'_> {
     pub fn save_for(&self) -> SaveFor {
         SaveFor::of(&self.targets, self.is_local)
+    }
+
+    /// The values that one agent asks its user for, that a target cannot ask for, and that nothing supplies.
+    pub fn unanswered_prompts(&self, layers: &Layers) -> Result<Vec<Input>> {
+        let mut inputs: IndexMap<String, Input> = IndexMap::new();
+        for known in &self.known {
+            let Ok(Some(server)) = layers.find(&known.name, self.save_for().view()) else {
+                continue;
+            };
+            let variants = &server.definition.variants;
+            for (name, reference) in variants.own_references() {
+                let is_supplied = self.given.contains_key(&name)
+                    || server.secrets.contains_key(&name)
+                    || layers.context.var(&name).is_some();
+                for target in meant_for(&self.targets, known.only_for.as_deref()) {
+                    let config = variants.for_agent(&target.agent.id)?;
+                    let is_open = config.launch.references().contains_key(name.as_str())
+                        && !config.options.own_references.contains_key(&name);
+                    if is_open && !is_supplied && server.is_accepted {
+                        inputs.insert(name.clone(), reference.as_input(&name));
+                    }
+                }
+            }
+        }
+        Ok(inputs.into_values().collect())
     }
 }
 
@@ -333,7 +358,14 @@ fn fill_in(
         let fill = |launch: &crate::model::Launch| {
             launch.fill(|name, _| (name == key).then(|| value.clone()))
         };
-        definition.variants = definition.variants.map_launches(fill)?;
+        // An agent that asks for the value itself goes on doing so.
+        definition.variants = definition.variants.map(|config| {
+            if config.options.own_references.contains_key(key) {
+                config.clone()
+            } else {
+                config.with_launch(fill(&config.launch))
+            }
+        })?;
         if let Some(origin) = &mut definition.origin {
             origin.resolved = origin
                 .resolved

@@ -24,6 +24,8 @@ pub enum ArgsChange {
 pub struct Amendments {
     pub env: Vec<(String, String)>,
     pub headers: Vec<(String, String)>,
+    /// An empty path takes the file out.
+    pub env_file: Option<String>,
     /// Variables and headers to take out.
     pub unset: Vec<String>,
     pub args: Option<ArgsChange>,
@@ -35,6 +37,7 @@ impl Amendments {
     pub fn is_empty(&self) -> bool {
         self.env.is_empty()
             && self.headers.is_empty()
+            && self.env_file.is_none()
             && self.unset.is_empty()
             && self.args.is_none()
             && self.protocol.is_none()
@@ -84,7 +87,9 @@ impl Amendments {
     fn check(&self, definition: &Definition) -> Result<()> {
         let name = &definition.name;
         let launch = definition.launch();
-        if launch.is_remote() && (!self.env.is_empty() || self.args.is_some()) {
+        if launch.is_remote()
+            && (!self.env.is_empty() || self.env_file.is_some() || self.args.is_some())
+        {
             bail!(
                 "`{name}` is a remote server, which takes headers, and no variables or arguments"
             );
@@ -152,7 +157,12 @@ impl Amendments {
             launch.settings_mut().insert(spelled, value.into());
         }
         match launch {
-            Launch::Local(local) => self.amend_args(local, from_source),
+            Launch::Local(local) => {
+                if let Some(path) = &self.env_file {
+                    local.env_file = (!path.is_empty()).then(|| path.into());
+                }
+                self.amend_args(local, from_source);
+            }
             Launch::Remote(remote) => {
                 remote.protocol = self.protocol.unwrap_or(remote.protocol);
                 // The bearer variable stands for the header, and would bring the old one back.

@@ -7,7 +7,7 @@ use crate::agent::{self, Agents};
 use crate::deploy::{self, Action, Change, Decision, Inventory, Report, Request, Site, Survey};
 use crate::edit::Map;
 use crate::model::credentials;
-use crate::project::{LOCK_FILE, Layers, ListKind, ServerList, machine_path_in};
+use crate::project::{LOCK_FILE, Layers, ListKind, ServerList, machine_paths_in};
 
 /// What `sync --check` found.
 pub struct Check {
@@ -67,7 +67,7 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
     }
     let is_lock_current = deploy::is_lock_current(layers, kind, &survey, agents)?;
     if kind == ListKind::Team {
-        findings.extend(audit_list(layers, list)?);
+        findings.extend(audit_list(layers, list, &mut report)?);
         findings.extend(audit_files(
             layers,
             survey.read_targets().collect(),
@@ -126,7 +126,7 @@ fn differs_only_by_machine(agents: &Agents, change: &Change) -> bool {
     change.action != Action::Remove && before.is_some() && before == after
 }
 
-fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
+fn audit_list(layers: &Layers, list: &ServerList, report: &mut Report) -> Result<Vec<String>> {
     let mut findings = Vec::new();
     let file = list.kind.label();
     for name in list
@@ -143,13 +143,25 @@ fn audit_list(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
         let launches = listed.definition.variants.launches()?;
         if has_listed_secret(list, name)? {
             findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference and name it in `secrets`, or if it is none, name it in `plain`"));
-        } else if let Some(path) = launches
+            continue;
+        }
+        let locked = list.saved_lock()?.and_then(|lock| lock.servers.get(name));
+        let mut paths: Vec<&str> = launches
             .iter()
-            .find_map(|launch| machine_path_in(launch, &layers.context))
-        {
-            findings.push(format!(
-                "`{name}` in {file} has `{path}`, a path of one machine; use `${{workspaceFolder}}` or `${{userHome}}`"
-            ));
+            .flat_map(|launch| machine_paths_in(launch, &layers.context))
+            .collect();
+        let is_excused = |path: &str| locked.is_some_and(|locked| locked.excuses(path));
+        paths.sort_by_key(|path| is_excused(path));
+        let Some(path) = paths.first() else {
+            continue;
+        };
+        let finding = format!(
+            "`{name}` in {file} has `{path}`, a path of one machine; use `${{workspaceFolder}}` or `${{userHome}}`"
+        );
+        if is_excused(path) {
+            report.warn(finding);
+        } else {
+            findings.push(finding);
         }
     }
     Ok(findings)
@@ -175,7 +187,7 @@ fn audit_files<'a>(
                 "holds a secret in clear text; revoke it, and move the new one out with `mcpsmgr import`"
             } else if has_own_paths
                 && !entry.is_personal
-                && machine_path_in(&config.launch, &layers.context).is_some()
+                && !machine_paths_in(&config.launch, &layers.context).is_empty()
             {
                 "has a path of one machine"
             } else {

@@ -7,7 +7,7 @@ use super::refresh::Coverage;
 use super::save::Saved;
 use super::{Workspace, add};
 use crate::agent::{GATEWAY_ENTRY, Scope, Target};
-use crate::deploy::{Cause, Holds, Request, Survey, Wanted, project_targets};
+use crate::deploy::{Cause, Claim, Holds, Request, Survey, Wanted, project_targets};
 use crate::error::advise;
 use crate::project::{ListKind, View};
 
@@ -97,9 +97,11 @@ pub fn switch_to_gateway<'a>(
             .get_or_insert_default()
             .extend(served.iter().cloned());
         let asked = request.named_target(target);
-        asked
-            .claim
-            .extend(had.unrecorded.intersection(&served).cloned());
+        for name in had.unrecorded.intersection(&served) {
+            asked
+                .claims
+                .insert((target.scope, name.clone()), Claim::default());
+        }
 
         let kind = ListKind::of(target.scope);
         if !workspace.has_list(kind)? {

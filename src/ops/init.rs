@@ -28,6 +28,8 @@ struct Member {
     server: Server,
     agents: Vec<String>,
     is_portable: bool,
+    /// `import` took one of its entries in.
+    is_imported: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +73,9 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
             definition, layer, ..
         } = &member.server;
         workspace.put_in_list(kind, definition, *layer)?;
+        if member.is_imported {
+            workspace.excuse_imported_paths(kind, &definition.name)?;
+        }
         if *layer == Layer::Personal {
             workspace
                 .layers
@@ -199,7 +204,9 @@ fn find_deployed<'a>(
                     .wanted
                     .desired()
                     .is_some_and(|desired| desired.style == Style::Portable);
-                names.push(deployed.add(server, id, is_portable));
+                let name = deployed.add(server, id, is_portable);
+                deployed.members[&name].is_imported |= slot.is_imported;
+                names.push(name);
             }
         }
         let is_ours = survey.slots.iter().any(|slot| {
@@ -276,6 +283,7 @@ impl Deployed {
             server,
             agents: Vec::new(),
             is_portable,
+            is_imported: false,
         });
         member.is_portable &= is_portable;
         member.agents.push(agent.to_owned());

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Workspace;
 use crate::error::advise;
 use crate::model::Definition;
-use crate::project::{Layer, ListKind, View, machine_path_in, shareable};
+use crate::project::{Layer, ListKind, View, machine_paths_in, shareable};
 
 impl Workspace<'_, '_> {
     /// Makes the list hold `definition`, which is in `layer`, with the values that it has there. The
@@ -49,7 +49,7 @@ impl Workspace<'_, '_> {
         self.layers.grant_secrets(&secrets, &shared)?;
         self.layers.grant_secrets(&own_secrets, &shared)?;
         for launch in shared.variants.launches()? {
-            if let Some(path) = machine_path_in(&launch, &self.layers.context) {
+            if let Some(path) = machine_paths_in(&launch, &self.layers.context).first() {
                 self.report.warn(format!(
                     "`{name}` has the path `{path}`, which other machines will not have"
                 ));
@@ -78,6 +78,29 @@ impl Workspace<'_, '_> {
         list.put(shared, declared)?;
         if kind == ListKind::Team {
             self.layers.accept(name)?;
+        }
+        Ok(())
+    }
+
+    /// Notes in the lock the paths of one machine that an imported server has. The project had them
+    /// before it had a list, so `sync --check` only warns of those.
+    pub(super) fn excuse_imported_paths(&mut self, kind: ListKind, name: &str) -> Result<()> {
+        let context = self.layers.context.clone();
+        let (ListKind::Team, Some(list)) = (kind, self.layers.list_mut(kind)?) else {
+            return Ok(());
+        };
+        let Some(listed) = list.servers.get(name) else {
+            return Ok(());
+        };
+        for launch in listed.definition.variants.launches()? {
+            for path in machine_paths_in(&launch, &context) {
+                if let Some(lock) = list.lock_mut()? {
+                    lock.servers
+                        .entry(name.to_owned())
+                        .or_default()
+                        .excuse(path);
+                }
+            }
         }
         Ok(())
     }

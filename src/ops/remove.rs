@@ -1,11 +1,11 @@
 //! `remove`: taking entries out of agents' files.
 
 use anyhow::Result;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Workspace;
 use super::users::{describe_places, place_of};
-use crate::agent::{Agents, GATEWAY_ENTRY, Scope, Target};
+use crate::agent::{Agent, Agents, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Inventory, Request, Usage, known_checkouts, project_targets};
 use crate::error::{advise, unknown};
 use crate::model::ServerName;
@@ -15,6 +15,8 @@ use crate::project::{Layers, ListKind, View};
 pub struct Holding<'a> {
     pub target: Target<'a>,
     pub names: IndexSet<String>,
+    /// The servers whose entries have another key than their name, by that key.
+    pub by_key: IndexMap<String, String>,
     /// The servers behind its gateway entry, if that names them.
     pub served: Vec<String>,
 }
@@ -48,15 +50,23 @@ pub fn holding<'a>(
     Ok(Holding {
         target,
         names,
+        by_key: inventory.names_by_key(layers, target)?,
         served,
     })
 }
 
-/// The names that `typed` stands for among `holdings`: itself, or the members of a bundle or kit.
+/// The names that `typed` stands for among `holdings`: itself, the server that has it as its key, or the
+/// members of a bundle or kit.
 pub fn resolve(layers: &Layers, holdings: &[Holding], typed: &str) -> Vec<String> {
     let is_held = |name: &str| holdings.iter().any(|holding| holding.names.contains(name));
     if is_held(typed) {
         return vec![typed.to_owned()];
+    }
+    if let Some(name) = holdings
+        .iter()
+        .find_map(|holding| holding.by_key.get(typed))
+    {
+        return vec![name.clone()];
     }
     let members = layers
         .select(typed, View::PROJECT)
@@ -298,6 +308,44 @@ fn remove_what_is_ours(
     workspace.deploy(request)
 }
 
+/// The agents, among `ids` if there are any, whose personal layer has an entry that we did not write.
+fn foreign_local_holders<'a>(
+    layers: &Layers,
+    agents: &'a Agents,
+    name: &str,
+    ids: &[String],
+) -> Vec<&'a Agent> {
+    let mut holders: Vec<&Agent> = agents
+        .iter()
+        .filter(|agent| agent.has(Scope::Local))
+        .collect();
+    holders.retain(|agent| {
+        let entries = Inventory::default()
+            .entries(layers, agent.target(Scope::Local))
+            .unwrap_or_default();
+        (ids.is_empty() || ids.contains(&agent.id))
+            && entries
+                .iter()
+                .any(|entry| entry.name == name && !entry.is_recorded)
+    });
+    holders
+}
+
+/// The ids of the agents, among `ids` if there are any, that have the server for this user alone.
+pub fn local_holders(layers: &Layers, agents: &Agents, name: &str, ids: &[String]) -> Vec<String> {
+    let mut holders = layers
+        .personal()
+        .map(|personal| personal.state.marks(name).agents.clone())
+        .unwrap_or_default();
+    holders.retain(|id| ids.is_empty() || ids.contains(id));
+    holders.extend(
+        foreign_local_holders(layers, agents, name, ids)
+            .iter()
+            .map(|agent| agent.id.clone()),
+    );
+    holders
+}
+
 /// Takes a local server from `agents`. With none, it drops all that the user has for the name in this
 /// project: the definition, the values, the switches and the sign-in. Where a local version or value
 /// stands in for the project's own, it brings that back instead.
@@ -306,6 +354,13 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
     let mut request = Request::following(names);
     request.add_targets(project_targets(workspace.layers, workspace.agents)?);
     for name in names {
+        let foreign = foreign_local_holders(workspace.layers, workspace.agents, name, agents);
+        for agent in &foreign {
+            request
+                .target(agent.target(Scope::Project))
+                .take_local
+                .insert(name.clone());
+        }
         let personal = workspace.layers.personal_mut()?;
         let has_it = match agents {
             [] => personal.has_anything_for(name),
@@ -313,6 +368,9 @@ pub fn remove_local(workspace: &mut Workspace, names: &[String], agents: &[Strin
                 .iter()
                 .any(|id| personal.state.is_local_for(name, id)),
         };
+        if !has_it && !foreign.is_empty() {
+            continue;
+        }
         let (true, Some(server_name)) = (has_it, ServerName::of_file(name)) else {
             return Err(advise(
                 format!(

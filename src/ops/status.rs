@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::refresh::{Coverage, note_differences_from_store};
-use crate::agent::{Agents, Scope, Target};
+use crate::agent::{self, Agents, Scope, Target};
 use crate::context::Context;
 use crate::deploy::{Decision, Holds, Reason, Report, Slot, Survey, Wanted, is_lock_current};
 use crate::model::template::BUILTINS;
@@ -21,6 +21,8 @@ pub enum State {
     /// It is behind the agent's gateway entry.
     Served,
     Unmanaged,
+    /// The agent uses a different entry, from its personal layer, that is not ours.
+    Shadowed,
     /// It was deleted from a machine-wide file, which a refresh leaves unless it is named.
     Removed,
     Outdated,
@@ -37,6 +39,7 @@ impl From<State> for &str {
             State::Off => "off",
             State::Served => "via gateway",
             State::Unmanaged => "unmanaged",
+            State::Shadowed => "shadowed",
             State::Removed => "removed",
             State::Outdated => "outdated",
             State::Missing => "missing",
@@ -52,7 +55,12 @@ impl State {
     pub fn is_out_of_step(self) -> bool {
         !matches!(
             self,
-            Self::InSync | Self::Off | Self::Served | Self::Unmanaged | Self::Removed
+            Self::InSync
+                | Self::Off
+                | Self::Served
+                | Self::Unmanaged
+                | Self::Shadowed
+                | Self::Removed
         )
     }
 }
@@ -266,6 +274,12 @@ pub fn status<'a>(
     for target in survey.read_targets().collect::<Vec<_>>() {
         rows.extend(served_rows(layers, &mut survey, target, &rows)?);
     }
+    for agent in agents.iter().filter(|agent| agent.has(Scope::Local)) {
+        let target = agent.target(Scope::Project);
+        if matches!(coverage, Coverage::Usual) || survey.read_targets().any(|read| read == target) {
+            add_foreign_local_entries(layers, &mut survey, target, &mut rows, &mut report);
+        }
+    }
 
     for note in std::mem::take(&mut survey.notes) {
         report.note(note);
@@ -291,6 +305,58 @@ fn add_row<'a>(rows: &mut Vec<Row<'a>>, row: Row<'a>, holds: Holds) {
         return;
     }
     rows.push(row);
+}
+
+/// A refresh does not look at what somebody else wrote in the agent's personal layer, but the agent
+/// uses it in place of the project's entry.
+fn add_foreign_local_entries<'a>(
+    layers: &Layers,
+    survey: &mut Survey<'a>,
+    target: Target<'a>,
+    rows: &mut Vec<Row<'a>>,
+    report: &mut Report,
+) {
+    let local = target.agent.target(Scope::Local);
+    let mut entries = survey.inventory.entries(layers, local).unwrap_or_default();
+    entries.retain(|entry| {
+        !entry.is_recorded
+            && !rows
+                .iter()
+                .any(|row| row.target == local && row.name == entry.name)
+    });
+    if entries.is_empty() {
+        return;
+    }
+    let shared = survey.inventory.entries(layers, target).unwrap_or_default();
+    for entry in entries {
+        let shadowed = shared.iter().find(|other| {
+            other.key == entry.key
+                && !agent::means_the_same(target.agent, &other.fields, &entry.fields)
+        });
+        let row = shadowed.and_then(|other| {
+            rows.iter_mut()
+                .find(|row| row.target == target && row.name == other.name)
+        });
+        if let Some(row) = row.filter(|row| row.state == State::InSync) {
+            row.state = State::Shadowed;
+            report.warn(format!(
+                "{} uses another `{key}`, from its local scope in `{}`, in place of the project's; `mcpsmgr import {key}` keeps that one for you",
+                target.agent.name,
+                layers.context.show(&entry.path),
+                key = entry.key,
+            ));
+        }
+        if survey.request.covers(&entry.name) {
+            rows.push(Row {
+                name: entry.name,
+                target: local,
+                state: State::Unmanaged,
+                reason: None,
+                is_trusted: false,
+                is_launched: false,
+            });
+        }
+    }
 }
 
 fn served_rows<'a>(

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Workspace;
 use super::edit::Choice;
-use crate::agent::{Agent, Scope};
+use crate::agent::{self, Agent, Scope};
 use crate::deploy::{Action, Change};
 use crate::edit::Map;
 use crate::model::Definition;
@@ -46,6 +46,18 @@ pub fn switch(workspace: &mut Workspace, switch: &Switch) -> Result<()> {
 
 fn switch_definition(definition: &mut Definition, switch: &Switch) {
     let variants = &mut definition.variants;
+    for (id, fields) in &mut variants.overrides {
+        let is_meant =
+            switch.agents.is_empty() || switch.agents.iter().any(|agent| agent.id == *id);
+        // An imported entry may have an off switch that is not its agent's own.
+        if let Some(Value::Object(native)) = fields.get_mut("native")
+            && switch.is_on
+            && is_meant
+            && agent::looks_switched_off(native)
+        {
+            native.retain(|key, _| key != "enabled" && key != "disabled");
+        }
+    }
     if switch.agents.is_empty() {
         definition.disabled = !switch.is_on;
         if switch.is_on && variants.default.options.enabled == Some(false) {

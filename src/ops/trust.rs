@@ -65,7 +65,12 @@ impl Workspace<'_, '_> {
             return Ok(());
         }
         let root = &self.layers.context.project;
-        let mut words = local.args.iter().chain([&local.command]).chain(&local.cwd);
+        let mut words = local
+            .args
+            .iter()
+            .chain([&local.command])
+            .chain(&local.cwd)
+            .chain(&local.env_file);
         let is_in_project = |word: &str| {
             let path = root.join(word);
             let is_there =

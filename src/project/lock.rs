@@ -30,6 +30,29 @@ pub struct Locked {
     /// The agents that have an entry for the server, each with a digest of that entry.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub agents: BTreeMap<String, String>,
+    /// The keys of those entries, by agent, where they are not the server's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, String>,
+    /// A digest of each path of one machine that the project's files had before they were imported.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub imported_paths: Vec<String>,
+}
+
+impl Locked {
+    /// Whether the project's files had this path of one machine before they were imported.
+    pub fn excuses(&self, path: &str) -> bool {
+        self.imported_paths.contains(&path_digest(path))
+    }
+
+    pub fn excuse(&mut self, path: &str) {
+        if !self.excuses(path) {
+            self.imported_paths.push(path_digest(path));
+        }
+    }
+}
+
+fn path_digest(path: &str) -> String {
+    crate::txn::files::digest(path)[..16].to_owned()
 }
 
 impl Default for Lock {

@@ -257,9 +257,12 @@ impl Layers {
     /// The names that the server's definition calls plain, for judging an entry of that name.
     pub fn plain_names(&self, name: &str, scope: Scope) -> Vec<String> {
         let server = self.find(name, View::of(scope)).ok().flatten();
-        server
-            .map(|server| server.definition.variants.default.options.plain)
-            .unwrap_or_default()
+        let configs = server.and_then(|server| server.definition.variants.all().ok());
+        configs
+            .into_iter()
+            .flatten()
+            .flat_map(|config| config.options.plain)
+            .collect()
     }
 
     /// Whether the launch of the entry `name` has a secret in clear text.

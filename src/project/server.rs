@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ALL_AGENTS, LIST_FILE, ListKind};
 use crate::error::advise;
@@ -195,7 +195,14 @@ pub fn destination(definition: &Definition) -> Result<String> {
         destinations.insert(match launch.effective() {
             Launch::Remote(remote) => identity::origin(&remote.url),
             Launch::Local(local) => {
-                files::digest_data(json!([local.command, local.args, local.env, local.cwd]))
+                let mut parts = vec![
+                    json!(local.command),
+                    json!(local.args),
+                    json!(local.env),
+                    json!(local.cwd),
+                ];
+                parts.extend(local.env_file.map(Value::from));
+                files::digest_data(parts.into())
             }
         });
     }

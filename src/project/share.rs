@@ -169,18 +169,22 @@ fn find_path(text: &str, path: &str) -> Option<usize> {
     })
 }
 
-/// The first string of a local launch that holds a path in the project or in somebody's home.
-pub fn machine_path_in<'a>(launch: &'a Launch, context: &Context) -> Option<&'a str> {
-    launch.as_local()?;
+/// The strings of a local launch that hold a path in the project or in somebody's home.
+pub fn machine_paths_in<'a>(launch: &'a Launch, context: &Context) -> Vec<&'a str> {
+    if launch.is_remote() {
+        return Vec::new();
+    }
     let in_container = crate::model::identity::runs_container(launch);
     let folders = named_folders(ListKind::Team, context);
     let strings = launch.strings().into_iter().map(|(_, text)| text);
-    strings.into_iter().find(|text| {
-        folders
-            .iter()
-            .any(|folder| find_path(text, &folder.path).is_some())
-            || is_in_a_home(text, in_container)
-    })
+    strings
+        .filter(|text| {
+            folders
+                .iter()
+                .any(|folder| find_path(text, &folder.path).is_some())
+                || is_in_a_home(text, in_container)
+        })
+        .collect()
 }
 
 fn is_in_a_home(text: &str, in_container: bool) -> bool {
@@ -246,7 +250,7 @@ mod tests {
         ] {
             let launch = Launch::local(command, [arg]);
             assert_eq!(
-                machine_path_in(&launch, &context).is_some(),
+                !machine_paths_in(&launch, &context).is_empty(),
                 expected,
                 "{arg}"
             );

@@ -1,14 +1,15 @@
 //! Sources on this machine: a file in any agent's format, a project directory, or flags.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::metadata::{Metadata, short_name};
 use super::{Repo, Resolution, Resolver, github, manifest, readme, server_json, subagent};
-use crate::agent::{self, Agent};
+use crate::agent::{self, Agent, Carried, EntryInFile};
 use crate::edit::{self, Document, Format, Map};
 use crate::error::advise;
 use crate::model::{
@@ -195,10 +196,6 @@ fn entries(
     stem: &str,
     owner: Option<&Agent>,
 ) -> Result<Resolution> {
-    let name_for = |name: &str| {
-        ServerName::nearest(name)
-            .with_context(|| format!("`{}` cannot be made a server name", name.escape_debug()))
-    };
     let own_name = data.get("name").and_then(Value::as_str).unwrap_or(stem);
     if data
         .get("default")
@@ -223,9 +220,10 @@ fn entries(
     }
 
     let is_entry = |value: &Value| {
-        value
-            .as_object()
-            .is_some_and(|entry| entry.keys().any(|key| agent::is_launch_key(key)))
+        value.as_object().is_some_and(|entry| {
+            entry.keys().any(|key| agent::is_launch_key(key, owner))
+                && !resolver.agents.iter().any(|agent| agent.is_built_in(entry))
+        })
     };
     let mut entries: Vec<(&str, &Map, Option<&Agent>)> = Vec::new();
     for agent in owner.into_iter().chain(resolver.agents.iter()) {
@@ -276,29 +274,36 @@ fn entries(
         );
     }
 
-    let (mut servers, mut warnings) = (Vec::<Definition>::new(), Vec::new());
-    for (name, entry, reader) in entries {
-        let mut config =
-            agent::decode_valid(entry, reader).with_context(|| format!("in `{name}`"))?;
-        if reader.is_none() {
-            config.launch = config.launch.map_strings(with_bare_reference);
-        }
-        let stored_as = name_for(name)?;
-        if agent::launched_server(&config.launch).is_some() {
+    let mut servers: Vec<Definition> = Vec::new();
+    let mut warnings = Vec::new();
+    let keys: HashSet<&str> = entries.iter().map(|(key, ..)| *key).collect();
+    let mut taken = HashSet::new();
+    for (key, entry, reader) in entries {
+        let is_free = |name: &ServerName| {
+            (**name == *key || !keys.contains(&**name)) && !taken.contains(&name.to_lowercase())
+        };
+        let name = ServerName::candidates(key)
+            .find(is_free)
+            .expect("the candidates never end, and only so many names are taken");
+        let file_entry = reader.map(|agent| EntryInFile {
+            agent,
+            key,
+            fields: entry,
+            prompts: agent::prompts_in(agent, data),
+        });
+        let server = definition_of(name, entry, file_entry, &mut warnings)
+            .with_context(|| format!("in `{key}`"))?;
+        if agent::launched_server(server.launch()).is_some() {
             warnings.push(format!(
-                "`{name}` is skipped: it only starts a server that is already stored"
+                "`{key}` is skipped: it only starts a server that is already stored"
             ));
-        } else if servers.iter().any(|server| server.name == stored_as) {
-            bail!("two servers would both be named `{stored_as}`; rename one");
-        } else {
-            warnings.extend(
-                (*stored_as != *name).then(|| format!("`{name}` is stored as `{stored_as}`")),
-            );
-            servers.push(with_gateway_settings(
-                Definition::new(stored_as, Provenance::ByHand, config),
-                entry,
-            ));
+            continue;
         }
+        if *server.name != *key {
+            warnings.push(format!("`{key}` is stored as `{}`", server.name));
+        }
+        taken.insert(server.name.to_lowercase());
+        servers.push(server);
     }
     if servers.is_empty() {
         return Err(advise(
@@ -310,6 +315,49 @@ fn entries(
         warnings,
         ..own(servers)?
     })
+}
+
+/// `in_file` says which agent the entry was written for, where that is known. What only that agent
+/// understands becomes its variant.
+fn definition_of(
+    name: ServerName,
+    entry: &Map,
+    in_file: Option<EntryInFile>,
+    warnings: &mut Vec<String>,
+) -> Result<Definition> {
+    let Some(in_file) = in_file else {
+        let mut config = agent::decode_valid(entry, None)?;
+        config.launch = config.launch.map_strings(with_bare_reference);
+        return Ok(with_gateway_settings(
+            Definition::new(name, Provenance::ByHand, config),
+            entry,
+        ));
+    };
+    let Carried {
+        config,
+        secret_keys,
+    } = in_file.carry(&name)?;
+    if !secret_keys.is_empty() {
+        warnings.push(format!(
+            "`{name}` is stored without `{}`, which holds a secret",
+            secret_keys.join("`, `")
+        ));
+    }
+    let mut default = config.clone();
+    default.options = config.options.for_any_agent();
+    if agent::looks_switched_off(&config.options.native) {
+        default.options.enabled = Some(false);
+    }
+    let mut server =
+        with_gateway_settings(Definition::new(name, Provenance::ByHand, default), entry);
+    let mut own = server.variants.default.clone();
+    own.options.native = config.options.native;
+    own.options
+        .native
+        .retain(|key, _| !GATEWAY_KEYS.contains(&key.as_str()));
+    own.options.own_references = config.options.own_references;
+    server.variants.set_for_agent(&in_file.agent.id, own);
+    Ok(server)
 }
 
 /// maco's `$NAME`, where it is a whole value or ends one. In an argument it may be meant for a shell.
@@ -327,6 +375,17 @@ fn with_bare_reference(slot: Slot, text: &str) -> String {
         _ => text.to_owned(),
     }
 }
+
+/// The keys that [`with_gateway_settings`] reads, and that therefore need no agent's variant.
+const GATEWAY_KEYS: [&str; 7] = [
+    "prefix",
+    "notes",
+    "description",
+    "enabled",
+    "disabled",
+    "includeTools",
+    "excludeTools",
+];
 
 /// What Magg, mcp-store and maco keep beside a launch.
 pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Definition {

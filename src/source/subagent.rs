@@ -124,6 +124,7 @@ impl AgentFile {
                 let mut ours = Self::read(&path)?.launch(context)?;
                 ours.env.append(&mut local.env);
                 ours.cwd = local.cwd.take();
+                ours.env_file = local.env_file.take();
                 *local = ours;
             }
         }

@@ -68,9 +68,12 @@ fn a_namesake_is_a_conflict_and_the_same_server_is_adopted() {
     assert_eq!(world.snapshot(), before);
     world.fails("deploy --refresh");
     assert!(world.read(".mcp.json").contains("other"));
+    assert_eq!(world.snapshot(), before);
+    world.ok("edit docs -- --new");
+    world.ok("deploy --refresh -a cursor");
     assert_eq!(
         world.data(".cursor/mcp.json")["mcpServers"]["docs"],
-        json!({"command": "npx", "args": ["-y", "docs-mcp"], "env": {"MINE": "1"}, "note": 1})
+        json!({"command": "npx", "args": ["-y", "docs-mcp", "--new"], "env": {"MINE": "1"}, "note": 1})
     );
     world.ok("add docs -a claude-code -y");
     assert!(!world.read(".mcp.json").contains("other"));

@@ -36,7 +36,8 @@ fn a_local_server_goes_to_claude_codes_own_layer_and_leaves_no_trace_when_remove
     world.ok("status --check").prints("scratch");
     world.enter("second").fails("info scratch");
 
-    world.fails("remove scratch -y").says("--local");
+    world.ok("remove scratch -y").hides("Cursor");
+    assert_eq!(world.claude_local_entries()["scratch"], json!(null));
     world.ok("remove scratch --local");
     assert_eq!(world.snapshot(), before);
 }

@@ -141,6 +141,8 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         request.fresh.push(Fresh { bound, kit });
     }
 
+    gather::ask_for_prompted_values(app, &mut request)?;
+
     let bound = request.fresh.iter().map(|fresh| &fresh.bound);
     let extra = if app.ui.json {
         gather::describe(bound.clone(), &request.amendments.secrecy)?

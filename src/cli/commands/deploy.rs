@@ -6,7 +6,7 @@ use super::add::{self, EntryArgs};
 use crate::agent::{Scope, Style, Target};
 use crate::cli::apply::Apply;
 use crate::cli::targets::TargetArgs;
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, gather};
 use crate::error::advise;
 use crate::ops::add::{Add, Known};
 use crate::ops::refresh::{self, Coverage, Refresh};
@@ -140,7 +140,7 @@ fn by_name(app: &App, args: &Args) -> Result<Exit> {
             agent.id
         );
     }
-    let request = Add {
+    let mut request = Add {
         known,
         targets,
         is_local: args.entries.local,
@@ -148,6 +148,7 @@ fn by_name(app: &App, args: &Args) -> Result<Exit> {
         prefers_stored: true,
         ..Add::default()
     };
+    gather::ask_for_prompted_values(app, &mut request)?;
     Apply::new(app, format!("deploy {}", args.names.join(" ")))
         .asking_first(!args.targets.agents.is_given())
         .run(|workspace| ops::add::add(workspace, &request))
@@ -253,6 +254,7 @@ fn by_ticking(app: &App, args: &Args) -> Result<Exit> {
             by_name: false,
         });
     }
+    gather::ask_for_prompted_values(app, &mut request)?;
     Apply::new(app, "deploy")
         .asking_first(true)
         .run(|workspace| ops::add::add(workspace, &request))

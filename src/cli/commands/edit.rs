@@ -7,7 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::apply::Apply;
-use crate::cli::source_args::{SecrecyArgs, assignment, from_project_root, header};
+use crate::cli::source_args::{
+    SecrecyArgs, assignment, env_file_from_root, from_project_root, header,
+};
 use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
@@ -35,6 +37,9 @@ pub struct Args {
     /// Set a variable; repeatable
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
+    /// Read variables from this file at each launch; `--env-file=` stops that
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<String>,
     /// Set a header; repeatable
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE", value_parser = header)]
     headers: Vec<(String, String)>,
@@ -56,6 +61,10 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let mut amendments = Amendments {
         env: args.env.clone(),
         headers: args.headers.clone(),
+        env_file: args
+            .env_file
+            .as_deref()
+            .map(|path| env_file_from_root(app, path)),
         unset: args.unset.clone(),
         secrecy: args.secrecy.settle(&mut [])?,
         ..Amendments::default()

@@ -126,6 +126,9 @@ fn definition_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
     if let Some(cwd) = launch.as_local().and_then(|local| local.cwd.as_ref()) {
         fields.push(("cwd", cwd.to_string()));
     }
+    if let Some(path) = launch.as_local().and_then(|local| local.env_file.as_ref()) {
+        fields.push(("env file", path.to_string()));
+    }
     for (name, value) in launch.settings() {
         fields.push(if launch.is_remote() {
             ("header", format!("{name}: {value}"))

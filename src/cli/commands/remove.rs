@@ -65,6 +65,14 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let (offered, passed_over): (Vec<Holding>, Vec<Holding>) = read_holdings(app, &layers, args)?
         .into_iter()
         .partition(|holding| asks_which || args.asks_for(holding.target));
+    if let Some(holders) = holders_if_only_local(app, &layers, args, &offered, &agents)? {
+        if !args.targets.agents.is_given() && !app.can_confirm() {
+            return Err(no_agent_named());
+        }
+        return Apply::new(app, summary)
+            .asking_first(agents.is_empty())
+            .run(|workspace| remove::remove_local(workspace, &args.names, &holders));
+    }
     let mut names = Vec::new();
     for typed in &args.names {
         let found = remove::resolve(&layers, &offered, typed);
@@ -93,6 +101,34 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Apply::new(app, summary).run(|workspace| remove::remove(workspace, &request))
 }
 
+fn no_agent_named() -> anyhow::Error {
+    advise(
+        "no agent was named, and there is no terminal to ask in",
+        "Name one with `-a <id>`, or take all of the project's with `-y`",
+    )
+}
+
+/// The agents that have the servers for this user alone, if each is here in that way and in no other.
+fn holders_if_only_local(
+    app: &App,
+    layers: &Layers,
+    args: &Args,
+    offered: &[Holding],
+    agents: &[String],
+) -> Result<Option<Vec<String>>> {
+    let mut holders = Vec::new();
+    for name in &args.names {
+        if args.targets.global || !remove::resolve(layers, offered, name).is_empty() {
+            return Ok(None);
+        }
+        match remove::local_holders(layers, app.agents()?, name, agents) {
+            ids if ids.is_empty() => return Ok(None),
+            ids => holders.extend(ids),
+        }
+    }
+    Ok(Some(holders))
+}
+
 fn read_holdings<'a>(app: &'a App, layers: &Layers, args: &Args) -> Result<Vec<Holding<'a>>> {
     let mut inventory = Inventory::default();
     let mut holdings = Vec::new();
@@ -115,10 +151,7 @@ fn choose_holders<'h, 'a>(
         return Ok(holders);
     }
     if !app.ui.interactive {
-        return Err(advise(
-            "no agent was named, and there is no terminal to ask in",
-            "Name one with `-a <id>`, or take all of the project's with `-y`",
-        ));
+        return Err(no_agent_named());
     }
     let items: Vec<_> = holders
         .iter()

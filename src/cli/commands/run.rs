@@ -52,10 +52,12 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         agent::launched_server(&config.launch) != Some(name),
         "the definition of `{name}` only starts itself"
     );
-    let mut resolved = ResolvedLaunch::resolve(&server, agent, context)?;
-    if resolved.runs_commands() {
-        resolved = net::block_on(resolved.ready(context))?;
-    }
+    let resolved = ResolvedLaunch::resolve(&server, agent, context)?;
+    let resolved = if resolved.runs_commands() {
+        net::block_on(resolved.ready(context))?
+    } else {
+        resolved.with_env_file(context)?
+    };
     if !resolved.launch.is_remote() {
         return resolved.exec(context).map(Exit::Code);
     }

@@ -31,7 +31,7 @@ fn render_side(change: &Change, entry: Option<&Map>, mask: &Mask) -> Option<Stri
         Format::Toml => change.section.clone(),
         _ => Vec::new(),
     };
-    key_path.push(change.server.clone());
+    key_path.push(change.key.clone());
     let mut data = Map::new();
     edit::put(&mut data, &key_path, masked(entry, mask)).ok()?;
     let text = edit::render(&data, change.format).ok()?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Desired, Surveyor, Wanted};
 use crate::agent::{Readers, Recipe, Rendered, Renderer, Scope, Style, Target};
-use crate::deploy::Reason;
+
 use crate::deploy::record::Cause;
 use crate::project::{Layer, ListKind, Server, TokenOwner};
 use crate::txn::files;
@@ -170,15 +170,8 @@ impl Surveyor<'_, '_> {
     }
 }
 
-/// The entry as a wish, unless the agent or the style rules it out.
-pub(super) fn as_wish(target: Target, name: &str, desired: Desired) -> Wanted {
-    if target.agent.reserves(name) {
-        return Wanted::Impossible(Reason::ReservedName);
-    }
-    match desired.rendered.launcher_reason {
-        Some(reason) if desired.style == Style::Portable && !desired.is_withheld => {
-            Wanted::Impossible(Reason::NeedsLauncher(reason))
-        }
-        _ => Wanted::Entry(Box::new(desired)),
+impl From<Desired> for Wanted {
+    fn from(desired: Desired) -> Self {
+        Self::Entry(Box::new(desired))
     }
 }

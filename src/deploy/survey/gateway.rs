@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::entries::{Manner, as_wish, listed_recipe, recipe};
+use super::entries::{Manner, listed_recipe, recipe};
 use super::shared::unusable;
 use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{GATEWAY_ENTRY, Readers, Recipe, Scope, Style, Target};
@@ -213,7 +213,7 @@ impl<'a> Surveyor<'a, '_> {
                     .rendered
                     .entry;
             }
-            shared.shared_digest = Some(entry_digest(&canonical));
+            shared.shared_digest = Some(entry_digest(target.agent, &canonical));
         }
 
         // A list that opens the whole store to an agent is written only by `sync`, or by name.
@@ -226,7 +226,7 @@ impl<'a> Surveyor<'a, '_> {
         if target.scope == Scope::Project {
             shared = self.personal_gateway(target, places, manner, &limit, &servers, shared)?;
         }
-        Ok(as_wish(target, GATEWAY_ENTRY, shared))
+        Ok(shared.into())
     }
 
     pub(super) fn render_gateway(

@@ -1,13 +1,15 @@
 //! Working out what each entry should be, and deciding what that means for the one that is there.
 //!
 //! `shared` does that for the files that a team may commit, and for the machine-wide ones. `personal`
-//! adds what is for this user alone, and `gateway` the entry that stands for many servers.
+//! adds what is for this user alone, and `gateway` the entry that stands for many servers. `standing`
+//! then fits each wish to what the file has.
 
 mod entries;
 mod exposure;
 mod gateway;
 mod personal;
 mod shared;
+mod standing;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -18,11 +20,11 @@ use indexmap::{IndexMap, IndexSet};
 pub(super) use gateway::served_names;
 
 use super::authorship::{Authorship, authorship, claimed_part};
-use super::decide::{Goal, decide, means_the_same};
+use super::decide::{Goal, decide};
 use super::inventory::Places;
 use super::record::Cause;
 use super::{Decision, Inventory, Note, Reason, Report, Request, Site};
-use crate::agent::{Agents, Launcher, Readers, Rendered, Scope, Style, Target};
+use crate::agent::{Agents, Launcher, Readers, Rendered, Scope, Style, Target, means_the_same};
 use crate::edit::Map;
 use crate::model::merge::{Winner, three_way};
 use crate::project::{Layers, ListKind, Server, ServerList, View};
@@ -106,6 +108,10 @@ pub struct Slot<'a> {
     pub is_recorded: bool,
     /// The command names this very entry.
     pub is_named: bool,
+    /// `import` took the entry in.
+    pub is_imported: bool,
+    /// The present entry has a flaw, and is rewritten even if it means the right thing.
+    is_to_be_mended: bool,
     /// Every agent that the file was looked at for.
     pub(super) seen_for: Vec<String>,
     /// The entry is to be recorded as this, and not as what we would write.
@@ -344,9 +350,11 @@ impl<'a> Surveyor<'a, '_> {
         wanted: Wanted,
         server: Option<Rc<Server>>,
     ) {
-        let asked = self.request.part_for(site);
-        let is_named_locally =
-            self.request.is_local && self.request.names_target(site) && !site.is_machine_wide();
+        let claim = self
+            .request
+            .part_for(site)
+            .and_then(|asked| asked.claim_on(site, name));
+        let (wanted, is_to_be_mended) = self.fit_to_file(site, places, name, wanted);
         let id = &site.target.agent.id;
         let mut slot = Slot {
             site,
@@ -362,20 +370,24 @@ impl<'a> Surveyor<'a, '_> {
                 _ => false,
             },
             is_recorded: self.inventory.written(places, name).is_some(),
-            is_named: (is_named_locally && self.request.covers(name))
-                || asked.is_some_and(|asked| asked.put.contains(name) || asked.take.contains(name)),
+            is_named: self.is_named(site, name),
+            is_imported: claim.is_some()
+                || self
+                    .inventory
+                    .written(places, name)
+                    .is_some_and(|written| written.is_imported),
+            is_to_be_mended,
             seen_for: vec![id.clone()],
             claimed_as: None,
             exposure: None,
             places: places.clone(),
             wanted,
         };
-        if let Some(asked) = asked
-            && asked.claim.contains(name)
+        if claim.is_some()
             && let Some((current, _)) = self.inventory.find(places, name)
         {
             let wanted_entry = slot.wanted.desired().map(|desired| &desired.rendered.entry);
-            slot.claimed_as = Some(claimed_part(current, wanted_entry));
+            slot.claimed_as = Some(claimed_part(site.target.agent, current, wanted_entry));
         }
         let key = (places[0].file, name.to_owned());
         match self.slots.get_mut(&key) {
@@ -395,6 +407,7 @@ impl<'a> Surveyor<'a, '_> {
             Wanted::Entry(desired) if desired.is_withheld => {
                 Goal::Withheld(&desired.rendered.entry)
             }
+            Wanted::Entry(desired) if slot.is_to_be_mended => Goal::Mended(&desired.rendered.entry),
             Wanted::Entry(desired) => Goal::Entry(&desired.rendered.entry),
             Wanted::Removed => Goal::Removed,
             Wanted::Unwanted => Goal::Unwanted,
@@ -465,7 +478,7 @@ impl<'a> Surveyor<'a, '_> {
         let mut decision = Decision::Keep;
         if !is_as_wanted {
             let written = self.inventory.written(&slot.places, &slot.name);
-            let author = match &slot.claimed_as {
+            let mut author = match &slot.claimed_as {
                 Some(claimed) => Authorship::WrittenAs(claimed.clone()),
                 None => authorship(
                     self.layers,
@@ -474,6 +487,18 @@ impl<'a> Surveyor<'a, '_> {
                     current,
                     written,
                 )?,
+            };
+            let mut lenient = Map::new();
+            if let (Goal::Entry(wanted), Authorship::WrittenAs(written), Some(desired)) =
+                (goal, &mut author, slot.wanted.desired())
+            {
+                lenient.clone_from(wanted);
+                Self::yield_own_keys(slot.site, desired, current, written, &mut lenient);
+            }
+            let goal = if lenient.is_empty() {
+                goal
+            } else {
+                Goal::Entry(&lenient)
             };
             decision = decide(agent, goal, Some((current, author.as_recorded())));
         }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::entries::{Manner, as_wish, has_personal_version, listed_recipe, recipe};
+use super::entries::{Manner, has_personal_version, listed_recipe, recipe};
 use super::shared::{Wish, unusable};
 use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{GATEWAY_ENTRY, Inherits, Recipe, Rendered, Scope, Style, Target};
@@ -163,14 +163,31 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             other => return Ok((unusable(other, name), None)),
         };
         // Worktrees share the agent's personal layer, and each may list another version.
-        let depends_on_checkout = target.scope == Scope::Local && server.layer == Layer::TEAM;
+        let depends_on_checkout = target.scope == Scope::Local
+            && server.layer == Layer::TEAM
+            && !self.is_imported(target, name, written);
+        let site = Site::entries(target);
+        let claim = self
+            .request
+            .part_for(site)
+            .and_then(|asked| asked.claim_on(site, name));
         let desired = self.render_personal(
             target,
-            self.manner(Cause::Local, written),
+            self.manner_for(claim, Cause::Local, written),
             &server,
             depends_on_checkout,
         )?;
-        Ok((as_wish(target, name, desired), Some(server)))
+        Ok((desired.into(), Some(server)))
+    }
+
+    /// Whether `import` has taken the entry in, or is doing so now.
+    fn is_imported(&self, target: Target, name: &str, written: Option<&Written>) -> bool {
+        let site = Site::entries(target);
+        written.is_some_and(|written| written.is_imported)
+            || self
+                .request
+                .part_for(site)
+                .is_some_and(|asked| asked.claim_on(site, name).is_some())
     }
 
     /// The gateway applies the personal layer itself. Its entry has to differ for this user only to say
@@ -309,7 +326,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         if !agent.has(Scope::Local) {
             return Ok(());
         }
-        self.survey_local_entries(agent.target(Scope::Local), &local_entries)?;
+        self.survey_local_entries(asked, &local_entries)?;
 
         let mut off_machine_wide = self.switched_off_machine_wide(asked.target)?;
         let project_list = agent.off_list(Scope::Project, &self.layers.context);
@@ -341,6 +358,21 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             return Ok(None);
         }
         let places = self.inventory.load(self.layers, site)?;
+        // A personal entry or switch applies to the project's entry that has its key.
+        let shared_scope = if site.target.scope == Scope::Global {
+            Scope::Global
+        } else {
+            Scope::Project
+        };
+        if let Ok(shared) = self.inventory.load(
+            self.layers,
+            Site::entries(site.target.agent.target(shared_scope)),
+        ) {
+            for name in wanted {
+                let key = self.inventory.key_of(&shared, name).to_owned();
+                self.inventory.prefer_key(&places, name, &key);
+            }
+        }
         let mut names = wanted.clone();
         names.extend(
             self.inventory
@@ -352,16 +384,24 @@ impl<'a, 'l> Surveyor<'a, 'l> {
 
     fn survey_local_entries(
         &mut self,
-        target: Target<'a>,
+        asked: &TargetRequest<'a>,
         wanted: &IndexSet<String>,
     ) -> Result<()> {
+        let target = asked.target.agent.target(Scope::Local);
         let site = Site::entries(target);
         let mut gateway = self.local_gateway.take();
         let mut wanted = wanted.clone();
         wanted.extend(gateway.as_ref().map(|_| GATEWAY_ENTRY.to_owned()));
+        let claimed = asked
+            .claims
+            .keys()
+            .filter(|(scope, _)| *scope == Scope::Local);
+        wanted.extend(claimed.map(|(_, name)| name.clone()));
+        wanted.extend(asked.take_local.iter().cloned());
         let Some((places, names)) = self.open_personal_site(site, &wanted)? else {
             return Ok(());
         };
+        self.assign_keys(asked, site, &places);
         for name in names {
             let written = self.inventory.written(&places, &name).cloned();
             let (wish, server) = if name == GATEWAY_ENTRY {
@@ -374,9 +414,13 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                 .rename
                 .as_ref()
                 .is_some_and(|(from, _)| *from == name)
+                || asked.take_local.contains(&name)
             {
                 (Wanted::Removed, None)
-            } else if wanted.contains(&name) {
+            } else if wanted.contains(&name)
+                || (self.is_local(target, &name)
+                    && self.is_imported(target, &name, written.as_ref()))
+            {
                 self.ensure_not_another_projects(&places, &name, written.as_ref())?;
                 self.personal_wish(target, &name, written.as_ref())?
             } else if self.may_be_another_worktrees(&name) {

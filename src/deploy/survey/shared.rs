@@ -5,13 +5,13 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use indexmap::IndexSet;
 
-use super::entries::{Manner, as_wish, listed_recipe, recipe};
+use super::entries::{Manner, listed_recipe, recipe};
 use super::{Desired, Perspective, Surveyor, Wanted};
 use crate::agent::{self, GATEWAY_ENTRY, Readers, Scope, Style, Target};
 use crate::deploy::authorship::locked;
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, Written, entry_digest};
-use crate::deploy::{Extent, Reason, Site, TargetRequest};
+use crate::deploy::{Claim, Extent, Reason, Site, TargetRequest};
 use crate::project::{LIST_FILE, ListKind, Listed, Server, ServerList};
 use crate::txn::files;
 
@@ -53,6 +53,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
     ) -> Result<()> {
         let asked = &self.with_rename(asked, places);
         let site = Site::entries(asked.target);
+        self.assign_keys(asked, site, places);
         let served = self.survey_gateway(asked, places)?;
         for name in self.candidates(asked, places)? {
             if served.as_ref().is_some_and(|_| name == GATEWAY_ENTRY)
@@ -68,6 +69,23 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             self.survey_personal_sites(asked)?;
         }
         Ok(())
+    }
+
+    /// Tells the inventory the keys of the entries that are claimed, or that may be new.
+    pub(super) fn assign_keys(&mut self, asked: &TargetRequest, site: Site, places: &Places) {
+        let target = site.target;
+        for ((scope, name), claim) in &asked.claims {
+            if let (Some(key), true) = (&claim.key, *scope == target.scope) {
+                self.inventory.set_key(places, name, key);
+            }
+        }
+        for name in asked.put.iter().cloned().chain(self.local_names(target)) {
+            if let Ok(Some(server)) = self.lookup(&name, Perspective::User(target.scope))
+                && let Some(key) = server.definition.variants.entry_name(&target.agent.id)
+            {
+                self.inventory.prefer_key(places, &name, key);
+            }
+        }
     }
 
     /// A rename is a removal and a deployment, wherever the old name was deployed.
@@ -173,7 +191,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             // On a branch without the list, what it once listed follows the store, if it came from there.
             let was_deployed =
                 cause == Some(Cause::Deployed) || (cause == Some(Cause::Listed) && list.is_none());
-            let is_asked_for = asked.put.contains(name) || asked.claim.contains(name);
+            let is_asked_for = asked.put.contains(name) || asked.claim(name).is_some();
             let is_stranger = cause.is_none() && !is_locked && !is_local;
             if is_asked_for || was_deployed || (is_stranger && self.may_adopt(asked, places, name))
             {
@@ -183,14 +201,14 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         if is_local && let Some(wish) = self.local_wish(target, places, name, written.as_ref())? {
             return Ok(wish);
         }
-        if cause.is_some() || is_locked || (is_served && asked.claim.contains(name)) {
+        if cause.is_some() || is_locked || (is_served && asked.claim(name).is_some()) {
             return Ok((Wanted::Unwanted, None));
         }
         Ok((Wanted::Unmanaged, None))
     }
 
     /// A machine-wide file that the user did not name keeps its namesakes, if the agent has project
-    /// files. A lone off switch masks another layer's entry, and is the user's.
+    /// files. An entry without a launch changes another layer's entry, and is the user's.
     fn may_adopt(&self, asked: &TargetRequest, places: &Places, name: &str) -> bool {
         let Some((entry, at)) = self.inventory.find(places, name) else {
             return false;
@@ -203,7 +221,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         self.request.extent == Extent::Everything
             && is_open_to_adoption
             && self.inventory.written(places, name).is_none()
-            && entry.keys().any(|key| agent::is_launch_key(key))
+            && agent::transport_of(entry, Some(agent)).is_some()
     }
 
     /// How to render an entry: in the style that is asked for, else as it was last deployed.
@@ -222,18 +240,17 @@ impl<'a, 'l> Surveyor<'a, 'l> {
     }
 
     /// Like [`Self::manner`]. A claimed entry has the style that it is written in.
-    fn manner_for(
+    pub(super) fn manner_for(
         &self,
-        asked: &TargetRequest,
-        name: &str,
+        claim: Option<&Claim>,
         cause: Cause,
         written: Option<&Written>,
     ) -> Manner {
         let mut manner = self.manner(cause, written);
-        if asked.keep_inline.contains(name) {
-            manner.style = Style::Inline;
-        } else if asked.claim.contains(name) && manner.style == Style::Inline {
-            manner.style = Style::Hidden;
+        match claim.map(|claim| claim.style) {
+            Some(Some(style)) => manner.style = style,
+            Some(None) if manner.style == Style::Inline => manner.style = Style::Hidden,
+            _ => {}
         }
         manner
     }
@@ -258,7 +275,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         } else {
             Style::Hidden
         };
-        let mut manner = self.manner_for(asked, name, Cause::Listed, written);
+        let mut manner = self.manner_for(asked.claim(name), Cause::Listed, written);
         if listed_style == Style::Portable || manner.style == Style::Portable {
             manner.style = listed_style;
         }
@@ -272,7 +289,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             let is_canonical =
                 manner.style == listed_style && shared.readers != Some(Readers::Project);
             shared.shared_digest = Some(if is_canonical {
-                entry_digest(&shared.rendered.entry)
+                entry_digest(target.agent, &shared.rendered.entry)
             } else {
                 let canonical = Manner {
                     style: listed_style,
@@ -280,11 +297,14 @@ impl<'a, 'l> Surveyor<'a, 'l> {
                     ..manner
                 };
                 let recipe = listed_recipe(&server, &listed.secrets, id, listed_style);
-                entry_digest(&self.render(target, canonical, &recipe)?.rendered.entry)
+                entry_digest(
+                    target.agent,
+                    &self.render(target, canonical, &recipe)?.rendered.entry,
+                )
             });
         }
         let desired = self.with_personal_layer(target, places, name, manner, shared)?;
-        Ok((as_wish(target, name, desired), Some(server)))
+        Ok((desired.into(), Some(server)))
     }
 
     /// For an entry that was deployed by name, or that may be adopted.
@@ -296,7 +316,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         written: Option<&Written>,
     ) -> Result<Wish> {
         let target = asked.target;
-        let is_asked_for = asked.put.contains(name) || asked.claim.contains(name);
+        let is_asked_for = asked.put.contains(name) || asked.claim(name).is_some();
         if self.request.extent == Extent::Listed && !is_asked_for {
             return Ok((Wanted::Unmanaged, None));
         }
@@ -346,8 +366,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             .and_then(|written| written.cause)
             .filter(|cause| *cause == Cause::Listed && !is_asked_for);
         let manner = self.manner_for(
-            asked,
-            name,
+            asked.claim(name),
             cause.unwrap_or(Cause::Deployed),
             written.or(former),
         );
@@ -364,7 +383,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             cause: manner.cause,
             ..self.with_personal_layer(target, places, name, rendered_as, shared)?
         };
-        Ok((as_wish(target, name, desired), Some(server)))
+        Ok((desired.into(), Some(server)))
     }
 
     /// Whether an entry that we deployed, and that is not in the file, is to be put back.
@@ -430,11 +449,4 @@ pub(super) fn unusable(lookup: super::Lookup, name: &str) -> Wanted {
         Err(error) => Reason::BrokenDefinition(error),
         Ok(_) => Reason::Undefined(name.to_owned()),
     })
-}
-
-impl TargetRequest<'_> {
-    /// Whether the request names this entry, even if it is otherwise about other servers.
-    fn names(&self, name: &str) -> bool {
-        self.put.contains(name) || self.take.contains(name) || self.claim.contains(name)
-    }
 }

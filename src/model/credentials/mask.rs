@@ -148,7 +148,7 @@ impl Mask {
                 }
                 Slot::Arg(_) if package == Some(text) => text.contains("://") && is_inert(value),
                 Slot::Arg(_) | Slot::Script | Slot::Url => is_inert(value),
-                Slot::Command | Slot::Cwd => false,
+                Slot::Command | Slot::EnvFile | Slot::Cwd => false,
             };
             self.apply(slot, text, &config.options.plain, may_hide)
         })

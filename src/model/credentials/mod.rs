@@ -25,6 +25,18 @@ use super::{Config, Launch, Slot, Variants, template};
 use judge::Verdict;
 use scan::Found;
 
+/// Passwords that databases and their tutorials come with.
+const FACTORY_PASSWORDS: [&str; 8] = [
+    "admin",
+    "guest",
+    "minioadmin",
+    "mysql",
+    "neo4j",
+    "password",
+    "postgres",
+    "root",
+];
+
 /// The literal secrets in one string of a launch, without those that the user has called plain.
 fn secrets_in(slot: Slot, text: &str, plain: &[String]) -> Vec<Found> {
     let is_plain =
@@ -33,7 +45,14 @@ fn secrets_in(slot: Slot, text: &str, plain: &[String]) -> Vec<Found> {
         return Vec::new();
     }
     let mut found = scan::scan(slot.label(), text);
-    found.retain(|found| found.verdict == Verdict::Secret && !is_plain(&found.label));
+    let is_plain_value = |value: &str| {
+        plain
+            .iter()
+            .any(|entry| entry.strip_prefix('=') == Some(value))
+    };
+    found.retain(|found| {
+        found.verdict == Verdict::Secret && !is_plain(&found.label) && !is_plain_value(&found.value)
+    });
     if slot == Slot::Script {
         keep_inert_in_script(text, &mut found);
     }
@@ -92,6 +111,20 @@ pub fn literals(config: &Config) -> Vec<String> {
         }
     }
     literals
+}
+
+/// Notes that a password which everybody knows is no secret, and returns those that the config has.
+/// Only that very value is excused, so one that takes its place later is a secret again.
+pub fn excuse_factory_passwords(config: &mut Config) -> Vec<String> {
+    let mut passwords = literals(config);
+    passwords.retain(|value| FACTORY_PASSWORDS.contains(&value.as_str()));
+    passwords.sort();
+    passwords.dedup();
+    config
+        .options
+        .plain
+        .extend(passwords.iter().map(|value| format!("={value}")));
+    passwords
 }
 
 /// `label` is the variable, header or flag that `text` is the value of.

@@ -179,7 +179,7 @@ impl Namer<'_> {
             {
                 words(text).pop().unwrap_or_default()
             }
-            Slot::Command | Slot::Cwd => self.value(None, text),
+            Slot::Command | Slot::EnvFile | Slot::Cwd => self.value(None, text),
             Slot::Arg(_) | Slot::Script => match (text.split_once('='), slot.label()) {
                 (Some((name, value)), Some("-e" | "--env")) if is_identifier(name) => {
                     format!("{name}={}", self.variable(name, value))

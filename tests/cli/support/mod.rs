@@ -1,4 +1,5 @@
 mod client;
+mod importing;
 mod projects;
 pub mod terminal;
 mod web;

@@ -1,0 +1,196 @@
+//! The questions with which `import` takes what the agents have to one list.
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::agent::{Scope, Target};
+use crate::cli::apply::Apply;
+use crate::cli::ui::count;
+use crate::cli::{App, Exit, gather, review};
+use crate::deploy::Inventory;
+use crate::ops::add::{Add, Known};
+use crate::ops::import::{Found, Standing, unify};
+use crate::ops::{self};
+use crate::project::View;
+
+/// Asks under which name to keep each server that has several.
+pub fn choose_names(app: &App, found: &mut [Found]) -> Result<()> {
+    for group in unify::namesakes(found) {
+        let launch = gather::summary(&found[group.entries[0]].config.launch);
+        let mut lines = vec![format!("These entries run the same server, {launch}:")];
+        for entry in group.entries.iter().map(|&index| &found[index]) {
+            lines.push(format!("  {} in {}", entry.key, entry.target.label()));
+        }
+        app.ui.list_problem(&lines.join("\n"));
+        let mut items: Vec<String> = group
+            .names
+            .iter()
+            .map(|name| format!("One server, named {name}"))
+            .collect();
+        items.push("Separate servers".into());
+        let chosen = app
+            .ui
+            .choose("Each entry keeps its key. Import them as", &items)?;
+        if let Some(name) = group.names.get(chosen) {
+            for index in group.entries {
+                found[index].rename(name.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Shows where the agents differ, and asks whose version is to stand.
+pub fn choose_versions(app: &App, found: &mut [Found]) -> Result<()> {
+    for versions in unify::disagreements(found) {
+        let name = found[versions[0].entries[0]].name.clone();
+        let mut lines = vec![format!("The agents differ on `{name}`:")];
+        let mut items = vec!["Each agent keeps its own".to_owned()];
+        for version in &versions {
+            let labels: Vec<String> = version
+                .entries
+                .iter()
+                .map(|&index| found[index].target.label())
+                .collect();
+            let holders = labels.join(", ");
+            let config = found[version.entries[0]]
+                .secrecy
+                .conceal(&version.config, &name);
+            lines.extend(review::describe_version(&holders, &config));
+            items.push(format!("The one in {holders}, for all"));
+        }
+        app.ui.list_problem(&lines.join("\n"));
+        if let Some(chosen) = app
+            .ui
+            .choose(&format!("Which `{name}`?"), &items)?
+            .checked_sub(1)
+        {
+            unify::choose(found, &versions, chosen);
+        }
+    }
+    Ok(())
+}
+
+/// Asks which entries are to lose their literal secrets. Each item is an entry, what to call it, and
+/// whether it starts ticked.
+pub fn choose_secrets_to_move(
+    app: &App,
+    mut exposed: Vec<(&mut Found, String, bool)>,
+) -> Result<()> {
+    if exposed.is_empty() {
+        return Ok(());
+    }
+    let items: Vec<(String, bool)> = exposed
+        .iter()
+        .map(|(_, label, is_ticked)| (label.clone(), *is_ticked))
+        .collect();
+    let question = format!(
+        "{} a secret in clear text. Move it to the secrets file for which?",
+        count(items.len(), "entry holds", "entries hold")
+    );
+    for index in app.ui.tick(&question, &items)? {
+        exposed[index].0.moves_secrets = true;
+    }
+    Ok(())
+}
+
+/// Offers each imported server to the agents that had entries in its scope, and lack it.
+pub fn offer_to_other_agents<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Exit> {
+    let gaps = gaps(app, found)?;
+    if gaps.is_empty() {
+        return Ok(Exit::Done);
+    }
+    let items: Vec<(String, bool)> = gaps
+        .iter()
+        .map(|(name, target)| (format!("{name} -> {}", target.label()), false))
+        .collect();
+    let ticked = app.ui.tick(
+        "Some agents lack a server that others have. Add which? `a` ticks all",
+        &items,
+    )?;
+    let mut exit = Exit::Done;
+    for scope in [Scope::Project, Scope::Global] {
+        let mut request = Add::default();
+        let mut agents: IndexMap<&str, Vec<String>> = IndexMap::new();
+        for (name, target) in ticked
+            .iter()
+            .map(|&index| &gaps[index])
+            .filter(|(_, target)| target.scope == scope)
+        {
+            agents
+                .entry(name)
+                .or_default()
+                .push(target.agent.id.clone());
+            if !request.targets.contains(target) {
+                request.targets.push(*target);
+            }
+        }
+        if agents.is_empty() {
+            continue;
+        }
+        let summary = format!(
+            "deploy {}",
+            Vec::from_iter(agents.keys().copied()).join(" ")
+        );
+        for (name, ids) in agents {
+            request.known.push(Known {
+                name: name.to_owned(),
+                only_for: Some(ids),
+                by_name: false,
+            });
+        }
+        gather::ask_for_prompted_values(app, &mut request)?;
+        if Apply::new(app, summary).run(|workspace| ops::add::add(workspace, &request))?
+            != Exit::Done
+        {
+            exit = Exit::unless(true);
+        }
+    }
+    Ok(exit)
+}
+
+/// Each imported server, with each target that does not have it.
+fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Target<'a>)>> {
+    let layers = app.layers()?;
+    let mut inventory = Inventory::default();
+    let mut gaps = Vec::new();
+    for scope in [Scope::Project, Scope::Global] {
+        let mut names = IndexSet::new();
+        let mut targets = Vec::new();
+        if scope == Scope::Project {
+            let used = app
+                .agents()?
+                .iter()
+                .filter(|agent| agent.used_in_project(&app.context));
+            targets.extend(used.map(|agent| agent.target(scope)));
+        }
+        for entry in found.iter().filter(|entry| entry.target.scope == scope) {
+            if !targets.contains(&entry.target) {
+                targets.push(entry.target);
+            }
+            // The import may have given the server another name.
+            let entries = inventory.entries(&layers, entry.target)?;
+            match entries.into_iter().find(|held| held.key == entry.key) {
+                Some(held) => names.insert(held.name),
+                None => {
+                    entry.standing == Standing::Unreachable && names.insert(entry.name.to_string())
+                }
+            };
+        }
+        names.retain(|name| matches!(layers.find(name, View::of(scope)), Ok(Some(server)) if server.is_on(None)));
+        for target in targets {
+            let Ok(mut held) = inventory.names(&layers, target) else {
+                continue;
+            };
+            held.extend(
+                inventory
+                    .entries(&layers, target)?
+                    .into_iter()
+                    .map(|entry| entry.key),
+            );
+            gaps.extend(names.difference(&held).map(|name| (name.clone(), target)));
+        }
+    }
+    gaps.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(gaps)
+}
