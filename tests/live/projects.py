@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from functools import partial
 
-from harness import BINARY, FIXTURE, scratch, tally
+from harness import AGENTS_DIR, BINARY, FIXTURE, scratch, tally
 
 AGENTS = ["claude-code", "codex", "opencode"]
 PROBE = ["--env", "API_TOKEN=${API_TOKEN}", "--", FIXTURE, "--expect"]
@@ -107,14 +107,47 @@ def a_portable_clone_needs_no_mcpsmgr(agent):
         teammate.assert_connects(agent, "probe", start="src/deep")
 
 
+def what_claude_code_added_itself_works_everywhere_after_import():
+    with scratch() as world:
+        world.put_on_path(BINARY)
+        claude = AGENTS_DIR / "agents/node_modules/.bin/claude"
+        for name in ("work", "hobby"):
+            enter(world, name)
+            launch = ["-e", f"API_TOKEN={name}-secret", "--", FIXTURE, "--expect", expecting(world, "")]
+            adding = [claude, "mcp", "add", "probe", *launch]
+            subprocess.run(adding, cwd=world.project, env=world.env, capture_output=True, check=True)
+        world.run("import", "-y", "-a", "claude-code")
+        assert "-secret" not in (world.home / ".claude.json").read_text()
+        for name in ("work", "hobby"):
+            world.project = world.root / name
+            expecting(world, f"{name}-secret")
+            world.run("status", "--check")
+            world.assert_connects("claude-code", "probe")
+            world.run("deploy", "probe", "-a", "codex", "--local")
+            world.assert_connects("codex", "probe")
+
+
+def a_file_of_variables_reaches_the_server(agent):
+    with scratch() as world:
+        world.put_on_path(BINARY)
+        enter(world, "work")
+        (world.project / ".env").write_text("API_TOKEN=file-secret\n")
+        launch = ["--", FIXTURE, "--expect", expecting(world, "file-secret")]
+        world.run("add", "probe", "-a", agent, "--env-file", ".env", *launch)
+        world.assert_connects(agent, "probe", start="src/deep")
+
+
 if __name__ == "__main__":
     for_each_agent = [
         each_project_gets_its_secret,
         a_worktree_gets_its_projects_secret,
         a_local_server_leaves_git_clean,
         a_portable_clone_needs_no_mcpsmgr,
+        a_file_of_variables_reaches_the_server,
     ]
     checks = [
         (f"{agent} {check.__name__}", partial(check, agent)) for check in for_each_agent for agent in AGENTS
     ]
-    tally([*checks, ("claude-code switched off", a_teams_server_is_switched_off_for_one_user)])
+    checks.append(("claude-code switched off", a_teams_server_is_switched_off_for_one_user))
+    checks.append(("claude-code imported", what_claude_code_added_itself_works_everywhere_after_import))
+    tally(checks)
