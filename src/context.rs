@@ -55,6 +55,8 @@ pub struct Context {
     /// The user has passed `--offline`.
     pub is_offline: bool,
     pub quarantine: Option<Arc<Quarantine>>,
+    /// The user has vouched for the project with `--trust`.
+    pub trusts_project: bool,
 }
 
 /// Keeps servers out of a project that may be a stranger's, so that they load no code from it.
@@ -94,6 +96,7 @@ impl Context {
             programs: Programs::default(),
             is_offline: false,
             quarantine: None,
+            trusts_project: false,
         };
 
         let typed = context.expand_home(directory.unwrap_or(Path::new(".")));
@@ -191,6 +194,7 @@ impl Context {
             programs: Programs::default(),
             is_offline: false,
             quarantine: None,
+            trusts_project: false,
             variables: variables
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.to_string()))

@@ -1,14 +1,14 @@
 //! From an entry to the config that a definition holds for its agent.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::decode::{decode, drop_nulls, is_local_key, is_remote_key, transport_of};
 use super::{Agent, references};
-use crate::edit::{self, Map};
-use crate::model::credentials::{self, Mask};
+use crate::edit::Map;
+use crate::model::credentials::Mask;
 use crate::model::template::{self, Piece};
-use crate::model::{Config, OwnReference, OwnReferences, Slot};
+use crate::model::{Config, Options, OwnReference, OwnReferences, Slot};
 
 /// An entry with what surrounds it in its file.
 pub struct EntryInFile<'a> {
@@ -57,6 +57,19 @@ impl EntryInFile<'_> {
         let mut config = decode(self.fields, Some(agent))?;
         let mut secret_keys = self.name_own_references(&mut config, server);
         config.launch.validate()?;
+        ensure!(
+            !config
+                .options
+                .own_references
+                .values()
+                .any(OwnReference::has_secret_text),
+            "it has a secret in clear text inside a reference that only {} can answer",
+            agent.name
+        );
+        ensure!(
+            Options::is_entry_name(self.key),
+            "its name is empty, or has a control character"
+        );
         config.options.entry_name = (self.key != server).then(|| self.key.to_owned());
 
         let native = &mut config.options.native;
@@ -83,12 +96,12 @@ impl EntryInFile<'_> {
     }
 
     /// Puts a reference in the place of each that only the agent can answer. Returns the paths of the
-    /// prompts whose default is a secret.
+    /// keys in their prompts that hold a secret, which are left out.
     fn name_own_references(&self, config: &mut Config, server: &str) -> Vec<String> {
         if self.agent.variables.own.is_empty() {
             return Vec::new();
         }
-        let mut namer = Namer {
+        let mut namer = ReferenceNamer {
             entry: self,
             server,
             taken: config
@@ -98,20 +111,18 @@ impl EntryInFile<'_> {
                 .map(str::to_owned)
                 .collect(),
             own: OwnReferences::new(),
-            secret_defaults: Vec::new(),
+            secret_prompts: Vec::new(),
         };
         config.launch = config
             .launch
             .map_strings(|slot, text| namer.replace_in(slot, text));
         config.options.own_references = namer.own;
-        namer.secret_defaults
+        namer.secret_prompts
     }
 
     /// The declaration that `text`, such as `${input:key}`, refers to.
     fn prompt_for(&self, text: &str) -> Map {
-        let id = text
-            .strip_prefix("${input:")
-            .and_then(|rest| rest.strip_suffix('}'));
+        let id = references::prompt_id(text);
         let declared = self
             .prompts
             .iter()
@@ -123,51 +134,51 @@ impl EntryInFile<'_> {
 }
 
 /// A part of a string whose own references are being named.
-enum Part<'t> {
+enum Segment<'t> {
     Kept(Piece<'t>),
     /// The name that one of those has been given.
     Own(String),
 }
 
 /// Gives each of an entry's own references a name.
-struct Namer<'a> {
+struct ReferenceNamer<'a> {
     entry: &'a EntryInFile<'a>,
     server: &'a str,
     /// The names that the launch refers to already.
     taken: Vec<String>,
     own: OwnReferences,
-    secret_defaults: Vec<String>,
+    secret_prompts: Vec<String>,
 }
 
-impl Namer<'_> {
+impl ReferenceNamer<'_> {
     fn replace_in(&mut self, slot: Slot, written: &str) -> String {
         let agent = self.entry.agent;
         if agent.variables.values_only && !matches!(slot, Slot::Env(_) | Slot::Header(_)) {
             return written.to_owned();
         }
-        let mut parts: Vec<Part> = Vec::new();
+        let mut parts: Vec<Segment> = Vec::new();
         let length = template::plain(written).len();
         for piece in template::pieces(written) {
             let Piece::Text(text) = piece else {
-                parts.push(Part::Kept(piece));
+                parts.push(Segment::Kept(piece));
                 continue;
             };
             let mut rest = text.as_str();
-            while let Some(range) = references::find_own(agent, rest) {
-                parts.push(Part::Kept(Piece::Text(rest[..range.start].to_owned())));
-                parts.push(Part::Own(self.name_for(
+            while let Some(range) = references::find_own(agent, rest, rest.len() == length) {
+                parts.push(Segment::Kept(Piece::Text(rest[..range.start].to_owned())));
+                parts.push(Segment::Own(self.name_for(
                     &rest[range.clone()],
                     slot,
                     range.len() == length,
                 )));
                 rest = &rest[range.end..];
             }
-            parts.push(Part::Kept(Piece::Text(rest.to_owned())));
+            parts.push(Segment::Kept(Piece::Text(rest.to_owned())));
         }
         template::join(parts.iter().map(|part| {
             match part {
-                Part::Kept(piece) => piece.clone(),
-                Part::Own(name) => Piece::Reference {
+                Segment::Kept(piece) => piece.clone(),
+                Segment::Own(name) => Piece::Reference {
                     name,
                     // A reference's default can hold neither a brace nor another reference.
                     default: self.own[name]
@@ -198,23 +209,17 @@ impl Namer<'_> {
             text: text.to_owned(),
             prompt: self.entry.prompt_for(text),
         };
-        let label = if own.is_secret() { "password" } else { &name };
-        if own
-            .default_value()
-            .is_some_and(|value| credentials::is_secret(label, value))
-        {
-            own.prompt.shift_remove("default");
-            let list = self
-                .entry
-                .agent
-                .variables
-                .prompts
-                .as_deref()
-                .unwrap_or_default();
-            let id = edit::get(&own.prompt, &["id"])
-                .and_then(Value::as_str)
-                .unwrap_or_default();
-            self.secret_defaults.push(format!("{list}.{id}.default"));
+        let list = self
+            .entry
+            .agent
+            .variables
+            .prompts
+            .as_deref()
+            .unwrap_or_default();
+        let id = references::prompt_id(text).unwrap_or_default();
+        for key in own.secret_prompt_keys(&name) {
+            own.prompt.shift_remove(&key);
+            self.secret_prompts.push(format!("{list}.{id}.{key}"));
         }
         self.own.insert(name.clone(), own);
         name

@@ -34,6 +34,8 @@ pub struct Agent {
     pub bare_url: Option<Transport>,
     /// The key under which an entry repeats its own name.
     pub name_key: Option<String>,
+    /// The key under which it also reads a nested launch.
+    pub nests_under: Option<String>,
     /// The `type`s of entries that are parts of the agent itself, and no MCP servers.
     pub built_in_types: Vec<String>,
     /// The key paths of the lists, beside the servers, that name those which may load and which may not.
@@ -124,6 +126,8 @@ pub struct Local {
     pub env_file: Option<String>,
     /// It is known to pass over a `cwd`. Without this and without `cwd`, nobody knows.
     pub ignores_cwd: bool,
+    /// It takes a whole command line in one string.
+    pub splits_command: bool,
 }
 
 impl Default for Local {
@@ -136,6 +140,7 @@ impl Default for Local {
             cwd: None,
             env_file: None,
             ignores_cwd: false,
+            splits_command: false,
         }
     }
 }

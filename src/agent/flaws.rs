@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::decode::{decode_wrapped, is_empty, is_other_agents_key, unwrap};
+use super::decode::{
+    decode_wrapped, is_empty, is_other_agents_key, nesting_key, split_command, unwrap,
+};
 use super::{Agent, Scope, Target, encode};
 use crate::context::Platform;
 use crate::edit::Map;
@@ -22,6 +24,7 @@ pub fn flaws(target: Target, entry: &Map, platform: Platform) -> Vec<Flaw> {
         return Vec::new();
     };
     let mut fatal = misspellings(agent, entry, &config);
+    fatal.extend(wrong_shape(agent, entry, &config.launch));
     fatal.extend(wrong_wrapper(agent, &config.launch, platform));
     let fatal = fatal.into_iter().map(|cause| Flaw {
         cause,
@@ -72,6 +75,35 @@ fn misspellings(agent: &Agent, entry: &Map, config: &Config) -> Vec<String> {
         }
     }
     causes
+}
+
+fn wrong_shape(agent: &Agent, entry: &Map, launch: &Launch) -> Option<String> {
+    let name = &agent.name;
+    if let Some(key) = nesting_key(entry).filter(|key| agent.nests_under.as_deref() != Some(key)) {
+        return Some(format!(
+            "its launch is nested under `{key}`, where {name} does not look"
+        ));
+    }
+    let shape = &agent.stdio;
+    if launch.is_remote() || shape.splits_command {
+        return None;
+    }
+    if entry.get(&shape.args).is_some_and(Value::is_string) {
+        return Some(format!(
+            "its `{}` is one string, and {name} needs a list",
+            shape.args
+        ));
+    }
+    let has_arguments = match entry.get(&shape.command)? {
+        Value::String(line) => split_command(line).len() > 1,
+        other => other.is_array() && shape.args != shape.command,
+    };
+    has_arguments.then(|| {
+        format!(
+            "its `{}` has the arguments too, and {name} takes that for one program",
+            shape.command
+        )
+    })
 }
 
 fn wrong_wrapper(agent: &Agent, launch: &Launch, platform: Platform) -> Option<String> {

@@ -119,7 +119,7 @@ pub fn is_plain_launcher(launch: &Launch, server: &str) -> bool {
     while let Some(arg) = args.next() {
         match arg {
             "--agent" | "--home" | "-C" => _ = args.next(),
-            "--global" => {}
+            "--global" | "--stored" => {}
             _ => return false,
         }
     }

@@ -34,7 +34,7 @@ pub fn launch_meaning(agent: &Agent, launch: &Launch) -> Launch {
             local.env_file = local
                 .env_file
                 .take()
-                .map(|path| super::from_project_root(&path).into());
+                .map(|path| super::shortest_path(&path).into());
         }
         Launch::Remote(remote) => {
             remote.bearer_variable = None;

@@ -15,8 +15,8 @@ mod render;
 
 pub use carry::{Carried, EntryInFile, prompts_in, secret_paths};
 pub use decode::{
-    decode, decode_valid, from_project_root, is_empty, is_launch_key, is_local_key, is_remote_key,
-    is_stdio, looks_switched_off, oauth_key, transport_of, untranslated_oauth, unwrap,
+    decode, decode_valid, is_empty, is_launch_key, is_local_key, is_remote_key, is_stdio,
+    looks_switched_off, oauth_key, shortest_path, transport_of, untranslated_oauth, unwrap,
 };
 pub use descriptor::{Agent, Inherits};
 pub use encode::launch as encode_launch;

@@ -147,14 +147,15 @@ pub(super) fn expand_also(written: &str, names: &[String]) -> String {
     expanded
 }
 
-/// Where the first reference that only the agent can answer stands in plain text.
-pub fn find_own(agent: &Agent, text: &str) -> Option<Range<usize>> {
+/// Where the first reference that only the agent can answer stands in plain text. `is_whole` says that
+/// the text is all of a value.
+pub fn find_own(agent: &Agent, text: &str, is_whole: bool) -> Option<Range<usize>> {
     let ranges = agent
         .variables
         .own
         .iter()
         .filter_map(|opening| match opening.strip_prefix('^') {
-            Some(opening) => text.starts_with(opening).then_some(0..text.len()),
+            Some(opening) => (is_whole && text.starts_with(opening)).then_some(0..text.len()),
             None => {
                 let start = text.find(opening)?;
                 Some(start..start + text[start..].find('}')? + 1)
@@ -163,10 +164,21 @@ pub fn find_own(agent: &Agent, text: &str) -> Option<Range<usize>> {
     ranges.min_by_key(|range| range.start)
 }
 
+/// The id in `${input:ID}`.
+pub(super) fn prompt_id(text: &str) -> Option<&str> {
+    text.strip_prefix("${input:")?.strip_suffix('}')
+}
+
 /// Those of `references` that the agent can answer. Any other would be text to it.
 pub fn answered_by(agent: &Agent, references: &OwnReferences) -> OwnReferences {
     let mut answered = references.clone();
-    answered.retain(|_, own| find_own(agent, &own.text) == Some(0..own.text.len()));
+    answered.retain(|_, own| find_own(agent, &own.text, true) == Some(0..own.text.len()));
+    for own in answered.values_mut() {
+        // A declaration for another id would change another entry's question.
+        if own.prompt.get("id").and_then(|id| id.as_str()) != prompt_id(&own.text) {
+            own.prompt.clear();
+        }
+    }
     answered
 }
 

@@ -104,6 +104,7 @@ impl App {
     /// that has never been set up here cannot load code from it.
     pub fn guarding_against_project(&self, purpose: Purpose, trusts: bool) -> Result<Self> {
         let mut context = self.context.clone();
+        context.trusts_project = trusts;
         if !trusts && context.is_in_project() {
             let servers = ops::trust::servers_set_up_here(
                 &self.layers()?,

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::ui::{count, report};
 use super::{App, Exit, review};
 use crate::agent::Scope;
-use crate::deploy::{Change, Destination, Overwrite, Reason, Report};
+use crate::deploy::{Change, Destination, Note, Overwrite, Reason, Report};
 use crate::edit::Map;
 use crate::error::advise;
 use crate::model::credentials::Mask;
@@ -23,6 +23,8 @@ pub struct Apply<'a> {
     goes_ahead_by_default: bool,
     /// The entries that the user wants as this project's own versions.
     kept: Vec<Found<'a>>,
+    /// The warnings that came with the plan, and need not be repeated.
+    shown: Vec<Note>,
 }
 
 /// An operation that has run, and has not been reported yet.
@@ -47,6 +49,7 @@ impl<'a> Apply<'a> {
             asks_first: false,
             goes_ahead_by_default: true,
             kept: Vec::new(),
+            shown: Vec::new(),
         }
     }
 
@@ -108,6 +111,8 @@ impl<'a> Apply<'a> {
                 !self.job.allows_partial && self.job.open_blocks(&preview).next().is_some();
             if self.asks_first && preview.writes() && !will_be_refused {
                 report::show_plan(app, &preview);
+                self.shown = preview.notes;
+                self.shown.retain(|note| matches!(note, Note::Warning(_)));
                 if !app.ui.confirm("Go ahead?", self.goes_ahead_by_default)? {
                     bail!("cancelled; nothing was changed");
                 }
@@ -210,23 +215,37 @@ impl<'a> Apply<'a> {
         };
         let found = import::find(
             &self.app.layers()?,
+            self.app.agents()?,
             &[target],
             &wanted,
             &mut Report::default(),
         )?;
-        Ok(found.into_iter().find(|entry| entry.key == change.key))
+        let mut entry = found.into_iter().find(|entry| entry.key == change.key);
+        if let Some(entry) = &mut entry {
+            entry.moves_secrets = *scope != Scope::Global;
+        }
+        Ok(entry)
     }
 }
 
 impl<T> Applied<'_, T> {
     /// Prints what was done and what stood in the way. `extra` joins the JSON output.
     pub fn report(self, extra: Map) -> Result<Exit> {
-        let Apply { app, job, kept, .. } = self.apply;
+        let Apply {
+            app,
+            job,
+            kept,
+            shown,
+            ..
+        } = self.apply;
         let Outcome {
-            report,
+            mut report,
             was_refused,
             ..
         } = self.outcome;
+        if !app.ui.json {
+            report.notes.retain(|note| !shown.contains(note));
+        }
         report::show(app, &report, extra);
         for failure in &report.failures {
             app.ui.error(failure);
@@ -270,6 +289,9 @@ fn blocked_error(app: &App, open: &[(&Change, &Reason)], was_refused: bool) -> a
         message += "; nothing was changed";
     }
     let mut hint = reason.remedy(&first.server, "--force");
+    if let Some(project) = &first.elsewhere {
+        hint = format!("In `{project}`: {hint}");
+    }
     if reason.is_about_replacing() && !app.options.dry_run {
         hint += "; `--dry-run` shows the difference";
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use similar::{Algorithm, ChangeTag, capture_diff_slices};
 
 use super::App;
+use crate::agent;
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::model::template::BUILTINS;
@@ -190,18 +191,20 @@ fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<Strin
 
     let own = &config.options.own_references;
     for (name, reference) in own {
+        let mut text = reference.text.clone();
         let mut prompt = reference.prompt.clone();
-        prompt.retain(|key, _| !["id", "description", "password"].contains(&key.as_str()));
-        let is_question = prompt.get("type").is_none_or(|kind| kind == "promptString");
-        let declared = if is_question {
-            String::new()
-        } else {
-            format!(", declared as {}", Value::from(prompt))
-        };
-        details.push(format!(
-            "the agent takes {name} from {}{declared}",
-            reference.text
-        ));
+        prompt.retain(|key, value| {
+            !["id", "description", "password"].contains(&key.as_str()) && value != "promptString"
+        });
+        let mut prompt = Value::from(prompt);
+        if masking == Masking::Full {
+            text = Mask::default().text(&text);
+            prompt = Mask::default().data(&prompt);
+        }
+        if !agent::is_empty(&prompt) {
+            text += &format!(", declared with {prompt}");
+        }
+        details.push(format!("the agent takes {name} from {text}"));
     }
     details.extend(
         config

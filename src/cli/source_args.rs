@@ -7,7 +7,7 @@ use clap::Args;
 use indexmap::IndexMap;
 
 use super::App;
-use crate::agent;
+use crate::agent::{self, Scope};
 use crate::error::advise;
 use crate::model::{Launch, Protocol, RemoteLaunch, ServerName, Transport, template};
 use crate::ops::{Amendments, ArgsChange, Secrecy};
@@ -153,7 +153,7 @@ impl SourceArgs {
     }
 
     /// The server that the flags spell. `positional` may give its name, as in `add docs -- npx docs-mcp`.
-    pub fn by_hand(&self, app: &App, positional: &[String]) -> Result<Resolution> {
+    pub fn by_hand(&self, app: &App, positional: &[String], scope: Scope) -> Result<Resolution> {
         let name = match (&self.name, positional) {
             (Some(name), []) | (None, [name]) => name.parse()?,
             (None, []) => {
@@ -182,7 +182,7 @@ impl SourceArgs {
             launch.settings_mut().insert(key.clone(), value.into());
         }
         if let (Launch::Local(local), Some(path)) = (&mut launch, &self.env_file) {
-            local.env_file = Some(env_file_from_root(app, path).into());
+            local.env_file = Some(env_file_path(app, path, scope).into());
         }
         source::by_hand(name, launch)
     }
@@ -205,6 +205,7 @@ impl SourceArgs {
         app: &App,
         resolutions: &mut [Resolution],
         known: usize,
+        scope: Scope,
     ) -> Result<Refinements> {
         let mut refinements = Refinements {
             given: self.given(),
@@ -213,7 +214,7 @@ impl SourceArgs {
                 env_file: self
                     .env_file
                     .as_deref()
-                    .map(|path| env_file_from_root(app, path)),
+                    .map(|path| env_file_path(app, path, scope)),
                 protocol: self.transport().and_then(Transport::protocol),
                 secrecy: self.secrecy.settle(resolutions)?,
                 ..Amendments::default()
@@ -313,8 +314,8 @@ pub fn from_project_root(app: &App, words: &[String]) -> Vec<String> {
 }
 
 /// The template for a file of variables that was typed in the working directory. One in the project is
-/// written from its root, so that each checkout reads its own.
-pub fn env_file_from_root(app: &App, typed: &str) -> String {
+/// written from its root, so that each checkout reads its own; for a machine-wide entry it is that very file.
+pub fn env_file_path(app: &App, typed: &str, scope: Scope) -> String {
     let context = &app.context;
     if typed.is_empty() || typed.starts_with(['$', '~']) {
         return typed.to_owned();
@@ -326,8 +327,8 @@ pub fn env_file_from_root(app: &App, typed: &str) -> String {
         ));
     }
     match path.strip_prefix(&context.project) {
-        Ok(within) if context.is_in_project() => {
-            agent::from_project_root(&below_workspace(Path::new(""), within))
+        Ok(within) if context.is_in_project() && scope != Scope::Global => {
+            agent::shortest_path(&below_workspace(Path::new(""), within))
         }
         _ => template::escape(&path.to_string_lossy()),
     }

@@ -77,21 +77,18 @@ fn untranslated_keys(other: &Agent, fields: &Map, entry: &Map) -> Vec<String> {
     let Some(Value::Object(native)) = fields.get("native") else {
         return Vec::new();
     };
-    let mut keys = Vec::new();
+    let mut keys = agent::untranslated_oauth(native);
+    let translated = [
+        other.variables.supplies.as_deref(),
+        other.name_key.as_deref(),
+        agent::oauth_key(native),
+    ];
     for (key, value) in native {
-        let is_translated = [&other.variables.supplies, &other.name_key]
-            .iter()
-            .any(|own| own.as_ref() == Some(key));
-        match value {
-            Value::Object(settings) if agent::oauth_key(native) == Some(key) => {
-                keys.extend(
-                    agent::untranslated_oauth(settings)
-                        .iter()
-                        .map(|inner| format!("{key}.{inner}")),
-                );
-            }
-            _ if is_translated || agent::is_empty(value) || entry.get(key) == Some(value) => {}
-            _ => keys.push(key.clone()),
+        if !translated.contains(&Some(key))
+            && !agent::is_empty(value)
+            && entry.get(key) != Some(value)
+        {
+            keys.push(key.clone());
         }
     }
     keys

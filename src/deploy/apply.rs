@@ -15,7 +15,7 @@ use super::{
 use crate::agent::{self, Agents, Launcher, Readers, Scope, Style};
 use crate::edit::Map;
 use crate::model::{self, credentials, template};
-use crate::project::{Layer, Layers, ListKind, destination};
+use crate::project::{Layer, Layers, ListKind, View, destination};
 use crate::store::{Grant, Secret};
 use crate::txn::Transaction;
 
@@ -50,6 +50,7 @@ pub fn apply(
         report: &mut report,
         needs: IndexMap::new(),
         started_by_name: Vec::new(),
+        shared_launchers: Vec::new(),
     };
     for file in &mut applier.inventory.files {
         file.leave_former_section()?;
@@ -66,6 +67,7 @@ pub fn apply(
             _ => applier.apply_slot(slot)?,
         }
     }
+    applier.report_shared_launchers();
     applier.report_needs();
     if let Some(checkout) = applier.layers.checkout() {
         checkout.note_store(
@@ -205,7 +207,12 @@ impl Slot<'_> {
         Change {
             action,
             server: self.name.clone(),
-            key: inventory.key_of(&self.places, &self.name).to_owned(),
+            key: self
+                .new_key
+                .as_deref()
+                .unwrap_or(inventory.key_of(&self.places, &self.name))
+                .to_owned(),
+            elsewhere: None,
             destination: Destination::Agent {
                 id: target.agent.id.clone(),
                 scope: if self.site.holds == Holds::OffList {
@@ -235,6 +242,8 @@ struct Applier<'a, 'w> {
     needs: IndexMap<String, IndexSet<&'a str>>,
     /// The entries that start `mcpsmgr` without saying which store they mean.
     started_by_name: Vec<String>,
+    /// The new entries that start mcpsmgr in files that git may hand on, by file and name.
+    shared_launchers: Vec<(String, String)>,
 }
 
 impl<'a> Applier<'a, '_> {
@@ -249,6 +258,10 @@ impl<'a> Applier<'a, '_> {
             self.report
                 .secrets
                 .extend(slot.inline_values(&self.inventory));
+        }
+        if let (Some(key), Action::Update) = (&slot.new_key, &change.action) {
+            self.inventory.files[file].set_entry(&change.section, &slot.name, None)?;
+            self.inventory.set_key(&slot.places, &slot.name, key);
         }
         if change.action.writes() {
             for at in slot.places.iter() {
@@ -286,6 +299,7 @@ impl<'a> Applier<'a, '_> {
             return Ok(());
         }
         self.keep_copies(slot, desired)?;
+        self.allow_env_files(slot, desired)?;
         if desired.readers == Some(Readers::Team) {
             self.started_by_name.push(slot.name.clone());
         }
@@ -378,6 +392,35 @@ impl<'a> Applier<'a, '_> {
         }
     }
 
+    /// A server that the project has an entry for may read its `envFile` from the project.
+    fn allow_env_files(&mut self, slot: &Slot, desired: &Desired) -> Result<()> {
+        let mut names = Vec::new();
+        if slot
+            .server
+            .as_ref()
+            .is_some_and(|server| server.definition.variants.reads_project_env_file())
+        {
+            names.push(slot.name.clone());
+        }
+        for name in desired.gateway.iter().flatten() {
+            if matches!(self.layers.find(name, View::PROJECT), Ok(Some(server)) if server.definition.variants.reads_project_env_file())
+            {
+                names.push(name.clone());
+            }
+        }
+        for name in names {
+            if !slot.site.is_machine_wide() {
+                self.layers.personal_mut()?.state.installed.insert(name);
+            } else if slot.decision != Decision::Keep && desired.rendered.launcher_reason.is_some()
+            {
+                self.report.warn(format!(
+                    "`{name}` reads its variables from a file in the project, so it starts only in projects that have it too; `mcpsmgr edit {name} --global --env-file FILE` names one file for all"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Stores the copies of exported values that the user has agreed to, and deletes those that have no use.
     fn keep_copies(&mut self, slot: &Slot, desired: &Desired) -> Result<()> {
         let Some(server) = &slot.server else {
@@ -453,6 +496,7 @@ impl<'a> Applier<'a, '_> {
         }
         let mut lost: Vec<String> = desired.rendered.dropped_keys.keys().cloned().collect();
         lost.retain(|key| target.agent.connection_keys.contains(key));
+        lost.extend(agent::untranslated_oauth(&desired.rendered.dropped_keys));
         if !lost.is_empty() {
             self.report.warn(format!(
                 "`{name}` goes through the launcher, so {agent} does not apply its {}",
@@ -517,21 +561,32 @@ impl<'a> Applier<'a, '_> {
             return;
         };
         if checkout.git.is_some() && !checkout.ignores(path) {
-            let has_list = matches!(self.layers.list(ListKind::Team), Ok(Some(_)));
-            let needed = if has_list {
-                ""
-            } else {
-                ", and the definitions that `mcpsmgr init` shares"
-            };
-            let alternative = match slot.server {
-                Some(_) => "; `--portable` writes an entry that does without",
-                None => "",
-            };
-            self.report.info(format!(
-                "Whoever gets `{shown}` through git needs mcpsmgr for `{}`{needed}{alternative}",
-                slot.name
-            ));
+            self.shared_launchers
+                .push((shown.clone(), slot.name.clone()));
         }
+    }
+
+    /// Says once, for all entries, that the team needs mcpsmgr.
+    fn report_shared_launchers(&mut self) {
+        let (files, names): (IndexSet<String>, IndexSet<String>) =
+            std::mem::take(&mut self.shared_launchers)
+                .into_iter()
+                .unzip();
+        if files.is_empty() {
+            return;
+        }
+        let mut note = format!(
+            "Whoever gets {} through git needs mcpsmgr for {}",
+            advice::quoted(&Vec::from_iter(files)),
+            advice::quoted(&Vec::from_iter(names.clone()))
+        );
+        if !matches!(self.layers.list(ListKind::Team), Ok(Some(_))) {
+            note += ", and the definitions that `mcpsmgr init` shares";
+        }
+        if names.iter().any(|name| name != agent::GATEWAY_ENTRY) {
+            note += "; `--portable` writes an entry that does without";
+        }
+        self.report.info(note);
     }
 
     fn report_needs(&mut self) {

@@ -105,8 +105,12 @@ pub struct Entry {
     pub is_recorded: bool,
     /// It holds something of the user's personal layer.
     pub is_personal: bool,
+    /// `import` took it in.
+    pub is_imported: bool,
     /// It is still what we wrote.
     pub is_intact: bool,
+    /// We wrote it, and it now starts another command or reaches another address.
+    pub has_edited_launch: bool,
     /// It stands where the agent does not read it.
     pub is_obsolete: bool,
     /// A setting of the agent keeps it from loading.
@@ -185,11 +189,14 @@ impl<'a> Inventory<'a> {
             return;
         };
         let id = &site.target.agent.id;
-        for (name, listed) in list.servers.iter().filter(|(_, listed)| listed.is_for(id)) {
-            if let Some(key) = listed.definition.variants.entry_name(id) {
-                self.prefer_key(places, name, key);
-            }
-        }
+        let listed_key = |name: &str| {
+            let listed = list
+                .servers
+                .get_key_value(name)
+                .filter(|(_, listed)| listed.is_for(id));
+            listed.map(|(name, listed)| listed.definition.variants.entry_name(id).unwrap_or(name))
+        };
+        // The lock says where an entry was written last. It has no say once the list's key is in the file.
         for (name, locked) in list
             .saved_lock()
             .ok()
@@ -197,13 +204,21 @@ impl<'a> Inventory<'a> {
             .into_iter()
             .flat_map(|lock| &lock.servers)
         {
-            if let Some(key) = locked.keys.get(id).filter(|key| self.has_key(places, key)) {
+            if let Some(key) = locked.keys.get(id)
+                && self.has_key(places, key)
+                && listed_key(name).is_none_or(|listed| !self.has_key(places, listed))
+            {
+                self.prefer_key(places, name, key);
+            }
+        }
+        for name in list.servers.keys() {
+            if let Some(key) = listed_key(name).filter(|key| key != name) {
                 self.prefer_key(places, name, key);
             }
         }
     }
 
-    fn has_key(&self, places: &[FilePlace], key: &str) -> bool {
+    pub(super) fn has_key(&self, places: &[FilePlace], key: &str) -> bool {
         places.iter().any(|at| {
             self.files[at.file]
                 .entry_under(&at.place.section, key)
@@ -371,9 +386,13 @@ impl<'a> Inventory<'a> {
                 fields: fields.clone(),
                 path: at.place.path.clone(),
                 is_recorded: written.is_some(),
+                is_imported: written.is_some_and(|written| written.is_imported),
                 is_personal: written.is_some_and(|written| written.is_personal),
                 is_intact: as_written
                     .is_some_and(|ours| means_the_same(target.agent, fields, ours)),
+                has_edited_launch: as_written.is_some_and(|ours| {
+                    ours != fields && launch_summary(target, ours) != launch_summary(target, fields)
+                }),
                 is_obsolete: at.place.obsolete,
                 bar: self.files[at.file].bar_on(&key, &layers.context),
                 key,
@@ -433,6 +452,10 @@ impl<'a> Inventory<'a> {
         }
         Ok(found)
     }
+}
+
+fn launch_summary(target: Target, entry: &Map) -> Option<String> {
+    agent::meaning(target.agent, entry).map(|config| config.launch.summary())
 }
 
 /// Whether a project's file is really the agent's machine-wide one, through a link or because the

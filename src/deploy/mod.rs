@@ -31,7 +31,7 @@ pub use apply::apply;
 pub use decide::Decision;
 pub use inventory::{Entry, Holds, Inventory, Site};
 pub use locking::is_lock_current;
-pub use reach::{machine_wide_targets, project_targets, usual_targets};
+pub use reach::{has_shared_entries, machine_wide_targets, project_targets, usual_targets};
 pub use record::Cause;
 pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, Report};
 pub use request::{Claim, Extent, Request, TargetRequest};

@@ -17,6 +17,17 @@ pub struct AddedPrompts {
     made_list: bool,
 }
 
+pub fn lacks_any(file: &AgentFile, prompts: &[Map]) -> bool {
+    let agent = file.site.target.agent;
+    let declared = agent::prompts_in(agent, file.data());
+    agent.variables.prompts.is_some()
+        && prompts.iter().any(|prompt| {
+            declared
+                .iter()
+                .all(|known| known.get("id") != prompt.get("id"))
+        })
+}
+
 /// Adds those of `prompts` that the file lacks. One that it has under the same id stays as it is.
 pub fn declare(file: &mut AgentFile, prompts: &[Map]) -> Result<()> {
     let agent = file.site.target.agent;

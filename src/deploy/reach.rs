@@ -60,6 +60,13 @@ pub fn project_targets<'a>(layers: &Layers, agents: &'a Agents) -> Result<Vec<Ta
     Ok(targets)
 }
 
+/// Whether we have written to, or taken in, an entry in the file of any of the targets.
+pub fn has_shared_entries(layers: &Layers, targets: &[Target]) -> bool {
+    targets
+        .iter()
+        .any(|target| Site::entries(*target).has_record(layers))
+}
+
 /// The machine-wide files that are an agent's only ones, that the agent has left behind, that we have
 /// written to, or that the machine-wide list mentions.
 pub fn machine_wide_targets<'a>(layers: &Layers, agents: &'a Agents) -> Result<Vec<Target<'a>>> {

@@ -35,6 +35,8 @@ pub enum Reason {
     ReservedName,
     /// The file has the entry of this other server under the name.
     KeyTaken(String),
+    /// The list gives the entry this key, and the file has another entry under it.
+    ListedKeyTaken(String),
     /// The layer has a different definition of that name.
     DifferentDefinition,
     /// The stored definition differs, and these projects use it.
@@ -59,6 +61,7 @@ impl Reason {
                 | Self::NeedsLauncher(_)
                 | Self::ReservedName
                 | Self::KeyTaken(_)
+                | Self::ListedKeyTaken(_)
         )
     }
 
@@ -126,6 +129,9 @@ impl Reason {
             Self::KeyTaken(other) => format!(
                 "Take that out with `mcpsmgr remove {other}`, or add this server under another `--name`"
             ),
+            Self::ListedKeyTaken(key) => format!(
+                "Delete the entry `{key}` from the file, or change `entryName` in {LIST_FILE}"
+            ),
             Self::DifferentDefinition | Self::RedirectsSecrets => {
                 format!("Replace it with `{forcing}`")
             }
@@ -180,6 +186,10 @@ impl fmt::Display for Reason {
             ),
             Self::ReservedName => write!(f, "the agent uses that name for something else"),
             Self::KeyTaken(other) => write!(f, "the file has the server `{other}` under that name"),
+            Self::ListedKeyTaken(key) => write!(
+                f,
+                "it is to stand under the key `{key}`, where the file has another entry"
+            ),
             Self::DifferentDefinition => {
                 write!(f, "a different definition is stored under that name")
             }
@@ -255,6 +265,8 @@ pub struct Change {
     /// What the file calls the server.
     pub key: String,
     pub destination: Destination,
+    /// The project that the change is in, as the user knows it, if that is not the current one.
+    pub elsewhere: Option<String>,
     /// What the output calls the destination.
     pub label: String,
     pub path: PathBuf,
@@ -283,6 +295,7 @@ impl Change {
             action: Action::between(before.as_ref(), after.as_ref()),
             server: server.to_owned(),
             key: server.to_owned(),
+            elsewhere: None,
             destination: Destination::Layer(layer),
             label: layer.label().to_owned(),
             path,

@@ -24,6 +24,8 @@ pub struct Claim {
     pub key: Option<String>,
     /// The style that the entry is written in, or is to be.
     pub style: Option<Style>,
+    /// Somebody else wrote the entry, and we did not merely take an edit of ours.
+    pub is_import: bool,
     /// It is brought in line with its server at once.
     pub is_rewritten: bool,
 }

@@ -107,7 +107,10 @@ impl AgentFile<'_> {
 }
 
 /// A setting that keeps an entry from loading.
+#[derive(Clone)]
 pub struct Bar {
+    /// The user has named the entry to switch it off, and has not merely left it out of a list.
+    pub is_deliberate: bool,
     /// A clause about the entry.
     pub cause: String,
     pub fix: String,
@@ -136,6 +139,7 @@ fn bar_among(agent: &Agent, key: &str, settings: &[(&str, &Map)]) -> Option<Bar>
         .unwrap_or_default();
     if let Some((list, _)) = excluded.iter().find(|(_, has_it)| *has_it) {
         return Some(Bar {
+            is_deliberate: true,
             cause: format!("{} does not load it, because {list} names it", agent.name),
             fix: format!("Take `{key}` out of that list"),
         });
@@ -143,6 +147,7 @@ fn bar_among(agent: &Agent, key: &str, settings: &[(&str, &Map)]) -> Option<Bar>
     let allowed = lists(agent.allowed_servers.as_deref()?);
     let (list, _) = allowed.first().filter(|(_, has_it)| !has_it)?;
     Some(Bar {
+        is_deliberate: false,
         cause: format!(
             "{} does not load it, because {list} does not name it",
             agent.name

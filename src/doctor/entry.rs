@@ -28,7 +28,7 @@ pub fn check(layers: &Layers, target: Target, entry: &Entry, is_trusted: bool, c
         return;
     };
     check_shape(layers, target, entry, check);
-    if config.options.enabled == Some(false) {
+    if config.options.enabled == Some(false) || entry.bar.is_some() {
         return;
     }
     if let Some(text) = own_reference_in(agent, &config.launch) {
@@ -77,7 +77,7 @@ fn check_shape(layers: &Layers, target: Target, entry: &Entry, check: &mut Check
         };
         check.note(severity, flaw.cause, &rewrite);
     }
-    if let Some(bar) = &entry.bar {
+    if let Some(bar) = entry.bar.as_ref().filter(|bar| !bar.is_deliberate) {
         check.note(Severity::Failure, &bar.cause, &bar.fix);
     }
 }
@@ -103,7 +103,7 @@ fn own_reference_in(agent: &Agent, launch: &Launch) -> Option<String> {
         .to_plain()
         .strings()
         .into_iter()
-        .find_map(|(_, text)| Some(text[agent::find_own_reference(agent, text)?].to_owned()))
+        .find_map(|(_, text)| Some(text[agent::find_own_reference(agent, text, true)?].to_owned()))
 }
 
 /// Fails on a reference that the agent hands on as text.
@@ -199,7 +199,7 @@ fn start(
         Scope::Global
             if written
                 .as_local()
-                .is_some_and(|local| local.has_arg("--global")) =>
+                .is_some_and(|local| local.has_arg("--global") || local.has_arg("--stored")) =>
         {
             View::MACHINE
         }

@@ -26,10 +26,14 @@ fn parse(text: &str) -> Result<IndexMap<String, String>> {
     let mut lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
     while let Some((line, number)) = lines.next() {
         let line = line.trim_start();
-        if line.is_empty() || line.starts_with('#') {
+        // A lone name is Docker's way to hand a variable on, which happens anyway.
+        if line.is_empty() || line.starts_with('#') || is_name(line.trim_end()) {
             continue;
         }
-        let assignment = line.strip_prefix("export ").unwrap_or(line).split_once('=');
+        let assignment = line
+            .strip_prefix("export ")
+            .unwrap_or(line)
+            .split_once(['=', ':']);
         let Some((name, value)) = assignment.filter(|(name, _)| is_name(name.trim())) else {
             bail!("line {number} is not `NAME=VALUE`");
         };
@@ -92,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_file_is_read_as_people_save_it() {
-        let text = "\u{feff}# Keys\r\nexport A = one two # note\r\n\r\nB=pa$word#1\r\nC='x\\n${A}'\r\nD=\"a\r\nb\\n\" # note\r\nE=\r\nF=C:\\new";
+        let text = "\u{feff}# Keys\r\nexport A = one two # note\r\n\r\nB=pa$word#1\r\nC='x\\n${A}'\r\nD=\"a\r\nb\\n\" # note\r\nE=\r\nG\r\nH: 2\r\nF=C:\\new";
         let variables: Vec<String> = parse(text)
             .unwrap()
             .iter()
@@ -106,6 +110,7 @@ mod tests {
                 "C=x\\n${A}",
                 "D=a\nb\n",
                 "E=",
+                "H=2",
                 "F=C:\\new"
             ]
         );
@@ -114,7 +119,7 @@ mod tests {
     #[test]
     fn an_error_names_the_line_and_not_its_text() {
         assert_eq!(
-            parse("A=1\nhunter2\n").unwrap_err().to_string(),
+            parse("A=1\nhunter2!\n").unwrap_err().to_string(),
             "line 2 is not `NAME=VALUE`"
         );
         assert_eq!(

@@ -107,6 +107,24 @@ impl ResolvedLaunch {
         let config = server.definition.variants.for_optional_agent(agent)?;
         let launch = config.launch.effective();
         let stand_in_root = stand_in_root(name, &launch, context);
+        let reads_from_project = launch
+            .as_local()
+            .and_then(|local| local.env_file.as_deref())
+            .is_some_and(identity::is_in_project);
+        if reads_from_project
+            && stand_in_root.is_none()
+            && !server.is_set_up_here
+            && !context.trusts_project
+        {
+            return Err(advise(
+                format!(
+                    "`{name}` reads its variables from a file in the project, and you have not set it up in this one"
+                ),
+                format!(
+                    "Run `mcpsmgr sync` or `mcpsmgr deploy {name}` here, or name one file for all with `mcpsmgr edit {name} --global --env-file FILE`"
+                ),
+            ));
+        }
         let mut values = Values {
             server,
             agent,

@@ -62,6 +62,11 @@ impl Config {
 }
 
 impl Options {
+    /// Whether an entry can stand under this key.
+    pub fn is_entry_name(key: &str) -> bool {
+        !key.is_empty() && !key.contains(char::is_control)
+    }
+
     /// The options without those that mean something to one agent only.
     pub fn for_any_agent(&self) -> Self {
         Self {
@@ -213,7 +218,12 @@ impl TryFrom<Map> for Config {
                 })
                 .collect(),
             native: fields.map("native")?,
-            entry_name: fields.text("entryName")?,
+            entry_name: fields.take("entryName", "a name on one line", |value| {
+                value
+                    .as_str()
+                    .filter(|key| Options::is_entry_name(key))
+                    .map(str::to_owned)
+            })?,
             own_references: fields.own_references()?,
             unknown: fields.0,
         };

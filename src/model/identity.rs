@@ -127,7 +127,7 @@ pub fn depends_on_directory(local: &LocalLaunch) -> bool {
 }
 
 /// Whether a path is relative to the project's root, or starts there.
-fn is_in_project(path: &str) -> bool {
+pub fn is_in_project(path: &str) -> bool {
     is_relative_path(path) || path.starts_with("${workspaceFolder")
 }
 

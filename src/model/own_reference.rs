@@ -5,7 +5,9 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::credentials::{self, Mask};
 use super::template::{self, Piece};
 use super::{Config, Input, Launch, scalar_text};
 use crate::edit::Map;
@@ -35,6 +37,28 @@ impl OwnReference {
             .filter(|value| !value.is_empty())
     }
 
+    /// Whether the reference has a secret written into it, as a command that prints one may.
+    pub fn has_secret_text(&self) -> bool {
+        self.text.contains(char::is_whitespace)
+            && !credentials::literals_in(None, &template::escape(&self.text)).is_empty()
+    }
+
+    /// The keys of the prompt that hold a secret. `name` is that of the reference.
+    pub fn secret_prompt_keys(&self, name: &str) -> Vec<String> {
+        // A default or an option is a value for the reference, and is judged under its name.
+        let label = if self.is_secret() { "password" } else { name };
+        let holds_secret = |key: &str, value: &Value| match (key, value) {
+            ("id" | "description", _) => false,
+            ("default", Value::String(text)) => credentials::is_secret(label, text),
+            _ => Mask::default().data(value) != *value,
+        };
+        let keys = self
+            .prompt
+            .iter()
+            .filter(|(key, value)| holds_secret(key, value));
+        keys.map(|(key, _)| key.clone()).collect()
+    }
+
     /// The question to ask for an agent that cannot answer the reference `name` itself.
     pub fn as_input(&self, name: &str) -> Input {
         let default = self.default_value().map(str::to_owned);
@@ -42,7 +66,7 @@ impl OwnReference {
             name: name.to_owned(),
             required: default.is_none(),
             secret: self.is_secret()
-                || (self.prompt.is_empty() && super::credentials::is_secret_name(name)),
+                || (self.prompt.is_empty() && credentials::is_secret_name(name)),
             description: self.prompt.get("description").and_then(scalar_text),
             default,
             ..Input::default()

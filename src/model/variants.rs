@@ -58,6 +58,22 @@ impl Variants {
         }
     }
 
+    /// Whether some variant reads a file of variables from whichever project it is started in.
+    pub fn reads_project_env_file(&self) -> bool {
+        let default = self
+            .default
+            .launch
+            .as_local()
+            .and_then(|local| local.env_file.as_deref());
+        let overridden = self
+            .overrides
+            .values()
+            .filter_map(|fields| fields.get("envFile")?.as_str());
+        overridden
+            .chain(default)
+            .any(super::identity::is_in_project)
+    }
+
     /// Lets every agent's entry have the server's name.
     pub fn forget_entry_names(&mut self) {
         self.default.options.entry_name = None;

@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::sync::request;
-use crate::agent::{self, Agents};
+use crate::agent::{self, Agents, EntryInFile};
 use crate::deploy::{self, Action, Change, Decision, Inventory, Report, Request, Site, Survey};
 use crate::edit::Map;
 use crate::model::credentials;
-use crate::project::{LOCK_FILE, Layers, ListKind, ServerList, machine_paths_in};
+use crate::project::{
+    LOCK_FILE, Layers, ListKind, ServerList, has_secret_among_own_keys, machine_paths_in,
+};
 
 /// What `sync --check` found.
 pub struct Check {
@@ -141,7 +143,7 @@ fn audit_list(layers: &Layers, list: &ServerList, report: &mut Report) -> Result
     }
     for (name, listed) in &list.servers {
         let launches = listed.definition.variants.launches()?;
-        if has_listed_secret(list, name)? {
+        if has_listed_secret(list, name)? || has_secret_among_own_keys(&listed.definition)? {
             findings.push(format!("`{name}` in {file} holds a secret in clear text; use a reference and name it in `secrets`, or if it is none, name it in `plain`"));
             continue;
         }
@@ -176,6 +178,7 @@ fn audit_files<'a>(
     let mut findings = Vec::new();
     let list = layers.require_list(ListKind::Team)?;
     for target in targets {
+        let prompts = inventory.prompts(layers, target)?;
         for entry in inventory.entries(layers, target)? {
             let Ok(config) = agent::decode(&entry.fields, Some(target.agent)) else {
                 continue;
@@ -183,13 +186,38 @@ fn audit_files<'a>(
             // A listed entry's paths are the list's, or show in the diff.
             let has_own_paths = !list.servers.contains_key(&entry.name)
                 && !list.gateways.contains_key(&target.agent.id);
+            let in_file = EntryInFile {
+                agent: target.agent,
+                key: &entry.key,
+                fields: &entry.fields,
+                prompts: &prompts,
+            };
+            let secret_keys = in_file
+                .carry(&entry.name)
+                .map(|carried| carried.secret_keys)
+                .unwrap_or_default();
             let fault = if layers.has_literal_secret(&entry.name, target.scope, &config.launch) {
-                "holds a secret in clear text; revoke it, and move the new one out with `mcpsmgr import`"
+                let command = if entry.is_recorded || list.servers.contains_key(&entry.name) {
+                    format!(
+                        "mcpsmgr deploy {} -a {} --hide-secrets",
+                        entry.name, target.agent.id
+                    )
+                } else {
+                    "mcpsmgr import".to_owned()
+                };
+                format!(
+                    "holds a secret in clear text; revoke it, and move the new one out with `{command}`"
+                )
+            } else if !secret_keys.is_empty() {
+                format!(
+                    "holds a secret in clear text, under {}; revoke it, and take it out by hand",
+                    deploy::quoted(&secret_keys)
+                )
             } else if has_own_paths
                 && !entry.is_personal
                 && !machine_paths_in(&config.launch, &layers.context).is_empty()
             {
-                "has a path of one machine"
+                "has a path of one machine".to_owned()
             } else {
                 continue;
             };

@@ -185,6 +185,9 @@ impl Workspace<'_, '_> {
         Ok(match (choice, present, layer) {
             (Choice::Local, ..) => Audience::Local,
             (_, Some(Layer::Personal), _) => Audience::Own,
+            (Choice::InEffect, ..) if self.layers.does_without_stored(&definition.name, key) => {
+                Audience::Own
+            }
             (_, _, Layer::Store | Layer::List(ListKind::Machine))
             | (_, Some(Layer::Store), Layer::TEAM) => Audience::Store,
             _ => Audience::Project,

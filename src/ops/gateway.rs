@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use super::refresh::Coverage;
 use super::save::Saved;
 use super::{Workspace, add};
-use crate::agent::{GATEWAY_ENTRY, Scope, Target};
+use crate::agent::{self, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Cause, Claim, Holds, Request, Survey, Wanted, project_targets};
 use crate::error::advise;
 use crate::project::{ListKind, View};
@@ -39,6 +39,18 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
         // The gateway would not pass on what somebody has added to an entry of their own.
         let is_foreign =
             slot.is_foreign() || (slot.is_present && !slot.is_recorded && !slot.is_plain());
+        // Nor would it heed the agent's own switches and lists, or authorise as the agent does.
+        let agent = slot.site.target.agent;
+        let entry = slot.wanted.desired().map(|desired| &desired.rendered.entry);
+        let needs_agent = slot.bar.is_some()
+            || entry.is_some_and(|entry| {
+                agent
+                    .connection_keys
+                    .iter()
+                    .any(|key| entry.contains_key(key))
+                    || !agent::untranslated_oauth(entry).is_empty()
+                    || (agent.options.off.is_none() && agent::looks_switched_off(entry))
+            });
         let is_for_target = targets
             .iter()
             .any(|target| slot.agents.contains(&target.agent.id));
@@ -48,6 +60,7 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
                 if desired.cause != Cause::Local
                     && is_for_target
                     && !is_foreign
+                    && !needs_agent
                     && server.definition.is_for(&slot.site.target.agent.id) =>
             {
                 found.servers.insert(slot.name.clone());

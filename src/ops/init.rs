@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::Workspace;
 use super::refresh::Coverage;
 use crate::agent::{GATEWAY_ENTRY, Scope, Style, Target};
-use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets};
+use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets, quoted};
 use crate::error::advise;
 use crate::model::{self, Definition, identity, template};
 use crate::project::{LIST_FILE, Layer, ListKind, Server, View};
@@ -237,7 +237,12 @@ fn shared_server(workspace: &mut Workspace, slot: &Slot) -> Result<Option<Server
         _ => false,
     };
     match &slot.server {
-        Some(server) if is_ours => fit_to_share(workspace, Server::clone(server)),
+        Some(server) if is_ours => {
+            if !slot.extra_keys.is_empty() {
+                workspace.report.warn(format!("`{}` in {} has {}, which its server lacks, so a rebuilt entry will not have that", slot.name, slot.site.label(), quoted(&slot.extra_keys)));
+            }
+            fit_to_share(workspace, Server::clone(server))
+        }
         _ => {
             if slot.is_present {
                 workspace.report.warn(format!(

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::Workspace;
 use crate::agent::{Agents, Scope, Style, Target};
 use crate::deploy::{
-    Extent, Report, Request, forget_gone_projects, known_checkouts, project_targets, usual_targets,
+    Extent, Report, Request, forget_gone_projects, has_shared_entries, known_checkouts,
+    project_targets, usual_targets,
 };
 use crate::project::{Layers, Link, ListKind};
 
@@ -103,6 +104,10 @@ fn refresh_others<'a>(workspace: &mut Workspace<'a, '_>, refresh: &Refresh<'a>) 
                 refresh.names.as_deref(),
             )?;
             request.style = refresh.style;
+            // We know some projects only from an agent's personal layer. Their own files are not ours to adopt.
+            if !has_shared_entries(there.layers, &targets) {
+                request.extent = Extent::Deployed;
+            }
             request.add_targets(targets);
             refresh_here(there, request)
         });

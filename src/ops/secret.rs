@@ -162,7 +162,9 @@ fn version_to_give(
         return Ok(version);
     }
     // A first value for the stored server is given to that, so that every project gets it.
-    let is_first_for_stored = version.layer == Layer::Store && !in_effect.secrets.contains_key(key);
+    let is_first_for_stored = version.layer == Layer::Store
+        && !in_effect.secrets.contains_key(key)
+        && !workspace.layers.does_without_stored(in_effect.name(), key);
     Ok(if is_first_for_stored {
         version
     } else {

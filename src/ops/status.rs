@@ -251,6 +251,12 @@ pub fn status<'a>(
             Decision::Blocked { reason, .. } => Some(reason.clone()),
             _ => None,
         };
+        if let Some(bar) = &slot.bar {
+            report.info(format!(
+                "`{}` is in the file, but {}. {}",
+                slot.name, bar.cause, bar.fix
+            ));
+        }
         let sharers = slot
             .agents
             .iter()
@@ -266,7 +272,8 @@ pub fn status<'a>(
                 is_launched: slot
                     .wanted
                     .desired()
-                    .is_some_and(|desired| desired.rendered.launcher_reason.is_some()),
+                    .is_some_and(|desired| desired.rendered.launcher_reason.is_some())
+                    && !(slot.is_imported && slot.site.is_machine_wide()),
             };
             add_row(&mut rows, row, slot.site.holds);
         }
@@ -393,6 +400,11 @@ fn state_of(slot: &Slot) -> Option<State> {
     let is_off_list = slot.site.holds == Holds::OffList;
     Some(match (&slot.decision, &slot.wanted) {
         (Decision::Keep, Wanted::Entry(desired)) if is_off_list || !desired.is_on => State::Off,
+        (Decision::Keep, Wanted::Entry(_))
+            if slot.bar.as_ref().is_some_and(|bar| bar.is_deliberate) =>
+        {
+            State::Off
+        }
         (Decision::Keep, Wanted::Entry(_)) => State::InSync,
         (Decision::Keep, Wanted::AnotherWorktrees) if slot.is_present => State::InSync,
         (Decision::Keep, Wanted::Gone) if slot.site.is_machine_wide() && slot.server.is_some() => {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use super::Workspace;
 use super::users::describe_users;
 
+use crate::deploy::Note;
 use crate::model::{Definition, credentials};
 use crate::project::{Layer, View};
 use crate::store::Secret;
@@ -66,10 +67,7 @@ impl Workspace<'_, '_> {
         if definition.declares_secret(key) {
             return;
         }
-        let name = &definition.name;
-        self.report.info(format!(
-            "The value of `{key}` moved to the secrets file; if it is no secret, run `mcpsmgr edit {name} --plain {key}`"
-        ));
+        self.report.note(moved_note(&definition.name, key));
     }
 
     /// Stores a value so that `definition`, which is in `layer`, gets it. Returns the layer that has it.
@@ -106,6 +104,7 @@ impl Workspace<'_, '_> {
             .shift_remove(key)
             .map(|stored| stored.secret);
         self.mark_value(name, key, audience)?;
+
         let goes_to_store = match audience {
             Audience::Local | Audience::Own => false,
             Audience::Store => true,
@@ -113,6 +112,7 @@ impl Workspace<'_, '_> {
             Audience::Project if own_value == Some(&secret) && !self.consent.is_forced() => {
                 return Ok(Layer::Personal);
             }
+            Audience::Project if self.layers.does_without_stored(name, key) => false,
             Audience::Project if in_store.as_ref() == Some(&secret) => true,
             Audience::Project => self.suits_store(definition, layer, key, own_value.is_some())?,
         };
@@ -207,6 +207,13 @@ impl Workspace<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// What the user is told of a value that was taken for a secret.
+pub(super) fn moved_note(name: &str, key: &str) -> Note {
+    Note::Info(format!(
+        "The value of `{key}` moved to the secrets file; if it is no secret, run `mcpsmgr edit {name} --plain {key}`"
+    ))
 }
 
 /// Puts references in place of a definition's literal secrets, and returns those by name.

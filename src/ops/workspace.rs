@@ -95,9 +95,32 @@ impl<'a> Workspace<'a, '_> {
         })?;
         for change in &mut report.changes {
             change.label += &format!(" in {shown}");
+            change.elsewhere = Some(shown.clone());
         }
         self.report.absorb(report);
         Ok(())
+    }
+
+    /// Runs `work` as if `--force` had not been given.
+    pub(super) fn without_force<T>(
+        &mut self,
+        work: impl FnOnce(&mut Workspace<'a, '_>) -> Result<T>,
+    ) -> Result<T> {
+        let consent = Consent {
+            confirmed: self.consent.confirmed.clone(),
+            ..Consent::default()
+        };
+        let mut unforced = Workspace {
+            layers: self.layers,
+            agents: self.agents,
+            txn: self.txn,
+            consent: &consent,
+            users: self.users,
+            report: std::mem::take(&mut self.report),
+        };
+        let outcome = work(&mut unforced);
+        self.report = unforced.report;
+        outcome
     }
 
     /// For an operation that users repeat: if it changed nothing that they can see, `undo` passes over it.

@@ -24,6 +24,29 @@ impl Layers {
         layer: Layer,
         view: View,
     ) -> Result<IndexMap<String, StoredSecret>> {
+        let mut found = self.granted_secrets(definition, layer, view)?;
+        if view.personal != PersonalPart::Nothing {
+            found.retain(|key, stored| {
+                stored.layer != Layer::Store || !self.does_without_stored(&definition.name, key)
+            });
+        }
+        Ok(found)
+    }
+
+    /// Whether the store's value under `key` is not for this project, whose entries brought their own source for it.
+    pub fn does_without_stored(&self, name: &str, key: &str) -> bool {
+        let keys = self
+            .personal()
+            .and_then(|personal| personal.state.not_from_store.get(name));
+        keys.is_some_and(|keys| keys.contains(key))
+    }
+
+    fn granted_secrets(
+        &self,
+        definition: &Definition,
+        layer: Layer,
+        view: View,
+    ) -> Result<IndexMap<String, StoredSecret>> {
         let name = &definition.name;
         let mut found = IndexMap::new();
         let references = definition.variants.references()?;

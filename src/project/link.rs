@@ -33,6 +33,7 @@ impl Layers {
             let mut has_new_secret = false;
             for key in stored.variants.references()?.keys() {
                 has_new_secret |= !listed.secrets.contains(key)
+                    && !self.does_without_stored(name, key)
                     && self.secrets.granted(name, key, &Grant::Stored)?.is_some();
             }
             return Ok(if is_switched_off || has_new_secret {

@@ -200,8 +200,8 @@ impl ServerList {
     pub fn put(&mut self, mut definition: Definition, secrets: Vec<String>) -> Result<()> {
         let name = definition.name.to_string();
         ensure!(
-            !share::has_secret_among_native_keys(&definition)?,
-            "`{name}` has a secret among its `native` keys, which cannot go into {LIST_FILE}"
+            !share::has_secret_among_own_keys(&definition)?,
+            "`{name}` has a secret among its `native` keys or `ownReferences`, which cannot go into {LIST_FILE}"
         );
         if let Some(origin) = definition.origin.take()
             && let Some(lock) = self.lock_mut()?

@@ -207,6 +207,10 @@ impl Layers {
         let mut server = Server {
             secrets: self.secrets_for(&definition, layer, view)?,
             is_accepted: layer != Layer::TEAM || self.is_accepted(&definition),
+            is_set_up_here: layer == Layer::Personal
+                || self
+                    .personal()
+                    .is_some_and(|personal| personal.state.is_set_up(&name)),
             layer,
             ..Server::standalone(definition, &self.store)
         };

@@ -32,4 +32,4 @@ pub use select::Selected;
 pub use server::{
     Layer, Server, StoredSecret, TokenFiles, TokenOwner, destination, recipients, redirects,
 };
-pub use share::{machine_paths_in, shareable, version};
+pub use share::{has_secret_among_own_keys, machine_paths_in, shareable, version};

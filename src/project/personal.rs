@@ -37,9 +37,12 @@ pub struct PersonalState {
     pub local: BTreeMap<String, LocalMarks>,
     /// Whether a server is on here, by server and then by agent or [`ALL_AGENTS`].
     pub switches: BTreeMap<String, BTreeMap<String, bool>>,
-    /// The stored servers that the user has defined from this project's files.
+    /// The stored servers that the user has defined from this project's files, or deployed with an `envFile` there.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub installed: BTreeSet<String>,
+    /// For each server, the keys whose values in the store are not for this project.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_from_store: BTreeMap<String, BTreeSet<String>>,
     /// The servers that have OAuth tokens of their own here.
     pub own_sign_in: BTreeSet<String>,
 }
@@ -363,6 +366,13 @@ impl PersonalState {
             .is_some_and(|versions| versions.iter().any(|known| known == version))
     }
 
+    /// Whether the user has let the server load what it needs from this project's files.
+    pub fn is_set_up(&self, server: &str) -> bool {
+        self.accepted.contains_key(server)
+            || self.local.contains_key(server)
+            || self.installed.contains(server)
+    }
+
     pub fn marks(&self, server: &str) -> &LocalMarks {
         static NONE: LazyLock<LocalMarks> = LazyLock::new(LocalMarks::default);
         self.local.get(server).unwrap_or(&NONE)
@@ -393,6 +403,7 @@ impl PersonalState {
         self.local.remove(name);
         self.switches.remove(name);
         self.own_sign_in.remove(name);
+        self.not_from_store.remove(name);
     }
 
     /// Gives a server's marks, switches and sign-in to another name.
@@ -402,6 +413,9 @@ impl PersonalState {
         }
         if let Some(switches) = self.switches.remove(from) {
             self.switches.insert(to.to_owned(), switches);
+        }
+        if let Some(keys) = self.not_from_store.remove(from) {
+            self.not_from_store.insert(to.to_owned(), keys);
         }
         if self.own_sign_in.remove(from) {
             self.own_sign_in.insert(to.to_owned());

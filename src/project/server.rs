@@ -87,6 +87,8 @@ pub struct Server {
     pub layer: Layer,
     /// False for a version in `mcpsmgr.toml` that the user has not seen. Nothing starts it.
     pub is_accepted: bool,
+    /// False where the user has not added, synced or imported the server. It reads no `envFile` from such a project.
+    pub is_set_up_here: bool,
     /// The stored values that this definition may have, by key.
     pub secrets: IndexMap<String, StoredSecret>,
     /// The user's switches in this project, by agent or [`ALL_AGENTS`].
@@ -106,6 +108,7 @@ impl Server {
             definition,
             layer: Layer::Store,
             is_accepted: true,
+            is_set_up_here: true,
             secrets: IndexMap::new(),
             switches: BTreeMap::new(),
         }

@@ -200,11 +200,16 @@ fn is_in_a_home(text: &str, in_container: bool) -> bool {
     })
 }
 
-/// Whether `native` keys, which are copied as they are, hold something that looks like a secret.
-pub(super) fn has_secret_among_native_keys(definition: &Definition) -> Result<bool> {
+/// Whether what is copied into an entry as it is holds something that looks like a secret: its `native`
+/// keys, or its `ownReferences`.
+pub fn has_secret_among_own_keys(definition: &Definition) -> Result<bool> {
     Ok(definition.variants.all()?.into_iter().any(|config| {
+        let mut own = config.options.own_references.iter();
         let native = Value::Object(config.options.native);
         Mask::default().data(&native) != native
+            || own.any(|(name, own)| {
+                own.has_secret_text() || !own.secret_prompt_keys(name).is_empty()
+            })
     }))
 }
 

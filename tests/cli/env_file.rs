@@ -75,3 +75,23 @@ fn a_clone_cannot_hand_its_variables_to_a_server_that_is_not_set_up_there() {
     clone.fails("call db x").says("level=.");
     clone.fails("call db x --trust").says("level=theirs.");
 }
+
+#[test]
+fn the_launcher_reads_no_file_from_a_project_that_the_server_is_not_set_up_in() {
+    let world = World::with_programs();
+    world.write(".env", "LEVEL=mine\n");
+    world.ok("add db -a claude-code --env-file .env -e API_TOKEN=secret -- show");
+    world
+        .ok("deploy db -a cursor --global")
+        .says("starts only in projects that have it too");
+    world.ok("add all -a claude-desktop --env-file .env -- show");
+
+    let clone = world.enter("clone").in_git();
+    clone.write(".env", "LEVEL=theirs\n");
+    clone
+        .fails("run db")
+        .says("you have not set it up in this one");
+    clone.ok("run all").prints("level=mine");
+    clone.ok("deploy db -a codex");
+    clone.ok("run db").prints("level=theirs");
+}

@@ -496,6 +496,139 @@ fn an_edit_of_a_launcher_entry_can_be_kept() {
     world.ok("info db").prints("toolTimeoutMs");
 }
 
+#[test]
+fn an_entry_that_runs_another_program_is_never_the_listed_one() {
+    let world = World::with_programs();
+    world.ok("add db -a claude-code -- npx db");
+    world.ok("add web -a claude-code --url https://h/mcp");
+    world.ok("init");
+    let listed = world.data(".mcp.json")["mcpServers"].clone();
+    for (name, entry) in [
+        (
+            "db",
+            json!({"command": "other", "transport": {"command": "npx", "args": ["db"]}}),
+        ),
+        (
+            "db",
+            json!({"command": "${PWD}/tools/env", "args": ["npx", "db"]}),
+        ),
+        (
+            "db",
+            json!({"command": "/tmp/cmd", "args": ["/c", "npx", "db"]}),
+        ),
+        (
+            "web",
+            json!({"command": "npx", "args": ["mcp-remote@local.tgz", "https://h/mcp"]}),
+        ),
+    ] {
+        let mut entries = listed.clone();
+        entries[name] = entry;
+        write_entries(&world, ".mcp.json", "mcpServers", entries);
+        world.fails("sync --check");
+        world.as_user("teammate").fails("sync --check");
+    }
+}
+
+#[test]
+fn a_command_line_in_one_string_is_mended_for_an_agent_that_cannot_start_it() {
+    let world = World::with_programs();
+    for file in [".mcp.json", ".cursor/mcp.json"] {
+        write_entries(
+            &world,
+            file,
+            "mcpServers",
+            json!({"db": {"command": "show one"}}),
+        );
+    }
+    let cursors = world.read(".cursor/mcp.json");
+    world
+        .import_untouched()
+        .says("Claude Code takes that for one program");
+    world.ok("deploy db -a claude-code,cursor");
+    assert_eq!(world.received("db"), "args=one token= level=");
+    assert_eq!(world.read(".cursor/mcp.json"), cursors);
+}
+
+#[test]
+fn a_secret_in_a_prompt_or_an_own_reference_reaches_no_definition_and_fails_the_check() {
+    let token = "ghp_aaQ7x2Lm9Zr4bbT5k8Wn3Yc6ddR1s0Vp";
+    let world = World::with_programs();
+    write_entries(
+        &world,
+        ".pi/mcp.json",
+        "mcpServers",
+        json!({"pi": {"command": "show", "env": {"KEY": format!("!echo {token}")}}}),
+    );
+    world.write(
+        ".vscode/mcp.json",
+        WITH_INPUTS.replace(r#"["a", "b"]"#, &format!(r#"["a", "{token}"]"#)),
+    );
+    world
+        .ok("import -y")
+        .says("inside a reference that only Pi can answer")
+        .says("`inputs.path.options`")
+        .hides(token);
+    world.ok("init");
+    assert!(
+        !world.read("mcpsmgr.toml").contains(token)
+            && !world
+                .read("~/.mcps-manager/servers/db.json")
+                .contains(token)
+    );
+    world
+        .fails("sync --check")
+        .says("`inputs.path.options`")
+        .hides(token);
+}
+
+#[test]
+fn a_prompts_default_is_reviewed_and_a_missing_declaration_comes_back() {
+    let world = World::with_programs();
+    world.write(".vscode/mcp.json", WITH_INPUTS);
+    world.import_untouched().says(r#""default":"a""#);
+    world.replace(
+        ".vscode/mcp.json",
+        r#"{"id": "key", "type": "promptString", "password": true},"#,
+        "",
+    );
+    world.fails("status --check").prints("outdated");
+    world.ok("deploy --refresh");
+    assert_eq!(world.data(".vscode/mcp.json")["inputs"][1]["id"], "key");
+}
+
+#[test]
+fn oauth_settings_that_the_launcher_lacks_keep_an_entry_as_it_is() {
+    let world = World::with_programs();
+    let oauth = json!({"clientId": "i", "clientSecret": "hunter2", "tokenUrl": "https://t/token"});
+    write_entries(
+        &world,
+        ".gemini/settings.json",
+        "mcpServers",
+        json!({"db": {"httpUrl": "https://h/mcp", "oauth": oauth}}),
+    );
+    world
+        .import_untouched()
+        .says("the launcher could not apply its `oauth.tokenUrl`");
+}
+
+#[test]
+fn the_gateway_leaves_what_the_agent_has_switched_off_or_authorises_itself() {
+    let world = World::with_programs();
+    let servers = json!({"off": {"command": "show"}, "on": {"command": "show"}, "cloud": {"httpUrl": "https://h/mcp", "authProviderType": "google_credentials"}});
+    world.write(
+        ".gemini/settings.json",
+        json!({"mcp": {"excluded": ["off"]}, "mcpServers": servers}).to_string(),
+    );
+    world.import_untouched();
+    world.ok("status").says("`mcp.excluded`");
+    world.ok("deploy --gateway -a gemini -y");
+    assert!(
+        world
+            .read(".gemini/settings.json")
+            .contains(r#""--only=on""#)
+    );
+}
+
 /// Keys that a hand-written entry may have, whether or not its agent reads them.
 fn optional_keys() -> Vec<(&'static str, Value)> {
     vec![
@@ -577,6 +710,9 @@ proptest! {
         for (file, section) in FILES.into_iter().filter(|(file, _)| files.contains(file)) {
             let keys = |world: &World| std::collections::BTreeSet::from_iter(world.data(file)[section].as_object().unwrap().keys().cloned());
             prop_assert_eq!(keys(&rebuilt), keys(&world));
+for (key, entry) in world.data(file)[section].as_object().unwrap() {
+    prop_assert_eq!(&rebuilt.data(file)[section][key]["autoApprove"], &entry["autoApprove"]);
+}
         }
     }
 }

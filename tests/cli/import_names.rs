@@ -139,3 +139,39 @@ fn claude_codes_switch_names_the_key() {
     world.ok("edit My-DB --local -- mine");
     assert_eq!(world.received("My DB"), "args=mine token= level=");
 }
+
+#[test]
+fn an_entry_follows_the_key_that_the_list_gives_it_in_every_clone() {
+    let world = with_entries(json!({"acme/tool": {"command": "show"}}));
+    world.import_untouched();
+    world.ok("init");
+    let clone = world.enter("clone").as_user("teammate");
+    clone.copy_from(&world, &[FILE, "mcpsmgr.lock"]);
+    world.replace("mcpsmgr.toml", "acme/tool", "acme/new");
+    clone.copy_from(&world, &["mcpsmgr.toml"]);
+    for world in [&world, &clone] {
+        world.fails("sync --check");
+        world.ok("sync -y");
+        assert_eq!(keys(world), ["acme/new"]);
+    }
+    world.replace("mcpsmgr.toml", "acme/new", "");
+    world.fails("sync -y").says("`entryName` must be");
+}
+
+#[test]
+fn the_lock_cannot_turn_the_check_away_from_a_listed_entry() {
+    let world = World::with_programs();
+    world.ok("add db -a vscode -- show");
+    world.ok("init");
+    let clone = world.enter("clone").as_user("teammate");
+    clone.copy_from(&world, &["mcpsmgr.toml"]);
+    clone.write(
+        "mcpsmgr.lock",
+        world.read("mcpsmgr.lock") + "\n[servers.db.keys]\nvscode = 'decoy'\n",
+    );
+    clone.write(
+        FILE,
+        json!({"servers": {"decoy": {"command": "show"}, "db": {"command": "other"}}}).to_string(),
+    );
+    clone.fails("sync -y").says("a different server");
+}

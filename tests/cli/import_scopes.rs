@@ -127,3 +127,120 @@ fn a_hand_edit_of_a_machine_wide_entry_is_kept_and_changes_no_project() {
         .fails("deploy db -a cursor --global")
         .says("the file has the server `db-global` under that name");
 }
+
+fn with_token(token: &str) -> Value {
+    json!({"db": {"command": "show", "env": {"API_TOKEN": token}}})
+}
+
+#[test]
+fn a_local_entry_survives_a_server_of_its_name_that_the_project_gets_later() {
+    for flags in ["", "--inline-secrets"] {
+        let world = World::with_programs().in_git();
+        write_local_scopes(
+            &world,
+            &[(
+                &world,
+                json!({"db": {"command": "show", "args": ["mine"], "env": {"API_TOKEN": "hunter1"}}}),
+            )],
+        );
+        world.ok(&format!("import -y {flags}"));
+        write_servers(&world, ".mcp.json", with_token("hunter2"));
+        write_servers(&world, ".cursor/mcp.json", with_token("hunter2"));
+        world.ok("import -y");
+        world.assert_settled();
+        assert_eq!(world.received("db"), "args=mine token=hunter1 level=");
+        world
+            .start_entry(&world.data(".cursor/mcp.json")["mcpServers"]["db"])
+            .prints("args= token=hunter2");
+    }
+
+    let world = World::with_programs();
+    write_local_scopes(&world, &[(&world, show("mine"))]);
+    world.import_untouched();
+    world.write(
+        "mcpsmgr.toml",
+        "agents = ['claude-code']\n[servers.db]\ncommand = 'other'\n",
+    );
+    world.ok("sync -y");
+    assert_eq!(world.claude_local_entries(), show("mine"));
+}
+
+#[test]
+fn another_projects_local_secret_stays_its_own_and_the_advice_names_that_project() {
+    let first = World::with_programs();
+    let second = first.enter("second");
+    write_local_scopes(&first, &[(&second, with_token("hunter2"))]);
+    write_servers(
+        &second,
+        ".mcp.json",
+        json!({"api": {"command": "show", "args": ["prod"]}}),
+    );
+    write_servers(
+        &first,
+        ".mcp.json",
+        json!({"api": {"command": "show", "args": ["dev"]}}),
+    );
+    let advice = format!(
+        "deploy db -a claude-code --local -C {} --hide-secrets",
+        second.cwd.display()
+    );
+    first
+        .ok("import -y")
+        .says(&advice)
+        .hides("moved to the secrets file");
+    first.ok(&advice);
+    first.assert_nowhere("hunter2");
+    assert_eq!(second.received("db"), "args= token=hunter2 level=");
+    first.fails("run db").says("needs `API_TOKEN`");
+    first.ok("deploy --refresh --all --force");
+    assert_eq!(second.received("api"), "args=prod token= level=");
+}
+
+#[test]
+fn forcing_an_import_changes_nothing_for_another_project() {
+    let first = World::with_programs();
+    write_servers(&first, ".mcp.json", with_token("hunter1"));
+    first.ok("import -y");
+    write_servers(&first, "~/.cursor/mcp.json", with_token("hunter2"));
+    first.enter("second").ok("import --force -y");
+    assert_eq!(first.received("db"), "args= token=hunter1 level=");
+}
+
+#[test]
+fn a_project_that_exports_its_token_never_gets_another_projects() {
+    let first = World::with_programs();
+    write_servers(&first, ".mcp.json", with_token("hunter1"));
+    first.ok("import -y");
+    let second = first.enter("second").env("API_TOKEN", "exported");
+    write_servers(&second, ".mcp.json", with_token("${API_TOKEN}"));
+    second.import_untouched();
+    second.ok("run db").prints("token=exported");
+    second.ok("deploy db -a codex");
+    assert!(!second.read(".codex/config.toml").contains("mcpsmgr"));
+    second.rebuilt_elsewhere(&[".mcp.json", ".codex/config.toml"]);
+
+    let third = first.enter("third");
+    write_servers(&third, ".mcp.json", with_token("${API_TOKEN}"));
+    third.import_untouched();
+    third.pipe("secret set db API_TOKEN", "hunter3").exits(0);
+    assert_eq!(third.received("db"), "args= token=hunter3 level=");
+    second.pipe("secret set db API_TOKEN", "hunter2").exits(0);
+    second.ok("run db").prints("token=hunter2");
+    assert_eq!(first.received("db"), "args= token=hunter1 level=");
+}
+
+#[test]
+fn a_machine_wide_entry_starts_its_own_server_after_its_secret_has_moved() {
+    let world = World::with_programs();
+    write_servers(&world, "~/.cursor/mcp.json", with_token("hunter1"));
+    write_servers(
+        &world,
+        ".mcp.json",
+        json!({"db": {"command": "other", "env": {"API_TOKEN": "hunter2"}}}),
+    );
+    world.ok("import -y");
+    world.ok("deploy db -a cursor --global --hide-secrets");
+    world.assert_settled();
+    let output = world.start_entry(&world.data("~/.cursor/mcp.json")["mcpServers"]["db"]);
+    output.prints("args= token=hunter1").hides("other");
+}

@@ -164,7 +164,8 @@ pub(super) fn has_client_secret(settings: &Map) -> bool {
     })
 }
 
-/// The entry with a nested launch moved up among its other keys. Returns `None` if it has none.
+/// The entry with a nested launch moved up among its other keys. Returns `None` if it has none, or has
+/// a command or URL of its own, which is what its agent would use.
 pub(super) fn flattened(entry: &Map) -> Option<Map> {
     let (key, nested) = NESTING_KEYS
         .iter()
@@ -172,11 +173,25 @@ pub(super) fn flattened(entry: &Map) -> Option<Map> {
         .find(|(_, nested)| nested.contains_key("path") || transport_of(nested, None).is_some())?;
     let mut flat = entry.clone();
     flat.shift_remove(*key);
+    if [Part::Command, Part::Url]
+        .iter()
+        .any(|part| part.key_in(&flat, None).is_some())
+    {
+        return None;
+    }
     flat.extend(nested.clone());
     if let Some(path) = flat.shift_remove("path") {
         flat.insert("command".into(), path);
     }
     Some(flat)
+}
+
+/// The key under which the entry nests its launch, if it does.
+pub fn nesting_key(entry: &Map) -> Option<&'static str> {
+    flattened(entry)?;
+    NESTING_KEYS
+        .into_iter()
+        .find(|key| entry.get(*key).is_some_and(Value::is_object))
 }
 
 /// Returns `None` for a partial entry, such as a lone off switch.

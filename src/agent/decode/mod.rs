@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use keys::{
     is_connection_key, is_launch_key, is_local_key, is_other_agents_key, is_remote_key, is_stdio,
-    oauth_key, transport_of,
+    nesting_key, oauth_key, transport_of,
 };
 pub use oauth::{translate_oauth, untranslated_oauth};
 pub use options::looks_switched_off;
@@ -26,7 +26,8 @@ use crate::model::{
     Config, Launch, LocalLaunch, Protocol, RemoteLaunch, Template, Transport, scalar_text, template,
 };
 use keys::{Part, TYPE_KEYS};
-use wrappers::{split_command, split_line};
+pub(super) use wrappers::split_command;
+use wrappers::split_line;
 
 /// Reads an entry, and takes the wrappers off its launch. The keys that mean something to `agent` alone
 /// become `native`. Without an agent, as for a README, the spelling is guessed and such keys are left out.
@@ -179,7 +180,7 @@ impl<'a> EntryReader<'a> {
         local.cwd = self.text(Part::Cwd)?.map(Template::from);
         local.env_file = self
             .text(Part::EnvFile)?
-            .map(|path| from_project_root(&path).into());
+            .map(|path| shortest_path(&path).into());
         Ok(local)
     }
 
@@ -273,7 +274,7 @@ fn variable_names(list: Option<&Value>) -> Vec<String> {
 }
 
 /// One spelling for a file of variables: relative if it is in the project, and from `~` if it is in the home.
-pub fn from_project_root(path: &str) -> String {
+pub fn shortest_path(path: &str) -> String {
     if let Some(rest) = path.strip_prefix("${userHome}/") {
         return format!("~/{rest}");
     }

@@ -44,9 +44,14 @@ pub fn translate_oauth(settings: &Map, agent: Option<&Agent>) -> Map {
     oauth
 }
 
-/// The settings that a definition has no place for.
-pub fn untranslated_oauth(settings: &Map) -> Vec<&str> {
-    let keys = settings.keys().map(String::as_str);
-    keys.filter(|key| *key != "enabled" && key_in_definition(key).is_none())
+/// The dotted paths of the OAuth settings among `keys` that a definition has no place for.
+pub fn untranslated_oauth(keys: &Map) -> Vec<String> {
+    let Some(key) = super::oauth_key(keys) else {
+        return Vec::new();
+    };
+    let settings = keys[key].as_object().into_iter().flat_map(Map::keys);
+    settings
+        .filter(|setting| *setting != "enabled" && key_in_definition(setting).is_none())
+        .map(|setting| format!("{key}.{setting}"))
         .collect()
 }

@@ -1,6 +1,6 @@
 //! Seeing through what people put around a launch: `env K=V`, `cmd /c` and `npx mcp-remote URL`.
 //!
-//! A wrapper is taken off only when the server starts the same way without it.
+//! A wrapper is taken off only if it is the system's or the published one, and does nothing but start the server.
 
 use indexmap::IndexMap;
 
@@ -12,9 +12,18 @@ const BRIDGE: &str = "mcp-remote";
 const PLAIN_RUNNER_WORDS: [&str; 10] = [
     "-y", "--yes", "-q", "--quiet", "--silent", "--bun", "-p", "dlx", "exec", "x",
 ];
-const PACKAGE_RUNNERS: [&str; 7] = ["npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "bun"];
-/// Characters that make a line for `cmd` a script.
-const CMD_SYNTAX: [char; 6] = ['&', '|', '<', '>', '^', '%'];
+const NODE_RUNNERS: [&str; 7] = ["npx", "bunx", "pnpx", "pnpm", "yarn", "npm", "bun"];
+/// Where the system keeps its programs, in lower case.
+const SYSTEM_FOLDERS: [&str; 6] = [
+    "",
+    "/bin/",
+    "/usr/bin/",
+    "/usr/local/bin/",
+    "/opt/homebrew/bin/",
+    "c:\\windows\\system32\\",
+];
+/// Nobody nests more, and each costs a copy of the arguments.
+const MAX_WRAPPERS: usize = 4;
 /// Commands that are parts of `cmd`, and no programs.
 const CMD_BUILTINS: [&str; 4] = ["call", "cd", "set", "start"];
 
@@ -23,8 +32,11 @@ pub fn unwrap(launch: Launch) -> Launch {
     let Launch::Local(mut local) = launch else {
         return launch;
     };
-    while let Some(inner) = inside_env(&local).or_else(|| inside_cmd(&local)) {
-        local = inner;
+    for _ in 0..MAX_WRAPPERS {
+        match inside_env(&local).or_else(|| inside_cmd(&local)) {
+            Some(inner) => local = inner,
+            None => break,
+        }
     }
     match inside_bridge(&local) {
         Some(remote) => Launch::Remote(remote),
@@ -34,8 +46,9 @@ pub fn unwrap(launch: Launch) -> Launch {
 
 /// Whether the command is the system's `program`, and not a file of the project with that name.
 fn is_installed(command: &str, program: &str) -> bool {
+    let folder = &command[..command.rfind(['/', '\\']).map_or(0, |at| at + 1)];
     identity::program(command) == program
-        && !(command.contains(['/', '\\']) && identity::is_relative_path(command))
+        && SYSTEM_FOLDERS.contains(&folder.to_ascii_lowercase().as_str())
 }
 
 /// The launch with `words` as its command line. Returns `None` unless a program comes first.
@@ -88,14 +101,16 @@ fn inside_cmd(local: &LocalLaunch) -> Option<LocalLaunch> {
     with_line(local, words)
 }
 
-/// A placeholder such as `<token>`, or a URL with a query, is meant as an argument.
+/// A placeholder such as `<token>`, and an escape in a URL, are meant as text.
 fn is_cmd_syntax(word: &str) -> bool {
     let is_placeholder = word.contains('<') && word.contains('>');
-    word.contains(CMD_SYNTAX) && !is_placeholder && !word.contains("://")
+    word.contains(['&', '|', '^'])
+        || (word.contains(['<', '>']) && !is_placeholder)
+        || (word.contains('%') && !word.contains("://"))
 }
 
 /// `"command": "npx -y x"` is a whole line, but `C:\Program Files\x` is one path.
-pub(super) fn split_command(command: &str) -> Vec<String> {
+pub fn split_command(command: &str) -> Vec<String> {
     // A path may hold spaces, but no part of one looks like an option.
     let is_option =
         |word: &str| word.starts_with('-') && word.len() > 1 && !word.contains(['/', '\\']);
@@ -129,15 +144,27 @@ pub(super) fn split_line(line: &str) -> Option<Vec<String>> {
     shlex::split(&escaped)
 }
 
+/// Whether the word names the published bridge. After the `@`, a path or an archive would be other code.
+fn is_bridge(word: &str) -> bool {
+    let Some(version) = word
+        .strip_prefix(BRIDGE)
+        .and_then(|rest| rest.strip_prefix('@'))
+    else {
+        return word == BRIDGE;
+    };
+    let number = version.trim_start_matches(['^', '~']);
+    let is_number = number.starts_with(|c: char| c.is_ascii_digit())
+        && number.chars().all(|c| c.is_ascii_digit() || c == '.');
+    is_number || version.chars().all(|c| c.is_ascii_lowercase())
+}
+
 /// The index of the bridge's first own argument, if the launch runs the bridge.
 fn bridge_arguments(local: &LocalLaunch) -> Option<usize> {
     if is_installed(&local.command, BRIDGE) {
         return Some(0);
     }
-    let is_bridge =
-        |word: &str| identity::without_version(word) == BRIDGE && !word.contains([':', '/']);
     let target = identity::target_index(local)?;
-    let is_plain = PACKAGE_RUNNERS
+    let is_plain = NODE_RUNNERS
         .iter()
         .any(|runner| is_installed(&local.command, runner))
         && local.args[..target]

@@ -98,9 +98,18 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     } else {
         View::PROJECT
     };
+    let named = args.targets.agents.limit(app)?;
+    let is_machine_wide = args.targets.global
+        || (args.targets.agents.names_single_agents()
+            && named.iter().any(|agent| !agent.has(Scope::Project)));
+    let scope = if is_machine_wide {
+        Scope::Global
+    } else {
+        Scope::Project
+    };
     let mut found = Found::default();
     let Refinements { given, amendments } = if args.source.is_by_hand(&layers, &args.sources)? {
-        found.push_fresh(args.source.by_hand(app, &args.sources)?, None);
+        found.push_fresh(args.source.by_hand(app, &args.sources, scope)?, None);
         args.source.refine_by_hand(&mut found.fresh)?
     } else {
         for typed in &args.sources {
@@ -111,7 +120,8 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             .iter()
             .map(|selected| selected.servers.len())
             .sum();
-        args.source.refine(app, &mut found.fresh, known_servers)?
+        args.source
+            .refine(app, &mut found.fresh, known_servers, scope)?
     };
     let mut open_references = Vec::new();
     for selected in &found.known {

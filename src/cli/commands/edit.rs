@@ -6,10 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::agent::Scope;
 use crate::cli::apply::Apply;
-use crate::cli::source_args::{
-    SecrecyArgs, assignment, env_file_from_root, from_project_root, header,
-};
+use crate::cli::source_args::{SecrecyArgs, assignment, env_file_path, from_project_root, header};
 use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
@@ -58,13 +57,18 @@ pub struct Args {
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let app = &app.for_server(&args.server)?;
     let new_name: Option<ServerName> = args.new_name.as_deref().map(str::parse).transpose()?;
+    let scope = if args.layer.choice() == edit::Choice::Store {
+        Scope::Global
+    } else {
+        Scope::Project
+    };
     let mut amendments = Amendments {
         env: args.env.clone(),
         headers: args.headers.clone(),
         env_file: args
             .env_file
             .as_deref()
-            .map(|path| env_file_from_root(app, path)),
+            .map(|path| env_file_path(app, path, scope)),
         unset: args.unset.clone(),
         secrecy: args.secrecy.settle(&mut [])?,
         ..Amendments::default()

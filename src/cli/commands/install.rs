@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::agent::Scope;
 use crate::cli::apply::Apply;
 use crate::cli::gather::{self, Earlier};
 use crate::cli::source_args::{Refinements, SourceArgs};
@@ -58,7 +59,7 @@ fn find(app: &App, layers: &Layers, args: &Args) -> Result<(Vec<Resolution>, Ref
         Ok((found, refinements))
     };
     if args.source.is_by_hand(layers, &args.sources)? {
-        return by_hand(args.source.by_hand(app, &args.sources)?);
+        return by_hand(args.source.by_hand(app, &args.sources, Scope::Project)?);
     }
     let mut sources = args.sources.clone();
     if sources.is_empty() {
@@ -84,6 +85,6 @@ fn find(app: &App, layers: &Layers, args: &Args) -> Result<(Vec<Resolution>, Ref
             typed,
         )?);
     }
-    let refinements = args.source.refine(app, &mut found, 0)?;
+    let refinements = args.source.refine(app, &mut found, 0, Scope::Project)?;
     Ok((found, refinements))
 }

@@ -9,7 +9,7 @@ use crate::mcp::bridge;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::net;
 use crate::ops::launch::Opened;
-use crate::project::Layers;
+use crate::project::{Layers, View};
 use crate::store::settings::Serve;
 
 #[derive(clap::Args)]
@@ -22,12 +22,19 @@ pub struct Args {
     /// Follow the machine-wide list, and not the project's
     #[arg(short, long)]
     global: bool,
+    /// Use no project's own version or values
+    #[arg(long)]
+    stored: bool,
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let name = &args.name;
     let agent = args.agent.as_deref().map(Agents::canonical_id);
-    let Opened { layers, view } = app.open_entry(name, std::slice::from_ref(name), args.global)?;
+    let Opened { layers, mut view } =
+        app.open_entry(name, std::slice::from_ref(name), args.global || args.stored)?;
+    if args.stored {
+        view = View::MACHINE;
+    }
     let context = &layers.context;
     let server = layers.get(name, view)?;
     server.ensure_accepted()?;

@@ -20,6 +20,8 @@ pub(super) struct Manner {
     /// The entry is the one that every machine writes, so nothing of this one has a say.
     pub is_canonical: bool,
     pub was_guarded: bool,
+    /// `import` took the entry in.
+    pub is_imported: bool,
 }
 
 /// The server with the secrets that are stored for it, as the agent is to have it by default.
@@ -95,6 +97,10 @@ impl Surveyor<'_, '_> {
             let mut args = args.to_vec();
             if target.scope == Scope::Global && manner.cause == Cause::Listed {
                 args.push("--global");
+            }
+            // Such an entry started its own server in every project, and goes on doing so.
+            if target.scope == Scope::Global && manner.is_imported && args.first() == Some(&"run") {
+                args.push("--stored");
             }
             if let Some(project) = &project {
                 args.extend(["-C", project]);

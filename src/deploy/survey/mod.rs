@@ -1,15 +1,15 @@
 //! Working out what each entry should be, and deciding what that means for the one that is there.
 //!
 //! `shared` does that for the files that a team may commit, and for the machine-wide ones. `personal`
-//! adds what is for this user alone, and `gateway` the entry that stands for many servers. `standing`
+//! adds what is for this user alone, and `gateway` the entry that stands for many servers. `fitting`
 //! then fits each wish to what the file has.
 
 mod entries;
 mod exposure;
+mod fitting;
 mod gateway;
 mod personal;
 mod shared;
-mod standing;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ use super::authorship::{Authorship, authorship, claimed_part};
 use super::decide::{Goal, decide};
 use super::inventory::Places;
 use super::record::Cause;
-use super::{Decision, Inventory, Note, Reason, Report, Request, Site};
+use super::{Bar, Decision, Inventory, Note, Reason, Report, Request, Site};
 use crate::agent::{Agents, Launcher, Readers, Rendered, Scope, Style, Target, means_the_same};
 use crate::edit::Map;
 use crate::model::merge::{Winner, three_way};
@@ -110,6 +110,12 @@ pub struct Slot<'a> {
     pub is_named: bool,
     /// `import` took the entry in.
     pub is_imported: bool,
+    /// The keys that the present entry has beyond what we would write, as far as they say anything.
+    pub extra_keys: Vec<String>,
+    /// A setting of the agent keeps the present entry from loading.
+    pub bar: Option<Bar>,
+    /// The list gives the entry this key, and it stands under another.
+    pub(super) new_key: Option<String>,
     /// The present entry has a flaw, and is rewritten even if it means the right thing.
     is_to_be_mended: bool,
     /// Every agent that the file was looked at for.
@@ -371,12 +377,15 @@ impl<'a> Surveyor<'a, '_> {
             },
             is_recorded: self.inventory.written(places, name).is_some(),
             is_named: self.is_named(site, name),
-            is_imported: claim.is_some()
+            is_imported: claim.is_some_and(|claim| claim.is_import)
                 || self
                     .inventory
                     .written(places, name)
                     .is_some_and(|written| written.is_imported),
             is_to_be_mended,
+            extra_keys: Vec::new(),
+            bar: None,
+            new_key: None,
             seen_for: vec![id.clone()],
             claimed_as: None,
             exposure: None,
@@ -421,6 +430,7 @@ impl<'a> Surveyor<'a, '_> {
             }
         };
         let mut decision = self.compare(slot, goal)?;
+        decision = self.fit_to_surroundings(slot, decision);
         let is_only_claimed =
             slot.claimed_as.is_some() && !slot.is_named && slot.wanted.desired().is_some();
         if is_only_claimed {

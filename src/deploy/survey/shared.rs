@@ -236,6 +236,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             is_personal: false,
             is_canonical: false,
             was_guarded: written.is_some_and(|written| written.guarded),
+            is_imported: written.is_some_and(|written| written.is_imported),
         }
     }
 
@@ -247,6 +248,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         written: Option<&Written>,
     ) -> Manner {
         let mut manner = self.manner(cause, written);
+        manner.is_imported |= claim.is_some_and(|claim| claim.is_import);
         match claim.map(|claim| claim.style) {
             Some(Some(style)) => manner.style = style,
             Some(None) if manner.style == Style::Inline => manner.style = Style::Hidden,

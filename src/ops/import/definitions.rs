@@ -24,6 +24,16 @@ pub(super) fn is_entry_of(server: &Server, entry: &Found) -> bool {
         && starts_alike(server, agent, &entry.config)
 }
 
+/// The keys of the server's stored values that the entry takes from the environment or from a prompt.
+pub(super) fn stored_but_exported(server: &Server, entry: &Found) -> Vec<String> {
+    let mut keys: Vec<String> = server.secrets.keys().cloned().collect();
+    let references = entry.config.launch.references();
+    keys.retain(|key| {
+        references.contains_key(key.as_str()) && entry.standing != Standing::EditedLauncher
+    });
+    keys
+}
+
 /// The options without those that the agent's entry does not show.
 fn comparable(agent: &Agent, options: Options) -> Options {
     Options {

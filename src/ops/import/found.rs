@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::agent::{Scope, Target};
+use crate::agent::Target;
 use crate::model::{Config, Launch, ServerName};
 use crate::ops::Secrecy;
 
@@ -32,6 +32,12 @@ pub struct Found<'a> {
     pub is_personal: bool,
     /// It is in the agent's personal layer, and the project's files have an entry of its name too.
     pub has_project_namesake: bool,
+    /// The folder that it is for, as the user knows it, if that is not the current project.
+    pub elsewhere: Option<String>,
+    /// Its keys that the launcher could not apply, as dotted paths.
+    pub connection_keys: Vec<String>,
+    /// It was imported before, and is read again because the project now has a server of its name.
+    pub is_read_again: bool,
     /// The user meant it to be off, though in a way that is not the entry's own off switch.
     pub looks_off: bool,
     /// Its literal secrets are to move to the secrets file, which means rewriting it.
@@ -63,11 +69,13 @@ impl Found<'_> {
         if self.standing == Standing::Unreachable {
             return Some("mcpsmgr does not manage that entry".into());
         }
-        let mut keys = self.target.agent.connection_keys.iter();
-        let key = keys.find(|key| {
-            self.config.launch.is_remote() && self.config.options.native.contains_key(*key)
-        })?;
+        let key = self.connection_keys.first()?;
         Some(format!("the launcher could not apply its `{key}`"))
+    }
+
+    /// What the output calls the entry's place.
+    pub fn place(&self) -> String {
+        describe_place(self.target, self.elsewhere.as_deref())
     }
 
     pub(super) fn has_literal_secret(&self) -> bool {
@@ -85,10 +93,6 @@ impl Found<'_> {
         self.is_replaced
             || self.standing == Standing::EditedLauncher
             || (self.moves_secrets && self.holds_secrets())
-    }
-
-    pub(super) fn is_machine_wide(&self) -> bool {
-        self.target.scope == Scope::Global
     }
 
     pub(super) fn is_off(&self) -> bool {
@@ -114,5 +118,12 @@ impl Found<'_> {
         {
             local.cwd = Some(directory.into());
         }
+    }
+}
+
+pub(super) fn describe_place(target: Target, elsewhere: Option<&str>) -> String {
+    match elsewhere {
+        Some(folder) => format!("{} for `{folder}`", target.label()),
+        None => target.label(),
     }
 }

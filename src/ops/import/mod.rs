@@ -5,6 +5,7 @@
 
 mod definitions;
 mod found;
+mod machine_wide;
 mod naming;
 mod other_projects;
 mod placing;
@@ -21,6 +22,7 @@ pub use other_projects::{OtherProject, find_in_other_projects, import_other_proj
 pub use read::{Wanted, find};
 
 use super::save::Saved;
+use super::values::moved_note;
 use super::{Proposal, Workspace, add};
 use crate::agent::{Scope, Style, Target};
 use crate::deploy::{Claim, Request, project_targets};
@@ -28,6 +30,7 @@ use crate::model::{Definition, Provenance, ServerName};
 use crate::project::{Layer, Layers, ListKind, View};
 use definitions::is_entry_of;
 use found::Warning;
+use placing::Group;
 
 /// The entries that came with the project and that no accepted server accounts for. Their secrets
 /// are left in, since taking one out could hide a part of the command.
@@ -62,18 +65,20 @@ pub fn to_review(layers: &Layers, found: &[Found]) -> Result<Vec<Proposal>> {
 /// Makes definitions of `found`, and records the entries as ours.
 pub fn import<'a>(workspace: &mut Workspace<'a, '_>, found: &[Found<'a>]) -> Result<()> {
     let mut request = Request::following([""; 0]);
-    for mut entries in groups(found) {
-        if entries[0].is_machine_wide()
-            && let Some(former) = placing::keep_apart_from_store(workspace, &mut entries)?
-        {
-            release(workspace, &former, &entries, &mut request)?;
-        }
-        if let Some(saved) = placing::place(workspace, &Vec::from_iter(&entries))? {
-            for entry in &entries {
-                tell_of(workspace, entry);
-            }
-            entries.retain(|entry| entry.standing != Standing::Unreachable);
-            claim(workspace, &saved, &entries, &mut request)?;
+    for entry in found.iter().filter(|entry| entry.is_read_again) {
+        let personal = workspace.layers.personal_mut()?;
+        let switches = personal.state.switches.remove_entry(&*entry.name);
+        personal.restore_set_aside(&entry.name)?;
+        personal.state.switches.extend(switches);
+    }
+    for entries in groups(found) {
+        let mut group = Group::new(workspace, entries)?;
+        if group.scope() == Scope::Global && group.has_edited_launcher() {
+            import_group(workspace, &mut group, &mut request)?;
+        } else {
+            // Here `--force` means to keep hand edits, and never to change what other projects use.
+            workspace
+                .without_force(|workspace| import_group(workspace, &mut group, &mut request))?;
         }
     }
     if workspace.has_list(ListKind::Team)? {
@@ -109,23 +114,33 @@ fn groups<'a>(found: &[Found<'a>]) -> Vec<Vec<Found<'a>>> {
     groups.into_values().collect()
 }
 
-/// Lets go of the machine-wide entries that we had written for the server `former`.
-fn release<'a>(
-    workspace: &mut Workspace,
-    former: &str,
-    entries: &[Found<'a>],
+fn import_group<'a>(
+    workspace: &mut Workspace<'a, '_>,
+    group: &mut Group<'a>,
     request: &mut Request<'a>,
 ) -> Result<()> {
-    for entry in entries
-        .iter()
-        .filter(|entry| entry.standing == Standing::Edited)
-    {
-        if let Some(list) = workspace.layers.list_mut(ListKind::Machine)? {
-            list.exclude(former, &entry.target.agent.id);
-        }
-        request.target(entry.target).take.insert(former.to_owned());
+    if group.scope() == Scope::Global {
+        machine_wide::keep_apart_from_store(workspace, group, request)?;
     }
-    Ok(())
+    let Some(saved) = placing::place(workspace, group)? else {
+        return Ok(());
+    };
+    let entries = &mut group.entries;
+    if entries
+        .iter()
+        .all(|entry| entry.is_read_again || !entry.is_rewritten())
+    {
+        // The store has a copy of each value, and none has left a file.
+        for key in saved.definition.variants.references()?.keys() {
+            let note = moved_note(&saved.definition.name, key);
+            workspace.report.notes.retain(|other| *other != note);
+        }
+    }
+    for entry in entries.iter().filter(|entry| !entry.is_read_again) {
+        tell_of(workspace, entry);
+    }
+    entries.retain(|entry| entry.standing != Standing::Unreachable);
+    claim(workspace, &saved, entries, request)
 }
 
 /// Notes in the layers, and in `request`, that `entries` are the entries of the saved server.
@@ -152,7 +167,7 @@ fn claim<'a>(
         } else if entry.has_literal_secret() {
             Some(Style::Inline)
         } else if references.any(|name| stored.contains_key(name) && !own.contains_key(name)) {
-            // The entry takes from the environment what another scope or project has stored.
+            // The entry takes from the environment what the server's other entries have stored.
             Some(Style::Portable)
         } else {
             None
@@ -167,6 +182,7 @@ fn claim<'a>(
         let claim = Claim {
             key: Some(entry.key.clone()),
             style,
+            is_import: entry.standing == Standing::Foreign,
             is_rewritten: entry.is_rewritten(),
         };
         request
@@ -203,8 +219,12 @@ fn tell_of(workspace: &mut Workspace, entry: &Found) {
         key, name, target, ..
     } = entry;
     let report = &mut workspace.report;
-    let subject = format!("`{key}` in {}", target.label());
-    let flag = target.scope.flag();
+    let subject = format!("`{key}` in {}", entry.place());
+    let mut flag = target.scope.flag().to_owned();
+    if let Some(folder) = &entry.elsewhere {
+        let (home, rest) = folder.split_at(if folder.starts_with("~/") { 2 } else { 0 });
+        flag += &format!(" -C {home}{}", shlex::try_quote(rest).unwrap_or_default());
+    }
     let deploy = format!("mcpsmgr deploy {name} -a {}{flag}", target.agent.id);
     if **name != **key {
         report.info(format!(
@@ -230,7 +250,7 @@ fn tell_of(workspace: &mut Workspace, entry: &Found) {
         )),
         None => report.warn(format!(
             "`{name}` keeps a secret in {}; `{deploy} --hide-secrets` moves it out",
-            target.label()
+            entry.place()
         )),
     }
 }

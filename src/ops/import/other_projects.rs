@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
+use super::definitions::combine;
+use super::placing::store_without_values;
 use super::read::Reader;
-use super::{Found, Wanted, find, import};
-use crate::agent::{Agent, Scope};
-use crate::deploy::Report;
+use super::{Found, Wanted, import};
+use crate::agent::{Agent, Agents, Scope};
+use crate::deploy::{Report, quoted};
 use crate::edit::Map;
 use crate::ops::Workspace;
 use crate::project::{self, Layers};
@@ -25,6 +27,7 @@ pub struct OtherProject<'a> {
 /// Reads the personal layer of each directory that the agents list, apart from the current project.
 pub fn find_in_other_projects<'a>(
     layers: &Layers,
+    all_agents: &'a Agents,
     agents: &[&'a Agent],
     wanted: &Wanted,
     report: &mut Report,
@@ -36,7 +39,7 @@ pub fn find_in_other_projects<'a>(
             if here.is_in_project() && dir == here.main_checkout {
                 continue;
             }
-            match find_in(layers, agent, &dir, &entries, wanted, report) {
+            match find_in(layers, all_agents, agent, &dir, &entries, wanted, report) {
                 Ok(project) if project.found.is_empty() => {}
                 Ok(project) => projects.push(project),
                 Err(error) => report.fail(
@@ -50,6 +53,7 @@ pub fn find_in_other_projects<'a>(
 
 fn find_in<'a>(
     layers: &Layers,
+    agents: &'a Agents,
     agent: &'a Agent,
     dir: &Path,
     entries: &Map,
@@ -64,12 +68,9 @@ fn find_in<'a>(
         && there.is_in_project()
         && there.main_checkout == dir;
     if is_root {
-        let found = find(
-            &Layers::load(&there)?,
-            &[agent.target(Scope::Local)],
-            wanted,
-            report,
-        )?;
+        let layers = Layers::load(&there)?;
+        let found = Reader::new(&layers, wanted, Some(&shown), report)?
+            .read_targets(agents, &[agent.target(Scope::Local)])?;
         return Ok(OtherProject {
             root: Some(dir.to_owned()),
             shown,
@@ -77,16 +78,17 @@ fn find_in<'a>(
         });
     }
 
-    let mut reader = Reader::new(layers, wanted, report)?;
+    let mut reader = Reader::new(layers, wanted, Some(&shown), report)?;
     for (key, fields) in entries {
         if let Value::Object(fields) = fields {
             reader.read_unreachable(agent.target(Scope::Local), key, fields, &[]);
         }
     }
+    let found = reader.finish();
     Ok(OtherProject {
         root: None,
         shown,
-        found: reader.finish(),
+        found,
     })
 }
 
@@ -110,8 +112,7 @@ fn store_only(workspace: &mut Workspace, shown: &str, found: &[Found]) -> Result
     let mut keys = Vec::new();
     for entry in found {
         if !workspace.layers.library.contains(&entry.name) {
-            let incoming = super::definitions::combine(&entry.name, &[entry]);
-            workspace.save(None, incoming, crate::ops::SaveFor::Store)?;
+            store_without_values(workspace, combine(&entry.name, &[entry]))?;
         }
         keys.push(entry.key.clone());
     }
@@ -123,7 +124,7 @@ fn store_only(workspace: &mut Workspace, shown: &str, found: &[Found]) -> Result
     workspace.report.warn(format!(
         "{} has {} for `{shown}`, which is not the root of a project; that stays unmanaged{secrets}",
         found[0].target.agent.name,
-        crate::deploy::quoted(&keys)
+        quoted(&keys)
     ));
     Ok(())
 }

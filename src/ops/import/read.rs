@@ -1,14 +1,15 @@
 //! Finding the entries that can be imported.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::found::Warning;
+use super::found::{Warning, describe_place};
 use super::naming::Namer;
 use super::{Found, Standing};
-use crate::agent::{self, Carried, EntryInFile, Target};
+use crate::agent::{self, Agents, Carried, EntryInFile, Scope, Target};
 use crate::deploy::{Entry, Inventory, Report, quoted};
 use crate::edit::Map;
 use crate::model::{Config, Launch, ServerName, credentials, template};
@@ -34,44 +35,106 @@ impl Wanted {
 /// Reads every target. One that cannot be read is a failure in `report`, and hides no other.
 pub fn find<'a>(
     layers: &Layers,
+    agents: &'a Agents,
     targets: &[Target<'a>],
     wanted: &Wanted,
     report: &mut Report,
 ) -> Result<Vec<Found<'a>>> {
-    let mut reader = Reader::new(layers, wanted, report)?;
-    let mut inventory = Inventory::default();
-    for &target in targets {
-        if let Err(error) = reader.read_target(&mut inventory, target) {
-            reader.report.fail(error);
-        }
-    }
-    Ok(reader.finish())
+    Reader::new(layers, wanted, None, report)?.read_targets(agents, targets)
 }
 
 pub(super) struct Reader<'a, 'r> {
     layers: &'r Layers,
     wanted: &'r Wanted,
     report: &'r mut Report,
+    /// The folder that the entries are for, if it is not the current project.
+    elsewhere: Option<&'r str>,
     namer: Namer<'r>,
     found: Vec<Found<'a>>,
     /// The files that have been read, by scope. Some agents share one.
-    seen: HashSet<(std::path::PathBuf, agent::Scope)>,
+    seen: HashSet<(PathBuf, Scope)>,
 }
 
 impl<'a, 'r> Reader<'a, 'r> {
     pub(super) fn new(
         layers: &'r Layers,
         wanted: &'r Wanted,
+        elsewhere: Option<&'r str>,
         report: &'r mut Report,
     ) -> Result<Self> {
         Ok(Self {
             layers,
+            elsewhere,
             wanted,
             report,
             namer: Namer::new(layers)?,
             found: Vec::new(),
             seen: HashSet::new(),
         })
+    }
+
+    pub(super) fn read_targets(
+        mut self,
+        agents: &'a Agents,
+        targets: &[Target<'a>],
+    ) -> Result<Vec<Found<'a>>> {
+        let mut inventory = Inventory::default();
+        for &target in targets {
+            if let Err(error) = self.read_target(&mut inventory, target) {
+                self.report.fail(error);
+            }
+        }
+        for agent in agents.iter().filter(|agent| agent.has(Scope::Local)) {
+            if self
+                .layers
+                .personal()
+                .is_some_and(|personal| !personal.state.local.is_empty())
+            {
+                self.read_local_namesakes(&mut inventory, agent.target(Scope::Local));
+            }
+        }
+        Ok(self.finish())
+    }
+
+    /// An entry that was imported from the agent's personal layer is that agent's alone. Once the project
+    /// has a server of its name, it has to become a variant of that.
+    fn read_local_namesakes(&mut self, inventory: &mut Inventory<'a>, target: Target<'a>) {
+        for entry in inventory.entries(self.layers, target).unwrap_or_default() {
+            let mut namesakes = self
+                .found
+                .iter()
+                .filter(|found| found.key == entry.key || *found.name == *entry.name);
+            let has_new_namesake = namesakes.clone().any(|found| {
+                found.target.scope == Scope::Project && found.standing == Standing::Foreign
+            });
+            if !entry.is_imported
+                || !has_new_namesake
+                || namesakes.any(|found| found.target == target)
+            {
+                continue;
+            }
+            // A value that a command prints could not be stored anew.
+            let server = self.layers.find(&entry.name, View::PROJECT).ok().flatten();
+            let Some(server) =
+                server.filter(|server| server.stored_values().len() == server.secrets.len())
+            else {
+                continue;
+            };
+            let count = self.found.len();
+            self.read_entry(target, &entry, &[]);
+            let Some(found) = self.found.get_mut(count) else {
+                continue;
+            };
+            found.is_read_again = true;
+            if found.standing == Standing::EditedLauncher {
+                // Its values are stored anew, beside those of the project's server.
+                found.config.launch = found
+                    .config
+                    .launch
+                    .fill(|key, _| Some(server.secret(key)?.value()?.to_owned()));
+                found.secrecy.secret.extend(server.secrets.keys().cloned());
+            }
+        }
     }
 
     pub(super) fn finish(mut self) -> Vec<Found<'a>> {
@@ -101,9 +164,17 @@ impl<'a, 'r> Reader<'a, 'r> {
         let prompts = inventory.prompts(self.layers, target)?;
         for entry in &entries {
             self.namer.reserve(target, &entry.name, &entry.key);
-            let is_due = !entry.is_recorded || (self.wanted.includes_edited && !entry.is_intact);
-            if is_due && (self.wanted.covers(&entry.name) || self.wanted.covers(&entry.key)) {
+            if !self.wanted.covers(&entry.name) && !self.wanted.covers(&entry.key) {
+                continue;
+            }
+            if !entry.is_recorded || (self.wanted.includes_edited && !entry.is_intact) {
                 self.read_entry(target, entry, &prompts);
+            } else if entry.has_edited_launch && self.elsewhere.is_none() {
+                let name = &entry.name;
+                self.report.info(format!(
+                    "`{name}` in {} was edited by hand; `mcpsmgr import {name}` keeps that",
+                    target.label()
+                ));
             }
         }
         if !is_first_reader {
@@ -115,10 +186,9 @@ impl<'a, 'r> Reader<'a, 'r> {
                 continue;
             }
             let flag = target.scope.flag();
-            self.report.warn(format!(
-                "{}. `mcpsmgr deploy NAME -a {}{flag}` writes one there",
-                misplaced.cause, target.agent.id
-            ));
+            let deploy = format!("mcpsmgr deploy NAME -a {}{flag}", target.agent.id);
+            self.report
+                .warn(format!("{}. `{deploy}` writes one there", misplaced.cause));
             for (key, fields) in &misplaced.entries {
                 if entries.iter().all(|entry| entry.key != *key) {
                     self.read_unreachable(target, key, fields, &prompts);
@@ -207,7 +277,7 @@ impl<'a, 'r> Reader<'a, 'r> {
             Ok(carried) => carried.secret_keys.clone(),
             Err(_) => agent::secret_paths(fields),
         };
-        let subject = format!("`{key}` in {}", target.label());
+        let subject = format!("`{key}` in {}", describe_place(target, self.elsewhere));
         if !secret_keys.is_empty() {
             self.report.warn(format!(
                 "{subject} keeps a secret in clear text, under {}, which only that agent reads; do not commit or share the file",
@@ -241,8 +311,22 @@ impl<'a, 'r> Reader<'a, 'r> {
                 agent.name
             )));
         }
+        let mut connection_keys = Vec::new();
+        if config.launch.is_remote() {
+            connection_keys = agent::untranslated_oauth(fields);
+            connection_keys.extend(
+                agent
+                    .connection_keys
+                    .iter()
+                    .filter(|key| fields.contains_key(*key))
+                    .cloned(),
+            );
+        }
         Some(Found {
             target,
+            elsewhere: self.elsewhere.map(str::to_owned),
+            connection_keys,
+            is_read_again: false,
             key: key.to_owned(),
             name,
             config,

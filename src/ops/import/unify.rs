@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::naming::fingerprint;
 use super::{Found, Standing};
 use crate::agent::Scope;
-use crate::model::{Config, Options, ServerName};
+use crate::model::{Config, Options, ServerName, credentials};
 
 /// Entries of one scope, by their indexes, that run one server under several names.
 pub struct Namesakes {
@@ -14,8 +14,8 @@ pub struct Namesakes {
     pub names: Vec<ServerName>,
 }
 
-/// Finds the servers that go by several names. Two entries in one file are two servers, such as one
-/// for each of two accounts.
+/// Finds the servers that go by several names. Two entries in one file, or with different secrets,
+/// are two servers, such as one for each of two accounts.
 pub fn namesakes(found: &[Found]) -> Vec<Namesakes> {
     let mut by_server: IndexMap<(Scope, String), IndexSet<&ServerName>> = IndexMap::new();
     for entry in found
@@ -40,7 +40,12 @@ pub fn namesakes(found: &[Found]) -> Vec<Namesakes> {
         let is_in_another_group = groups
             .iter()
             .any(|group| group.entries.iter().any(|index| entries.contains(index)));
-        if agents.len() < entries.len() || is_in_another_group {
+        let secrets: IndexSet<Vec<String>> = entries
+            .iter()
+            .map(|&index| credentials::literals(&found[index].config))
+            .filter(|secrets| !secrets.is_empty())
+            .collect();
+        if agents.len() < entries.len() || secrets.len() > 1 || is_in_another_group {
             continue;
         }
         let mut names: Vec<ServerName> = names.into_iter().cloned().collect();

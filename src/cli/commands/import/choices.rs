@@ -46,6 +46,7 @@ pub fn choose_versions(app: &App, found: &mut [Found]) -> Result<()> {
         let name = found[versions[0].entries[0]].name.clone();
         let mut lines = vec![format!("The agents differ on `{name}`:")];
         let mut items = vec!["Each agent keeps its own".to_owned()];
+        let mut seen = IndexSet::new();
         for version in &versions {
             let labels: Vec<String> = version
                 .entries
@@ -57,6 +58,9 @@ pub fn choose_versions(app: &App, found: &mut [Found]) -> Result<()> {
                 .secrecy
                 .conceal(&version.config, &name);
             lines.extend(review::describe_version(&holders, &config));
+            if !seen.insert(review::describe_version("", &config)) {
+                lines.push("    with another secret".into());
+            }
             items.push(format!("The one in {holders}, for all"));
         }
         app.ui.list_problem(&lines.join("\n"));
@@ -100,10 +104,11 @@ pub fn offer_to_other_agents<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Ex
     if gaps.is_empty() {
         return Ok(Exit::Done);
     }
-    let items: Vec<(String, bool)> = gaps
-        .iter()
-        .map(|(name, target)| (format!("{name} -> {}", target.label()), false))
-        .collect();
+    let mut items = Vec::new();
+    for (name, targets) in &gaps {
+        let labels: Vec<String> = targets.iter().map(Target::label).collect();
+        items.push((format!("{name} -> {}", labels.join(", ")), false));
+    }
     let ticked = app.ui.tick(
         "Some agents lack a server that others have. Add which? `a` ticks all",
         &items,
@@ -111,34 +116,36 @@ pub fn offer_to_other_agents<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Ex
     let mut exit = Exit::Done;
     for scope in [Scope::Project, Scope::Global] {
         let mut request = Add::default();
-        let mut agents: IndexMap<&str, Vec<String>> = IndexMap::new();
-        for (name, target) in ticked
+        for (name, targets) in ticked
             .iter()
             .map(|&index| &gaps[index])
-            .filter(|(_, target)| target.scope == scope)
+            .filter(|(_, targets)| targets[0].scope == scope)
         {
-            agents
-                .entry(name)
-                .or_default()
-                .push(target.agent.id.clone());
-            if !request.targets.contains(target) {
-                request.targets.push(*target);
-            }
-        }
-        if agents.is_empty() {
-            continue;
-        }
-        let summary = format!(
-            "deploy {}",
-            Vec::from_iter(agents.keys().copied()).join(" ")
-        );
-        for (name, ids) in agents {
             request.known.push(Known {
-                name: name.to_owned(),
-                only_for: Some(ids),
+                name: name.clone(),
+                only_for: Some(
+                    targets
+                        .iter()
+                        .map(|target| target.agent.id.clone())
+                        .collect(),
+                ),
                 by_name: false,
             });
+            for target in targets {
+                if !request.targets.contains(target) {
+                    request.targets.push(*target);
+                }
+            }
         }
+        if request.known.is_empty() {
+            continue;
+        }
+        let names: Vec<&str> = request
+            .known
+            .iter()
+            .map(|known| known.name.as_str())
+            .collect();
+        let summary = format!("deploy {}", names.join(" "));
         gather::ask_for_prompted_values(app, &mut request)?;
         if Apply::new(app, summary).run(|workspace| ops::add::add(workspace, &request))?
             != Exit::Done
@@ -149,8 +156,8 @@ pub fn offer_to_other_agents<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Ex
     Ok(exit)
 }
 
-/// Each imported server, with each target that does not have it.
-fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Target<'a>)>> {
+/// Each imported server that some targets of its scope do not have, with those targets.
+fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Vec<Target<'a>>)>> {
     let layers = app.layers()?;
     let mut inventory = Inventory::default();
     let mut gaps = Vec::new();
@@ -178,6 +185,7 @@ fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Target<'a>
             };
         }
         names.retain(|name| matches!(layers.find(name, View::of(scope)), Ok(Some(server)) if server.is_on(None)));
+        let mut lacking: IndexMap<String, Vec<Target>> = IndexMap::new();
         for target in targets {
             let Ok(mut held) = inventory.names(&layers, target) else {
                 continue;
@@ -188,9 +196,11 @@ fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Target<'a>
                     .into_iter()
                     .map(|entry| entry.key),
             );
-            gaps.extend(names.difference(&held).map(|name| (name.clone(), target)));
+            for name in names.difference(&held) {
+                lacking.entry(name.clone()).or_default().push(target);
+            }
         }
+        gaps.extend(lacking.sorted_by(|a, _, b, _| a.cmp(b)));
     }
-    gaps.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(gaps)
 }

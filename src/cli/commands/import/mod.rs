@@ -69,6 +69,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     };
     let mut found = import::find(
         &layers,
+        app.agents()?,
         &targets_of(app, &agents, args),
         &wanted,
         &mut reading,
@@ -80,7 +81,8 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             secrecy: wanted.secrecy.clone(),
             ..Wanted::default()
         };
-        others = import::find_in_other_projects(&layers, &agents, &wanted, &mut reading)?;
+        others =
+            import::find_in_other_projects(&layers, app.agents()?, &agents, &wanted, &mut reading)?;
     }
     check_names(&layers, &wanted, &found)?;
 
@@ -221,19 +223,15 @@ fn choose_secrets_to_move<'a>(
 ) -> Result<()> {
     let is_explicit = args.targets.is_explicit();
     let mut exposed = Vec::new();
+    let of_others = others.iter_mut().flat_map(|other| &mut other.found);
     for entry in found
         .iter_mut()
-        .filter(|entry| entry.holds_secrets() && !entry.is_replaced)
+        .chain(of_others)
+        .filter(|entry| entry.holds_secrets() && !entry.is_replaced && !entry.is_read_again)
     {
-        let label = format!("{} in {}", entry.name, entry.target.label());
-        let is_asked_for = entry.target.scope != Scope::Global || is_explicit;
-        exposed.push((entry, label, is_asked_for));
-    }
-    for OtherProject { shown, found, .. } in others {
-        for entry in found.iter_mut().filter(|entry| entry.holds_secrets()) {
-            let label = format!("{} in {} for {shown}", entry.name, entry.target.label());
-            exposed.push((entry, label, is_explicit));
-        }
+        let label = format!("{} in {}", entry.name, entry.place());
+        let is_here = entry.target.scope != Scope::Global && entry.elsewhere.is_none();
+        exposed.push((entry, label, is_here || is_explicit));
     }
     if app.ui.interactive {
         return choices::choose_secrets_to_move(app, exposed);

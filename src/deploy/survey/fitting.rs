@@ -1,12 +1,13 @@
 //! Fitting a wish to the entry that already stands in the file, so that one which works is left as it is.
 
-use super::{Desired, Surveyor, Wanted};
+use super::{Desired, Slot, Surveyor, Wanted};
 use crate::agent::{self, Scope, Style};
 use crate::deploy::authorship::launch_part;
 use crate::deploy::inventory::Places;
 use crate::deploy::record::Cause;
-use crate::deploy::{Holds, Reason, Site};
+use crate::deploy::{Decision, Holds, Reason, Site, prompts};
 use crate::edit::Map;
+use crate::project::Layer;
 
 impl<'a> Surveyor<'a, '_> {
     /// The wish as it can be had in this file. Also returns whether the present entry is to be
@@ -71,6 +72,59 @@ impl<'a> Surveyor<'a, '_> {
             is_rewritten || asked.put.contains(name) || asked.take.contains(name)
         });
         is_asked_for || (is_named_locally && self.request.covers(name))
+    }
+
+    /// Looks beyond the entry's own fields: at its key, at the prompts that it needs, and at the agent's
+    /// lists of servers. Returns the decision that follows.
+    pub(super) fn fit_to_surroundings(&self, slot: &mut Slot<'a>, decision: Decision) -> Decision {
+        let (Wanted::Entry(desired), Holds::Entries, Some((current, at))) = (
+            &slot.wanted,
+            slot.site.holds,
+            self.inventory.find(&slot.places, &slot.name),
+        ) else {
+            return decision;
+        };
+        let agent = slot.site.target.agent;
+        let file = &self.inventory.files[at.file];
+        let key = self.inventory.key_of(&slot.places, &slot.name);
+        slot.bar = file.bar_on(key, &self.layers.context);
+        if !slot.is_as_wanted
+            && let Some(found) = agent::meaning(agent, current)
+        {
+            let own = found.options.native.into_iter();
+            let extra = own.filter(|(key, value)| {
+                !desired.rendered.entry.contains_key(key) && !agent::is_empty(value)
+            });
+            slot.extra_keys = extra.map(|(key, _)| key).collect();
+        }
+
+        // Every clone has to come to the same key, so a list's word for it counts.
+        if desired.cause == Cause::Listed
+            && slot.site.target.scope == Scope::Project
+            && let Some(server) = slot
+                .server
+                .as_ref()
+                .filter(|server| server.layer == Layer::TEAM)
+        {
+            let listed_key = server
+                .definition
+                .variants
+                .entry_name(&agent.id)
+                .unwrap_or(&slot.name);
+            if listed_key != key && self.inventory.has_key(&slot.places, listed_key) {
+                return Decision::Blocked {
+                    reason: Reason::ListedKeyTaken(listed_key.to_owned()),
+                    proposal: None,
+                };
+            }
+            slot.new_key = (listed_key != key).then(|| listed_key.to_owned());
+        }
+        let is_incomplete =
+            slot.new_key.is_some() || prompts::lacks_any(file, &desired.rendered.prompts);
+        match decision {
+            Decision::Keep if is_incomplete => Decision::Update(current.clone()),
+            other => other,
+        }
     }
 
     /// Agents change keys of their own, such as `autoApprove`, as the user works. Where no team shares
