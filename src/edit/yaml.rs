@@ -18,6 +18,8 @@ pub fn parse(text: &str) -> Result<(Value, Option<Node>), SyntaxError> {
     let options = serde_saphyr::options! {
         // JSON has no `.inf`. It is read as text, and written back only if it is changed.
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        // To goose `on` and `n` are words, and a server gets them as they are written.
+        strict_booleans: true,
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
     };
     let data = serde_saphyr::from_str_with_options(text, options).map_err(|error| {

@@ -401,6 +401,21 @@ fn gooses_own_parts_are_no_servers_and_its_keyring_still_supplies_values() {
 }
 
 #[test]
+fn a_yaml_word_stays_a_word_unless_it_is_a_switch() {
+    let world = World::with_programs();
+    world.write(
+        "~/.hermes/config.yaml",
+        "mcp_servers:\n  db:\n    command: show\n    args: [--confirm, n, on]\n    enabled: no\n",
+    );
+    world.import_untouched();
+    assert_eq!(
+        world.stored("db")["default"]["args"],
+        json!(["--confirm", "n", "on"])
+    );
+    assert_eq!(world.stored("db")["default"]["enabled"], false);
+}
+
+#[test]
 fn servers_under_a_key_that_the_agent_ignores_are_stored_and_named() {
     let world = World::with_programs();
     write_entries(

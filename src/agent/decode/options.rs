@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::agent::Agent;
 use crate::agent::descriptor::Timeout;
-use crate::edit::{self, Map};
+use crate::edit::{self, Format, Map};
 use crate::model::{Options, scalar_text};
 
 /// Takes the options out of `entry`. One that the agent has no key for, or that has a value of the
@@ -19,13 +19,13 @@ pub(super) fn take_options(entry: &mut Map, agent: Option<&Agent>) -> Options {
     let keys = &agent.options;
     let mut options = Options::default();
     for (key, off) in keys.off.iter().flatten().chain(&keys.also_off) {
-        if entry.get(key) == Some(off) {
+        let Some(value) = entry.get(key).map(|value| as_switch(value, agent.format)) else {
+            continue;
+        };
+        if value == *off {
             options.enabled = Some(false);
         }
-        if entry
-            .get(key)
-            .is_some_and(|value| value == off || value.is_boolean())
-        {
+        if value == *off || value.is_boolean() {
             entry.shift_remove(key);
         }
     }
@@ -36,6 +36,18 @@ pub(super) fn take_options(entry: &mut Map, agent: Option<&Agent>) -> Options {
     options.exclude_tools =
         take_names(entry, keys.exclude_tools.as_deref()).filter(|tools| !tools.is_empty());
     options
+}
+
+/// Older readers of YAML, such as Hermes Agent's, take more words for booleans.
+fn as_switch(value: &Value, format: Format) -> Value {
+    match (
+        format,
+        value.as_str().map(str::to_ascii_lowercase).as_deref(),
+    ) {
+        (Format::Yaml, Some("no" | "off")) => false.into(),
+        (Format::Yaml, Some("yes" | "on")) => true.into(),
+        _ => value.clone(),
+    }
 }
 
 /// Whether the keys hold an off switch in some agent's spelling.

@@ -1,5 +1,7 @@
 //! The questions with which `import` takes what the agents have to one list.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
@@ -8,9 +10,9 @@ use crate::cli::apply::Apply;
 use crate::cli::ui::count;
 use crate::cli::{App, Exit, gather, review};
 use crate::deploy::Inventory;
-use crate::ops::add::{Add, Known};
-use crate::ops::import::{Found, Standing, unify};
-use crate::ops::{self};
+use crate::ops::add::{self, Add, Known};
+use crate::ops::import::{Found, unify};
+
 use crate::project::View;
 
 /// Asks under which name to keep each server that has several.
@@ -147,9 +149,7 @@ pub fn offer_to_other_agents<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Ex
             .collect();
         let summary = format!("deploy {}", names.join(" "));
         gather::ask_for_prompted_values(app, &mut request)?;
-        if Apply::new(app, summary).run(|workspace| ops::add::add(workspace, &request))?
-            != Exit::Done
-        {
+        if Apply::new(app, summary).run(|workspace| add::add(workspace, &request))? != Exit::Done {
             exit = Exit::unless(true);
         }
     }
@@ -171,18 +171,18 @@ fn gaps<'a>(app: &'a App, found: &[Found<'a>]) -> Result<Vec<(String, Vec<Target
                 .filter(|agent| agent.used_in_project(&app.context));
             targets.extend(used.map(|agent| agent.target(scope)));
         }
+        let mut by_key = HashMap::new();
         for entry in found.iter().filter(|entry| entry.target.scope == scope) {
-            if !targets.contains(&entry.target) {
-                targets.push(entry.target);
+            let target = entry.target;
+            if !targets.contains(&target) {
+                targets.push(target);
             }
             // The import may have given the server another name.
-            let entries = inventory.entries(&layers, entry.target)?;
-            match entries.into_iter().find(|held| held.key == entry.key) {
-                Some(held) => names.insert(held.name),
-                None => {
-                    entry.standing == Standing::Unreachable && names.insert(entry.name.to_string())
-                }
-            };
+            if !by_key.contains_key(&target.agent.id) {
+                by_key.insert(&target.agent.id, inventory.names_by_key(&layers, target)?);
+            }
+            let name = by_key[&target.agent.id].get(&entry.key).cloned();
+            names.insert(name.unwrap_or_else(|| entry.name.to_string()));
         }
         names.retain(|name| matches!(layers.find(name, View::of(scope)), Ok(Some(server)) if server.is_on(None)));
         let mut lacking: IndexMap<String, Vec<Target>> = IndexMap::new();
