@@ -1,7 +1,8 @@
 """MCP tools as functions: `from tools.<server> import <tool>`.
 
 A call returns the tool's structured content, else its text (parsed when it is JSON), and raises `ToolError`
-when the tool fails. Calls from different threads run at the same time.
+when the tool fails. Calls from different threads run at the same time. The last images that tools return come
+back with the script's output, and `tools.show_image(path)` adds one of your own.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import sys
 from types import ModuleType
 from typing import Any, BinaryIO
 
+_IMAGE_KINDS = {b"\x89PNG": "png", b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 _idle: list[tuple[_socket.socket, BinaryIO]] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
@@ -58,6 +60,21 @@ def _exchange(request: bytes) -> bytes:
     reply = replies.readline()
     _idle.append((connection, replies))
     return reply
+
+
+def show_image(image: str | os.PathLike[str] | bytes) -> None:
+    """Return a PNG, JPEG, GIF or WebP image with the script's output. `image` is its path or its bytes."""
+    import binascii
+
+    if not isinstance(image, bytes):
+        with open(image, "rb") as file:
+            image = file.read()
+    kinds = [kind for start, kind in _IMAGE_KINDS.items() if image.startswith(start)]
+    if not kinds:
+        raise ValueError("this is not a PNG, JPEG, GIF or WebP image")
+    data = binascii.b2a_base64(image, newline=False).decode()
+    item = {"type": "image", "data": data, "mimeType": f"image/{kinds[0]}"}
+    _exchange(json.dumps({"content": [item]}).encode())
 
 
 def _call(name: str, given: dict[str, Any], unless_none: dict[str, Any]) -> Any:

@@ -235,6 +235,8 @@ pub struct Options {
     pub tool_timeout: Option<Timeout>,
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Option<Vec<String>>,
+    /// In those lists, `*` stands for any text.
+    pub takes_tool_patterns: bool,
     /// An empty list of tools to include means all of them, and not none.
     pub empty_includes_all: bool,
 }

@@ -223,7 +223,7 @@ pub fn can_filter_tools(agent: &Agent, options: &Options) -> bool {
     });
     let can_exclude =
         keys.exclude_tools.is_some() || options.exclude_tools.as_ref().is_none_or(Vec::is_empty);
-    can_include && can_exclude
+    can_include && can_exclude && (keys.takes_tool_patterns || !options.has_tool_patterns())
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use crate::context::Context;
-use crate::model::{Launch, LocalLaunch, Template, identity};
+use crate::model::{GatewayMode, Launch, LocalLaunch, Template, identity};
 
 const PROGRAM: &str = "mcpsmgr";
 /// The name of the entry that starts the gateway.
@@ -149,10 +149,37 @@ pub fn served_by(launch: &Launch) -> Option<Vec<String>> {
         match arg {
             "--agent" | "--home" | "-C" => _ = args.next(),
             "--global" => {}
+            _ if arg.starts_with("--wait=") || GatewayMode::from_argument(arg).is_some() => {}
             _ => served.extend(arg.strip_prefix("--only=")?.split(',').map(str::to_owned)),
         }
     }
     Some(served)
+}
+
+/// The names after `--only` in any gateway entry, however it is written.
+pub fn limit_of(launch: &Launch) -> Vec<String> {
+    let mut args = launch.args().iter().map(Template::as_str);
+    let mut names = Vec::new();
+    while let Some(arg) = args.next() {
+        let list = if arg == "--only" {
+            args.next()
+        } else {
+            arg.strip_prefix("--only=")
+        };
+        names.extend(
+            list.into_iter()
+                .flat_map(|list| list.split(','))
+                .map(str::to_owned),
+        );
+    }
+    names
+}
+
+/// The mode that a gateway entry of ours asks for.
+pub fn gateway_mode(launch: &Launch) -> GatewayMode {
+    let mut args = launch.args().iter();
+    args.find_map(|arg| GatewayMode::from_argument(arg.as_str()))
+        .unwrap_or_default()
 }
 
 /// The store that an entry names, with `--home` or `MCPSMGR_HOME`.

@@ -22,8 +22,8 @@ pub use descriptor::{Agent, Inherits};
 pub use encode::launch as encode_launch;
 pub use flaws::{Flaw, flaws};
 pub use launcher::{
-    GATEWAY_ENTRY, Launcher, Readers, is_gateway, is_plain_launcher, launched_server, named_store,
-    served_by, without_machine_paths,
+    GATEWAY_ENTRY, Launcher, Readers, gateway_mode, is_gateway, is_plain_launcher, launched_server,
+    limit_of, named_store, served_by, without_machine_paths,
 };
 pub use locate::{Place, Scope, Target};
 pub use meaning::{launch_meaning, meaning, means_the_same, options_meaning};

@@ -9,6 +9,7 @@ use super::references::{self, Position, Speller};
 use super::{GATEWAY_ENTRY, Inherits, Target, encode, launch_meaning};
 use crate::context::Context;
 use crate::edit::Map;
+use crate::model::GatewayMode;
 use crate::model::template::BUILTINS;
 use crate::model::{
     Config, Definition, Launch, LocalLaunch, Options, OwnReferences, Template, credentials,
@@ -68,6 +69,11 @@ pub struct Rendered {
     /// The agent would corrupt an exported value in a direct entry.
     pub guarded: bool,
 }
+
+/// How long an agent is told to wait for the gateway, which on a first start waits for every server.
+const GATEWAY_STARTUP_MS: u64 = 120_000;
+/// Tells the gateway of that, with time to spare.
+const GATEWAY_WAIT: &str = "--wait=100";
 
 /// Renders entries for one target.
 pub struct Renderer<'a> {
@@ -293,7 +299,12 @@ impl Renderer<'_> {
     }
 
     /// The entry that starts `mcpsmgr serve` for `servers`. It names `only`, unless that is empty.
-    pub fn render_gateway(&self, only: &[String], servers: &[Recipe]) -> Result<Rendered> {
+    pub fn render_gateway(
+        &self,
+        only: &[String],
+        mode: GatewayMode,
+        servers: &[Recipe],
+    ) -> Result<Rendered> {
         let agent = self.target.agent;
         let mut launches = Vec::new();
         let mut own = OwnReferences::new();
@@ -326,6 +337,12 @@ impl Renderer<'_> {
         if !only.is_empty() {
             args.push(&limit);
         }
+        args.extend(mode.argument());
+        let mut options = Options::default();
+        if agent.options.startup_timeout.is_some() {
+            options.startup_timeout_ms = Some(GATEWAY_STARTUP_MS);
+            args.push(GATEWAY_WAIT);
+        }
         if depends_on_agent {
             args.extend(["--agent", &agent.id]);
         }
@@ -340,12 +357,7 @@ impl Renderer<'_> {
                 rendered.unreachable.push(name.to_string());
             }
         }
-        encode::options(
-            agent,
-            GATEWAY_ENTRY,
-            &Options::default(),
-            &mut rendered.entry,
-        )?;
+        encode::options(agent, GATEWAY_ENTRY, &options, &mut rendered.entry)?;
         Ok(rendered)
     }
 

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use futures_util::future::try_join_all;
 use serde_json::Value;
 
 use super::App;
 use crate::edit::Map;
 use crate::error::{advise, unknown};
 use crate::gateway::tools::text_of;
-use crate::gateway::{Caller, Gateway, Options, Selection, Toolset};
+use crate::gateway::{Audience, Caller, Gateway, Options, Selection, Toolset};
 use crate::mcp::launch::{KEPT_OUTSIDE, ResolvedLaunch};
-use crate::mcp::message::{self, Fields};
+use crate::mcp::message::Fields;
 use crate::mcp::oauth::INTERACTIVE_VARIABLE;
 use crate::mcp::peer::Kind;
 use crate::model::identity;
@@ -71,7 +72,7 @@ impl Client {
             Options {
                 no_prefix,
                 toolsets,
-                ..Options::new(selection, settings)
+                ..Options::new(Audience::Command, selection, settings)
             },
         )?;
         Ok(Self::over(app, gateway))
@@ -100,12 +101,11 @@ impl Client {
         }
     }
 
+    /// Starts the servers, so that their lists are as they are now, and not as the cache has them.
     pub async fn ready(self) -> Result<Self> {
-        self.gateway
-            .failures()
-            .await
-            .pop()
-            .map_or(Ok(self), |error| Err(anyhow!(error)))
+        let upstreams = self.gateway.upstreams();
+        try_join_all(upstreams.iter().map(|upstream| upstream.backend.verify())).await?;
+        Ok(self)
     }
 
     /// The result as the server wrote it.
@@ -120,7 +120,7 @@ impl Client {
                 &Fields::parse(&text).unwrap_or_default(),
             )
             .await;
-        outcome.map_err(|error| anyhow!(message::error_text(&error)))
+        outcome.map_err(|error| anyhow!("{error}"))
     }
 
     pub async fn list(&self, kind: Kind) -> Result<Vec<Value>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::App;
+use super::ui::Ui;
 use crate::context::Context;
 use crate::error::advise;
 use crate::gateway::http::{self, Guard};
@@ -18,6 +19,25 @@ use crate::{mcp, net};
 pub struct Http {
     pub listener: std::net::TcpListener,
     pub guard: Guard,
+}
+
+/// Prints a gateway's warnings from a thread of its own. A client may never read our standard error, and
+/// then they are dropped, where a write would stop everything.
+pub fn warning_printer(ui: Ui) -> Box<dyn Fn(&str) + Send + Sync> {
+    const MAX_WAITING: usize = 256;
+    let printer = std::sync::OnceLock::new();
+    Box::new(move |text| {
+        let sender = printer.get_or_init(|| {
+            let (sender, warnings) = std::sync::mpsc::sync_channel::<String>(MAX_WAITING);
+            std::thread::spawn(move || {
+                for warning in warnings {
+                    ui.warn(&warning);
+                }
+            });
+            sender
+        });
+        let _ = sender.try_send(text.to_owned());
+    })
 }
 
 pub fn serve(gateway: Arc<Gateway>, on_stdio: bool, http: Option<Http>) -> Result<()> {
@@ -43,7 +63,7 @@ pub fn serve(gateway: Arc<Gateway>, on_stdio: bool, http: Option<Http>) -> Resul
         });
         let outcome = tokio::select! {
             outcome = client => outcome?,
-            () = gateway.watch() => Ok(()),
+            () = crate::gateway::watch(&gateway) => Ok(()),
             () = interrupted() => Ok(()),
         };
         gateway.shut_down().await;

@@ -1,16 +1,18 @@
 //! One job in one sandbox: its output, its tool calls and its end. `python/sandbox_runner.py` is the other side.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::stream::{self, StreamExt};
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
-use crate::gateway::tools::text_result;
+use crate::gateway::tools::{Image, images_of, text_result};
 use crate::gateway::{Caller, Gateway};
-use crate::mcp::message::{self, Fields};
+use crate::mcp::message::Fields;
 use crate::mcp::peer::Kind;
 use crate::mcp::process::Tree;
 use crate::mcp::stdio::Lines;
@@ -18,6 +20,8 @@ use crate::mcp::stdio::Lines;
 const MAX_CALLS_AT_ONCE: usize = 64;
 /// For each stream. Agents cut off a result at about 25,000 tokens.
 const MAX_OUTPUT_BYTES: usize = 40_000;
+/// A script that takes a screenshot in a loop must not flood the model's context.
+const MAX_IMAGES: usize = 4;
 const DRAIN: Duration = Duration::from_millis(200);
 
 /// The start and the end of a stream: the one shows what it is, and the other why it stopped.
@@ -55,6 +59,21 @@ impl Excerpt {
     }
 }
 
+/// The last pictures that a job's tools returned, or that it showed itself.
+#[derive(Default)]
+struct Gallery {
+    images: VecDeque<Image>,
+    omitted: usize,
+}
+
+impl Gallery {
+    fn add(&mut self, images: Vec<Image>) {
+        self.images.extend(images);
+        let excess = self.images.len().saturating_sub(MAX_IMAGES);
+        self.omitted += self.images.drain(..excess).len();
+    }
+}
+
 /// Returns the tool's result. Dropping the future kills the sandbox.
 pub async fn run(
     mut tree: Tree,
@@ -76,6 +95,8 @@ pub async fn run(
         Notify::new(),
     );
 
+    let gallery = Mutex::new(Gallery::default());
+
     let calls = stream::unfold(Lines::new(output), |mut lines| async {
         while let Ok(Some(line)) = lines.next().await {
             let Some(text) = line.strip_prefix("0 ") else {
@@ -91,7 +112,7 @@ pub async fn run(
         None
     });
     let replies = calls
-        .map(|line| answer(gateway, caller, line))
+        .map(|line| answer(gateway, caller, &gallery, line))
         .buffer_unordered(MAX_CALLS_AT_ONCE)
         .boxed();
     let work = async {
@@ -129,42 +150,50 @@ pub async fn run(
     let stderr = Some(stderr.text())
         .filter(|text| !text.is_empty())
         .map(|text| format!("[stderr]\n{text}"));
+    let gallery = std::mem::take(&mut *gallery.lock().await);
     let parts = [
         Some(stdout.into_inner().text()).filter(|text| !text.is_empty()),
         stderr,
+        (gallery.omitted > 0).then(|| format!("[{} earlier images left out]", gallery.omitted)),
         failure.clone(),
     ];
-    let text = parts
+    let mut text = parts
         .iter()
         .flatten()
         .map(|part| part.trim_end_matches('\n'))
         .collect::<Vec<_>>()
         .join("\n");
-    Ok(text_result(
-        if text.is_empty() {
-            "[no output]"
-        } else {
-            &text
-        },
-        failure.is_some(),
-    ))
+    if text.is_empty() {
+        text = "[no output]".into();
+    }
+    let mut content = vec![json!({"type": "text", "text": text})];
+    content.extend(gallery.images.iter().map(|image| json!(image)));
+    Ok(json!({"content": content, "isError": failure.is_some()}).to_string())
 }
 
-/// `forward` knows upstreams' tools only, and none that curation hides.
-async fn answer(gateway: &Gateway, caller: &Caller, line: String) -> String {
+/// A line is a tool's call or, with `content` in place of a name, pictures to show. `forward` knows
+/// upstreams' tools only, and none that curation hides.
+async fn answer(
+    gateway: &Gateway,
+    caller: &Caller,
+    gallery: &Mutex<Gallery>,
+    line: String,
+) -> String {
     let (number, request) = line.split_once(' ').unwrap_or_default();
-    let outcome = gateway
-        .forward(
-            caller,
-            Kind::Tools,
-            "tools/call",
-            &Fields::parse(request).unwrap_or_default(),
-        )
-        .await;
-    format!(
-        "{number} {}\n",
-        outcome.unwrap_or_else(|error| text_result(&message::error_text(&error), true))
-    )
+    let params = Fields::parse(request).unwrap_or_default();
+    if params.raw("content").is_some() {
+        gallery.lock().await.add(images_of(request));
+        return format!("{number} {{}}\n");
+    }
+    let result = match gateway
+        .forward(caller, Kind::Tools, "tools/call", &params)
+        .await
+    {
+        Ok(result) => result,
+        Err(error) => text_result(&error.to_string(), true),
+    };
+    gallery.lock().await.add(images_of(&result));
+    format!("{number} {result}\n")
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod job;
 mod python;
 mod sandbox;
+mod scratch;
 mod sdk;
 
 use std::path::{Component, Path};
@@ -17,12 +18,13 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::context::Context;
 use crate::gateway::tools::{arguments, reply, tool};
-use crate::gateway::{Caller, Gateway, Toolset};
+use crate::gateway::{Caller, Gateway, Toolset, with_notice};
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::process::Tree;
 use crate::store::settings::Code;
 use crate::txn::{Access, files};
 use sandbox::{Folders, Sandbox};
+pub use scratch::Scratch;
 
 const MAX_TIMEOUT_SECONDS: f64 = 3600.0;
 const MAX_JOBS_AT_ONCE: usize = 8;
@@ -110,7 +112,8 @@ impl CodeMode {
             }
         };
         let _slot = self.slots.acquire().await?;
-        let (tree, index) = (self.take_sandbox().await?, gateway.settled_index().await);
+        let tree = self.take_sandbox().await?;
+        let index = gateway.settled_index(caller).await;
         self.sdk
             .lock()
             .await
@@ -135,7 +138,8 @@ impl Toolset for CodeMode {
              {sdk}/tools/<server>/<tool>.py: find it with rg or grep, and read it before use. `timeout` is in seconds ({seconds})."
         );
         let execute = "Run Python and return what it prints. `from tools.<server> import <tool>`, then call with keyword \
-             arguments: it returns parsed data or raises. Loop and filter here, and print only what you need. Use threads for parallel calls.";
+             arguments: it returns parsed data or raises. Loop and filter here, and print only what you need. Use threads for parallel calls. \
+             Images that tools return are shown to you, as is `tools.show_image(path)`.";
         vec![
             tool("bash", &bash, "command:string timeout?:number"),
             tool(
@@ -151,8 +155,10 @@ impl Toolset for CodeMode {
     }
 
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
-        self.run(gateway, caller, params)
+        let result = self
+            .run(gateway, caller, params)
             .await
-            .or_else(|error| reply(Err(error)))
+            .or_else(|error| reply(Err(error)))?;
+        Ok(with_notice(gateway, result))
     }
 }

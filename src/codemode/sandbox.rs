@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::error::{advise, unknown};
-use crate::mcp::process::{Tree, basic_environment};
+use crate::mcp::environment;
+use crate::mcp::process::Tree;
 use crate::store::settings::Code;
 
 const RUNNER: &str = include_str!("../../python/sandbox_runner.py");
@@ -112,7 +113,7 @@ impl Sandbox {
             .take(1)
             .for_each(|first| *first = program.display().to_string());
         // Bubblewrap's own environment can be read from inside.
-        let inherited = basic_environment(context).filter(|_| name != "bubblewrap");
+        let inherited = environment::basic(context).filter(|_| name != "bubblewrap");
         self.environment = inherited
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
@@ -130,6 +131,16 @@ impl Sandbox {
             "{name} does not work here ({})",
             said.lines().next().unwrap_or_default()
         );
+        // Under rootless Docker, the user's own files belong to the container's root.
+        let is_rootless = String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .any(|line| line.trim() == "rootless");
+        if name == "docker"
+            && is_rootless
+            && let Some(at) = template.iter().position(|word| word == "{user}")
+        {
+            self.prefix[at] = "0:0".into();
+        }
         Ok(())
     }
 

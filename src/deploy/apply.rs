@@ -367,6 +367,7 @@ impl<'a> Applier<'a, '_> {
             portable: desired.style == Style::Portable,
             guarded: desired.rendered.guarded,
             gateway: desired.gateway.clone(),
+            gateway_mode: desired.gateway_mode,
             branch: if is_in_git { self.head.clone() } else { None },
             earlier: earlier_forms,
         }

@@ -16,6 +16,7 @@ use crate::agent::{self, GATEWAY_ENTRY, Place, Scope, Target, means_the_same};
 use crate::context::Context;
 use crate::edit::Map;
 use crate::error::advise;
+use crate::model::GatewayMode;
 use crate::project::{Layers, ListKind};
 use crate::txn::files;
 
@@ -354,6 +355,25 @@ impl<'a> Inventory<'a> {
         let names_a_place =
             agent::named_store(&launch).is_some() || launch.as_local()?.has_arg("-C");
         as_it_stands.filter(|limit| !limit.is_empty() && !names_a_place)
+    }
+
+    /// The mode of the gateway entry at these places, as it stands or else as we last wrote it.
+    pub(super) fn gateway_mode_at(&self, places: &[FilePlace], target: Target) -> GatewayMode {
+        let Some((entry, _)) = self.find(places, GATEWAY_ENTRY) else {
+            let written = self.written(places, GATEWAY_ENTRY);
+            return written
+                .map(|written| written.gateway_mode)
+                .unwrap_or_default();
+        };
+        agent::decode(entry, Some(target.agent))
+            .map(|config| agent::gateway_mode(&config.launch))
+            .unwrap_or_default()
+    }
+
+    /// The mode of the target's gateway entry.
+    pub fn gateway_mode(&mut self, layers: &Layers, target: Target<'a>) -> Result<GatewayMode> {
+        let places = self.load(layers, Site::entries(target))?;
+        Ok(self.gateway_mode_at(&places, target))
     }
 
     /// The real path of the file that has the entry, or would get it.

@@ -35,6 +35,6 @@ pub use reach::{has_shared_entries, machine_wide_targets, project_targets, usual
 pub use record::Cause;
 pub use report::{Action, Change, Consent, Destination, Note, Overwrite, Reason, Report};
 pub use request::{Claim, Extent, Request, TargetRequest};
-pub use survey::{Slot, Survey, Wanted};
+pub use survey::{Slot, Survey, Wanted, served_names};
 pub use unloaded::{Bar, Misplaced};
 pub use usage::{Deployment, Owner, Usage, forget_gone_projects, is_machine_wide, known_checkouts};

@@ -92,6 +92,8 @@ pub struct Written {
     /// For the gateway's entry, the servers that it is limited to. No servers means no limit.
     #[serde(skip_serializing_if = "is_default")]
     pub gateway: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway_mode: crate::model::GatewayMode,
     /// The git branch on which the entry was last seen.
     #[serde(skip_serializing_if = "is_default")]
     pub branch: Option<String>,

@@ -48,6 +48,8 @@ pub struct TargetRequest<'a> {
     pub claims: IndexMap<(Scope, String), Claim>,
     /// The servers to move behind a gateway entry. No servers means all of them.
     pub serve: Option<Vec<String>>,
+    /// The mode for that entry. Without one, it keeps the mode that it has.
+    pub gateway_mode: Option<crate::model::GatewayMode>,
 }
 
 impl TargetRequest<'_> {
@@ -129,6 +131,7 @@ impl<'a> Request<'a> {
                 take_local: IndexSet::new(),
                 claims: IndexMap::new(),
                 serve: None,
+                gateway_mode: None,
             });
             self.targets.len() - 1
         });

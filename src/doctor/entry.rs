@@ -9,8 +9,8 @@ use crate::agent::{self, Agent, Inherits, Scope, Target};
 use crate::context::Context;
 use crate::deploy::Entry;
 use crate::error::advise;
+use crate::mcp::environment;
 use crate::mcp::launch::ResolvedLaunch;
-use crate::mcp::process::basic_environment;
 use crate::model::template::BUILTINS;
 use crate::model::{Config, Definition, Launch, Provenance, credentials};
 
@@ -90,7 +90,7 @@ fn inherited(agent: &Agent, context: &Context) -> HashMap<String, String> {
         Inherits::Public => all
             .filter(|(name, _)| !credentials::is_secret_name(name))
             .collect(),
-        Inherits::None => basic_environment(context).collect(),
+        Inherits::None => environment::basic(context).collect(),
     };
     kept.into_iter()
         .map(|(name, value)| (name.clone(), value.clone()))

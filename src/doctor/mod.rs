@@ -4,15 +4,18 @@ mod entry;
 mod files;
 mod probe;
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
 pub use probe::{BYTES_PER_TOKEN, probe};
 
-use crate::agent::{Agent, Agents, Scope, Target};
-use crate::deploy::Inventory;
+use crate::agent::{self, Agent, Agents, Scope, Target};
+use crate::context::Context;
+use crate::deploy::{Inventory, served_names};
+use crate::mcp::environment::{self, Inheritance};
 use crate::mcp::launch::ResolvedLaunch;
-use crate::mcp::process::basic_environment;
 use crate::model::Launch;
 use crate::ops::refresh::Coverage;
 use crate::ops::status::{self, Status};
@@ -50,6 +53,31 @@ pub struct Start {
     pub inherited: Vec<(String, String)>,
 }
 
+impl Start {
+    /// A server as a gateway would start it, in the environment that `context` has.
+    fn behind_gateway(
+        server: &Server,
+        agent: Option<&str>,
+        context: &Context,
+        of_servers: &HashSet<String>,
+    ) -> Result<Self> {
+        let written = server.definition.variants.for_optional_agent(agent)?.launch;
+        Ok(Self {
+            resolved: ResolvedLaunch::resolve(server, agent, context)?,
+            inherited: Inheritance::of(&written.effective(), of_servers, context).variables,
+            written,
+        })
+    }
+}
+
+/// The variables that any server in view refers to.
+fn variables_of_servers(layers: &Layers, view: View) -> Result<HashSet<String>> {
+    let catalog = layers.catalog(view)?;
+    Ok(environment::referred_to_by(
+        catalog.servers.iter().map(|server| &server.definition),
+    ))
+}
+
 /// The check of one server in one agent or, with an empty name, of the agent's files themselves.
 #[derive(Default, Serialize)]
 pub struct Check<'a> {
@@ -60,6 +88,9 @@ pub struct Check<'a> {
     #[serde(flatten)]
     pub measurements: Option<Measurements>,
     pub findings: Vec<Finding>,
+    /// The agent gets the server through its gateway entry.
+    #[serde(rename = "viaGateway", skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind_gateway: bool,
     #[serde(skip)]
     pub agent: Option<&'a Agent>,
     #[serde(skip)]
@@ -224,13 +255,67 @@ fn examine_target<'a>(
                 &mut check,
             );
         }
+        let behind = examine_served(layers, inventory, target, &check)?;
         if check.start.is_some() || !check.findings.is_empty() {
             checks.push(check);
         }
+        checks.extend(behind);
     }
     for row in rows.into_values().filter(|row| row.state.is_out_of_step()) {
         let mut check = Check::new(target, &row.name);
         note_state(row, &mut check);
+        checks.push(check);
+    }
+    Ok(checks)
+}
+
+/// Checks the servers behind an entry, if it starts our gateway. The gateway itself answers without them.
+fn examine_served<'a>(
+    layers: &Layers,
+    inventory: &mut Inventory<'a>,
+    target: Target<'a>,
+    entry: &Check,
+) -> Result<Vec<Check<'a>>> {
+    let Some(start) = entry
+        .start
+        .as_ref()
+        .filter(|start| agent::is_gateway(&start.written))
+    else {
+        return Ok(Vec::new());
+    };
+    if agent::named_store(&start.written).is_some_and(|store| store != layers.context.store) {
+        return Ok(Vec::new());
+    }
+    let view = View::of(target.scope);
+    let names = match inventory.served(layers, target)? {
+        Some(names) if entry.server == agent::GATEWAY_ENTRY => names,
+        _ => served_names(layers, target, &agent::limit_of(&start.written))?,
+    };
+    let mut theirs = layers.context.clone();
+    theirs.variables = start.inherited.iter().cloned().collect();
+    theirs
+        .variables
+        .extend(start.resolved.launch.settings().clone());
+    let of_servers = variables_of_servers(layers, view)?;
+    let id = &target.agent.id;
+
+    let mut checks = Vec::new();
+    for name in names {
+        let mut check = Check::new(target, &name);
+        // The agent's own deadline and limits are for the gateway, not for this server.
+        check.agent = None;
+        check.is_behind_gateway = true;
+        check.needs_consent = entry.needs_consent;
+        let start = match layers.get(&name, view) {
+            Ok(server) if !server.is_on(Some(id)) || !server.definition.is_for(id) => continue,
+            Ok(server) if agent::is_gateway(server.definition.launch()) => continue,
+            Ok(server) => Start::behind_gateway(&server, Some(id), &theirs, &of_servers),
+            Err(error) => Err(error),
+        };
+        match start {
+            Ok(start) => check.start = Some(start),
+            Err(error) => check.fail(&error),
+        }
         checks.push(check);
     }
     Ok(checks)
@@ -276,27 +361,17 @@ fn examine_undeployed<'a>(
         );
         checks.push(check);
     }
+    let of_servers =
+        environment::referred_to_by(catalog.servers.iter().map(|server| &server.definition));
     for server in &catalog.servers {
         if is_due(server.name()) && (server.is_on(None) || !only.is_empty()) {
-            checks.push(examine_server(layers, server));
+            let mut check = Check::without_agent("Store", server.name());
+            match Start::behind_gateway(server, None, &layers.context, &of_servers) {
+                Ok(start) => check.start = Some(start),
+                Err(error) => check.fail(&error),
+            }
+            checks.push(check);
         }
     }
     Ok(checks)
-}
-
-fn examine_server<'a>(layers: &Layers, server: &Server) -> Check<'a> {
-    let mut check = Check::without_agent("Store", server.name());
-    match ResolvedLaunch::resolve(server, None, &layers.context) {
-        Ok(resolved) => {
-            let inherited = basic_environment(&layers.context)
-                .map(|(name, value)| (name.clone(), value.clone()));
-            check.start = Some(Start {
-                resolved,
-                written: server.definition.launch().clone(),
-                inherited: inherited.collect(),
-            });
-        }
-        Err(error) => check.fail(&error),
-    }
-    check
 }

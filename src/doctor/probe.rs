@@ -1,15 +1,17 @@
-//! Starting every server at once, as its agent would, and listing its tools.
+//! Starting every server as its agent would, and listing its tools.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
 use indexmap::IndexMap;
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use super::{Check, Measurements, Severity, Start};
+use crate::agent::{is_gateway, launched_server};
 use crate::context::Context;
+use crate::gateway::cache::Cache;
 use crate::mcp::launch::KEPT_OUTSIDE;
 use crate::mcp::message::Fields;
 use crate::mcp::peer::{Catalog, Dialer, Kind};
@@ -17,8 +19,10 @@ use crate::mcp::protocol::Era;
 use crate::mcp::{self, process};
 use crate::txn::files;
 
-/// Enough that a run takes as long as its slowest server, and few enough not to exhaust the machine.
-const AT_ONCE: usize = 64;
+/// Enough that a usual run takes as long as its slowest server, and few enough not to exhaust the machine.
+const AT_ONCE: usize = 16;
+/// What is declared to a server, as by the commands that share its cached catalog.
+const NO_CAPABILITIES: &str = "{}";
 /// The usual rule of thumb for English and JSON.
 pub const BYTES_PER_TOKEN: usize = 4;
 
@@ -49,21 +53,23 @@ pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration,
         }
     }
     // Agents that would start a server in the very same way share one try.
-    let mut distinct: IndexMap<String, &Start> = IndexMap::new();
+    let mut trials: IndexMap<String, Trial> = IndexMap::new();
     let mut indexes = Vec::new();
     for check in checks.iter() {
         indexes.push(check.start.as_ref().map(|start| {
-            let entry = distinct.entry(way_of_starting(start));
+            let entry = trials.entry(way_of_starting(start));
             let index = entry.index();
-            entry.or_insert(start);
+            let trial = entry.or_insert(Trial {
+                start,
+                deadline: limit,
+            });
+            if let Some(deadline) = deadline_ms(check) {
+                trial.deadline = trial.deadline.min(Duration::from_millis(deadline));
+            }
             index
         }));
     }
-    let outcomes: Vec<_> = futures_util::stream::iter(distinct.into_values())
-        .map(|start| attempt(start, context, limit))
-        .buffered(AT_ONCE)
-        .collect()
-        .await;
+    let outcomes = run_trials(trials.into_values().collect(), context, limit).await;
     for (check, index) in checks.iter_mut().zip(indexes) {
         match index.map(|index| &outcomes[index]) {
             Some(Ok((catalog, elapsed))) => assess(check, catalog, *elapsed),
@@ -103,6 +109,59 @@ pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration,
     mcp::wait_for_links().await;
 }
 
+/// One way of starting a server.
+struct Trial<'a> {
+    start: &'a Start,
+    /// Some check fails if the start takes longer than this.
+    deadline: Duration,
+}
+
+/// Returns the outcomes in the order of the trials. A local server that was too slow among the others is
+/// timed again alone.
+async fn run_trials(
+    trials: Vec<Trial<'_>>,
+    context: &Context,
+    limit: Duration,
+) -> Vec<Result<(Catalog, Duration)>> {
+    // Gateways go last, when the servers behind them are in the cache, as they are on any day but the first.
+    let (gateways, servers): (Vec<usize>, Vec<usize>) =
+        (0..trials.len()).partition(|index| is_gateway(&trials[*index].start.written));
+    let mut outcomes = BTreeMap::new();
+    for group in [servers, gateways] {
+        let timed = async |index: usize| {
+            let began = Instant::now();
+            let outcome = attempt(trials[index].start, context, limit).await;
+            (index, outcome, began.elapsed())
+        };
+        let together: Vec<_> = futures_util::stream::iter(group)
+            .map(timed)
+            .buffer_unordered(AT_ONCE)
+            .collect()
+            .await;
+        let was_crowded = together.len() > 1;
+        for (index, mut outcome, elapsed) in together {
+            let trial = &trials[index];
+            if was_crowded && elapsed >= trial.deadline && !trial.start.resolved.launch.is_remote()
+            {
+                mcp::wait_for_links().await;
+                outcome = attempt(trial.start, context, limit).await;
+            }
+            outcomes.insert(index, outcome);
+        }
+    }
+    outcomes.into_values().collect()
+}
+
+/// How long the check's agent waits for the server, if we know.
+fn deadline_ms(check: &Check) -> Option<u64> {
+    let usual = check
+        .agent?
+        .checks
+        .startup_seconds
+        .map(|seconds| seconds * 1000);
+    check.start.as_ref()?.resolved.startup_timeout_ms.or(usual)
+}
+
 /// Equal for two starts that would go the same way.
 fn way_of_starting(start: &Start) -> String {
     let launch = &start.resolved.launch;
@@ -118,26 +177,22 @@ async fn attempt(
     Start {
         resolved,
         inherited,
-        ..
+        written,
     }: &Start,
     context: &Context,
     limit: Duration,
 ) -> Result<(Catalog, Duration)> {
     let launch = resolved.ready(context).await?;
-    let (log, began, (unasked, _ignored)) = (launch.log(None), Instant::now(), mpsc::channel(1));
-    let open = || {
-        launch.open_with(
-            context,
-            inherited.iter().map(|(name, value)| (name, value)),
-            &log,
-        )
-    };
+    let log = launch.log(None);
+    let began = Instant::now();
+    let (unasked, _ignored) = mcp::queue::channel();
+    let open = || launch.open(context, inherited, &log);
     let greet = async {
         Dialer {
             open: &open,
             log: log.clone(),
             unasked,
-            capabilities: "{}",
+            capabilities: NO_CAPABILITIES,
         }
         .connect(Some(Era::Legacy))
         .await?
@@ -150,10 +205,13 @@ async fn attempt(
             "Check that it speaks MCP on this transport, or wait longer with `--timeout`",
         )
     };
-    Ok((
-        tokio::time::timeout(limit, greet).await.map_err(late)??,
-        began.elapsed(),
-    ))
+    let catalog = tokio::time::timeout(limit, greet).await.map_err(late)??;
+    let elapsed = began.elapsed();
+    // An entry of ours lists what curation has made of a catalog, which no gateway would look for.
+    if !is_gateway(written) && launched_server(written).is_none() {
+        Cache::new(context, resolved, NO_CAPABILITIES).save(&catalog);
+    }
+    Ok((catalog, elapsed))
 }
 
 fn assess(check: &mut Check, catalog: &Catalog, elapsed: Duration) {
@@ -168,14 +226,7 @@ fn assess(check: &mut Check, catalog: &Catalog, elapsed: Duration) {
         return;
     };
 
-    let own_deadline = check
-        .start
-        .as_ref()
-        .and_then(|start| start.resolved.startup_timeout_ms);
-    if let Some(deadline) = own_deadline
-        .or(agent.checks.startup_seconds.map(|seconds| seconds * 1000))
-        .filter(|deadline| startup_ms > *deadline)
-    {
+    if let Some(deadline) = deadline_ms(check).filter(|deadline| startup_ms > *deadline) {
         let remedy = if agent.options.startup_timeout.is_some() {
             "Raise `startupTimeoutMs` in its definition"
         } else {

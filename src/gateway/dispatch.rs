@@ -1,20 +1,28 @@
 //! Answering a request: from the index, by one of our own tools, or by the upstream that it belongs to.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rmcp::model::ErrorCode;
 use serde_json::json;
 
-use super::session::relayable;
-use super::{Caller, Gateway, Upstream, names};
-use crate::mcp::message::{self, Fields, Outcome, quote};
+use super::{Caller, Gateway, Index, Upstream, gaps, instructions, names, relay, subscriptions};
+use crate::mcp::message::{Fields, Outcome, RpcError, quote};
 use crate::mcp::peer::Kind;
 use crate::mcp::protocol::*;
 
-/// Upstreams come and go, so we declare whatever any of them might bring.
-const CAPABILITIES: &str = r#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},"resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}"#;
 const DEFAULT_TTL_MS: u64 = 60_000;
+/// How long the greeting waits for the instructions of servers that have never been started.
+const GREETING_WAIT: Duration = Duration::from_secs(3);
+
+/// A tool or a prompt, as its own server knows it.
+struct Target {
+    upstream: Arc<Upstream>,
+    name: String,
+    needs_task: bool,
+}
 
 impl Gateway {
     pub async fn dispatch(
@@ -26,94 +34,144 @@ impl Gateway {
         if method != "initialize" && method != "ping" {
             self.activate(&caller.capabilities);
         }
-        let uri = || {
-            params
-                .text("uri")
-                .ok_or_else(|| message::invalid_params("`uri` is missing"))
+        let result = match method {
+            "tools/call" => self.call_tool(caller, params).await?,
+            // The others are boxed, so that a call does not pay for their size.
+            _ => Box::pin(self.answer(caller, method, params)).await?,
         };
-        let result = match (method, caller.era) {
-            ("tools/call", _) => self.call_tool(caller, params).await?,
-            ("prompts/get", _) => self.forward(caller, Kind::Prompts, method, params).await?,
-            ("resources/read", _) => Box::pin(self.read(caller, &uri()?, params)).await?,
-            ("completion/complete", _) => Box::pin(self.complete(caller, params)).await?,
-            ("initialize", Era::Legacy) => self.initialize(caller, params),
-            ("ping", Era::Legacy) => "{}".into(),
-            ("logging/setLevel", Era::Legacy) => {
-                let level = params.text("level").and_then(|name| LogLevel::parse(&name));
-                caller.session.state().log_level = Some(level.ok_or_else(|| message::invalid_params("`level` is not a log level"))?);
-                "{}".into()
-            }
-            ("resources/subscribe", Era::Legacy) => Box::pin(self.subscribe(caller.session.owner, &uri()?)).await?,
-            ("resources/unsubscribe", Era::Legacy) => {
-                self.unsubscribe(caller.session.owner, &uri()?);
-                "{}".into()
-            }
-            ("server/discover", Era::Modern) => self.greeting(json!({"supportedVersions": [MODERN], "_meta": {SERVER_KEY: self.info()}, "ttlMs": DEFAULT_TTL_MS})),
-            ("server/discover", Era::Legacy) => return Err(super::session::missing_meta()),
-            ("subscriptions/listen", Era::Modern) => Box::pin(self.listen(caller, params)).await?,
-            _ => match Kind::ALL.into_iter().find(|kind| kind.method() == method) {
-                Some(kind) => Box::pin(self.list(caller, kind, params)).await?,
-                None => return Err(message::method_not_found(method)),
-            },
-        };
-        Ok(if caller.era == Era::Modern {
-            modernize(result, method, params)
-        } else {
-            result
+        Ok(match caller.era {
+            Era::Modern => modernize(result, method, params),
+            Era::Legacy => result,
         })
     }
 
-    fn info(&self) -> serde_json::Value {
-        json!({"name": self.options.name, "version": env!("CARGO_PKG_VERSION"), "instance": self.instance})
+    async fn answer(&self, caller: &Caller, method: &str, params: &Fields<'_>) -> Outcome {
+        let uri = params
+            .text("uri")
+            .ok_or_else(|| RpcError::invalid_params("`uri` is missing"));
+        let owner = caller.session.owner;
+        match (method, caller.era) {
+            ("prompts/get", _) => self.forward(caller, Kind::Prompts, method, params).await,
+            ("resources/read", _) => self.read(caller, &uri?, params).await,
+            ("completion/complete", _) => self.complete(caller, params).await,
+            ("tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel", _) => {
+                relay::about_task(self, caller, method, params).await
+            }
+            ("tasks/list", Era::Legacy) => Ok(self.list_tasks(caller).await),
+            ("initialize", Era::Legacy) => Ok(self.initialize(caller, params).await),
+            ("ping", Era::Legacy) => Ok("{}".into()),
+            ("logging/setLevel", Era::Legacy) => {
+                let level = params.text("level").and_then(|name| LogLevel::parse(&name));
+                let level =
+                    level.ok_or_else(|| RpcError::invalid_params("`level` is not a log level"))?;
+                caller.session.set_log_level(level);
+                Ok("{}".into())
+            }
+            ("resources/subscribe", Era::Legacy) => {
+                subscriptions::subscribe(self, caller, owner, &uri?).await
+            }
+            ("resources/unsubscribe", Era::Legacy) => {
+                subscriptions::unsubscribe(self, owner, Some(&uri?));
+                Ok("{}".into())
+            }
+            ("server/discover", Era::Modern) => {
+                let meta = json!({SERVER_KEY: self.info()});
+                let result =
+                    json!({"supportedVersions": [MODERN], "_meta": meta, "ttlMs": DEFAULT_TTL_MS});
+                Ok(self.greeting(caller, result).await)
+            }
+            ("server/discover", Era::Legacy) => Err(super::session::missing_meta()),
+            ("subscriptions/listen", Era::Modern) => {
+                subscriptions::listen(self, caller, params).await
+            }
+            _ => match Kind::ALL.into_iter().find(|kind| kind.method() == method) {
+                Some(kind) => self.list(caller, kind, params).await,
+                None => Err(RpcError::method_not_found(method)),
+            },
+        }
     }
 
-    fn greeting(&self, mut result: serde_json::Value) -> String {
-        result["capabilities"] = serde_json::from_str(CAPABILITIES).expect("it is valid JSON");
-        result["instructions"] = self.instructions().into();
+    fn info(&self) -> serde_json::Value {
+        json!({"name": self.options.name, "version": env!("CARGO_PKG_VERSION"), "instance": self.identity})
+    }
+
+    /// Upstreams come and go, so we declare whatever any of them might bring.
+    async fn greeting(&self, caller: &Caller, mut result: serde_json::Value) -> String {
+        let mut capabilities = json!({
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true},
+            "completions": {},
+            "logging": {},
+        });
+        match caller.era {
+            Era::Legacy => {
+                capabilities["tasks"] =
+                    json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}})
+            }
+            Era::Modern => {
+                capabilities["extensions"] = json!({"io.modelcontextprotocol/tasks": {}})
+            }
+        }
+        result["capabilities"] = capabilities;
+        self.settle(GREETING_WAIT.min(gaps::list_wait(self, caller)))
+            .await;
+        if let Some(text) = instructions::of(self) {
+            result["instructions"] = text.into();
+        }
         result.to_string()
     }
 
-    fn initialize(&self, caller: &Caller, params: &Fields) -> String {
-        let capabilities = relayable(
-            params
-                .raw("capabilities")
-                .filter(|declared| declared.starts_with('{'))
-                .unwrap_or("{}"),
-        );
-        caller.session.state().capabilities = Some(capabilities.as_ref().into());
-        self.activate(&capabilities);
-        self.enrol(&caller.session);
-        let version = params
+    async fn initialize(&self, caller: &Caller, params: &Fields<'_>) -> String {
+        let capabilities = params
+            .raw("capabilities")
+            .filter(|declared| declared.starts_with('{'))
+            .unwrap_or("{}");
+        caller.session.set_capabilities(capabilities);
+        caller.session.note_client(&params.object("clientInfo"));
+        self.activate(capabilities);
+        let asked = params
             .text("protocolVersion")
             .filter(|version| is_legacy_version(version));
-        self.greeting(json!({"protocolVersion": version.as_deref().unwrap_or(NEWEST_LEGACY.as_str()), "serverInfo": self.info()}))
+        let version = asked.as_deref().unwrap_or(NEWEST_LEGACY.as_str());
+        let greeting = self
+            .greeting(
+                caller,
+                json!({"protocolVersion": version, "serverInfo": self.info()}),
+            )
+            .await;
+        // Until it has this answer, the client must get no notification and no request.
+        self.listeners.add_session(&caller.session);
+        greeting
     }
 
     async fn list(&self, caller: &Caller, kind: Kind, params: &Fields<'_>) -> Outcome {
-        let is_hidden = kind == Kind::Tools && self.options.hides_upstream_tools;
-        let index = if is_hidden {
-            self.index()
+        let mut items: Vec<&str> = Vec::new();
+        let mut notice = None;
+        let index = if kind == Kind::Tools && self.options.hides_upstream_tools {
+            Arc::new(Index::default())
         } else {
-            self.settled_index().await
+            let index = self.settled_index(caller).await;
+            self.has_listed.store(true, Ordering::Relaxed);
+            notice = gaps::notice_tool(self);
+            index
         };
         let list = index.list(kind);
-        let own = self
-            .own_tools
-            .iter()
-            .filter(|(name, ..)| kind == Kind::Tools && (is_hidden || !list.contains_key(name)));
-        let items: Vec<&str> = list
-            .values()
-            .filter(|_| !is_hidden)
-            .map(|entry| entry.json.as_str())
-            .chain(own.map(|(.., json)| json.as_str()))
-            .collect();
+        items.extend(list.values().map(|entry| entry.json.as_str()));
+        if kind == Kind::Tools {
+            let unshadowed = self
+                .own_tools
+                .iter()
+                .filter(|tool| !list.contains_key(&tool.name));
+            items.extend(unshadowed.map(|tool| tool.json.as_str()));
+            items.extend(notice.as_deref());
+        }
 
-        let start = params
-            .text("cursor")
-            .map_or(Some(0), |cursor| cursor.parse::<usize>().ok());
-        let start = start
-            .ok_or_else(|| message::invalid_params("`cursor` is not one of ours"))?
-            .min(items.len());
+        let start = match params.text("cursor").map(|cursor| cursor.parse::<usize>()) {
+            None => 0,
+            Some(Ok(start)) => start.min(items.len()),
+            Some(Err(_)) => return Err(RpcError::invalid_params("`cursor` is not one of ours")),
+        };
         let end = items
             .len()
             .min(start.saturating_add(self.options.settings.page_size.max(1)));
@@ -122,35 +180,41 @@ impl Gateway {
             result += &format!(r#","nextCursor":"{end}""#);
         }
         if caller.era == Era::Modern {
-            let is_whole = self
-                .upstreams()
-                .iter()
-                .all(|upstream| upstream.catalog().is_some());
-            result += &format!(
-                r#","ttlMs":{}"#,
-                if is_whole {
-                    index.ttl_ms.unwrap_or(DEFAULT_TTL_MS).min(DEFAULT_TTL_MS)
-                } else {
-                    0
-                }
-            );
+            let ttl_ms = match notice {
+                Some(_) => 0,
+                None => index.ttl_ms.unwrap_or(DEFAULT_TTL_MS).min(DEFAULT_TTL_MS),
+            };
+            result += &format!(r#","ttlMs":{ttl_ms}"#);
         }
         Ok(result + "}")
     }
 
+    /// Only the caller's own tasks, each as its server describes it now.
+    async fn list_tasks(&self, caller: &Caller) -> String {
+        let mut tasks = Vec::new();
+        for id in self.tasks.ids_of(caller.session.owner) {
+            let mut params = Fields::default();
+            params.set("taskId", quote(&id));
+            tasks.extend(relay::about_task(self, caller, "tasks/get", &params).await);
+        }
+        format!(r#"{{"tasks":[{}]}}"#, tasks.join(","))
+    }
+
     async fn call_tool(self: &Arc<Self>, caller: &Caller, params: &Fields<'_>) -> Outcome {
         let name = params.text("name").unwrap_or_default();
-        let own = self.own_tools.iter().find(|(own, ..)| *own == name);
-        match own.filter(|_| {
-            self.options.hides_upstream_tools
-                || !self.index().list(Kind::Tools).contains_key(&*name)
-        }) {
-            Some((_, set, _)) => self.options.toolsets[*set].call(self, caller, params).await,
-            None => {
-                self.forward(caller, Kind::Tools, "tools/call", params)
-                    .await
-            }
+        if let Some(own) = self.own_tools.iter().find(|own| own.name == name)
+            && (self.options.hides_upstream_tools
+                || !self.index().list(Kind::Tools).contains_key(&*name))
+        {
+            return self.options.toolsets[own.toolset]
+                .call(self, caller, params)
+                .await;
         }
+        if name == gaps::NOTICE_TOOL {
+            return Ok(Box::pin(gaps::wait_and_report(self)).await);
+        }
+        self.forward(caller, Kind::Tools, "tools/call", params)
+            .await
     }
 
     /// Calls an upstream's tool, or gets its prompt, by the name that clients see.
@@ -163,133 +227,135 @@ impl Gateway {
     ) -> Outcome {
         let name = params
             .text("name")
-            .ok_or_else(|| message::invalid_params("`name` is missing"))?;
-        let (upstream, original) = self.route(kind, &name).await?;
+            .ok_or_else(|| RpcError::invalid_params("`name` is missing"))?;
+        let target = match self.look_up(kind, &name) {
+            Some(target) => target,
+            None => Box::pin(self.search_for(caller, kind, &name)).await?,
+        };
         let mut params = params.clone();
-        params.set("name", quote(&original));
-        params.remove("task");
-        self.relay(caller, &upstream, method, &params).await
+        params.set("name", quote(&target.name));
+        if target.needs_task && params.raw("task").is_none() {
+            return Box::pin(relay::as_task(self, caller, &target.upstream, params)).await;
+        }
+        relay::relay(self, caller, &target.upstream, method, params).await
     }
 
-    async fn route(&self, kind: Kind, name: &str) -> Result<(Arc<Upstream>, String), String> {
-        let look = || {
-            self.index()
-                .list(kind)
-                .get(name)
-                .map(|entry| (entry.upstream.clone(), entry.original.clone()))
+    fn look_up(&self, kind: Kind, name: &str) -> Option<Target> {
+        let index = self.index();
+        let entry = match index.list(kind).get(name) {
+            Some(entry) => entry,
+            None if kind == Kind::Tools => index.tool_for_app(name)?,
+            None => return None,
         };
-        if let Some(found) = look() {
-            return Ok(found);
-        }
-        // Its server may still be starting, or know more than the cache did.
-        let upstreams = self.upstreams();
-        let longest = upstreams
-            .iter()
-            .map(|upstream| upstream.lead(&self.options))
-            .filter(|lead| name.starts_with(lead))
-            .max_by_key(String::len);
-        let owners: Vec<_> = upstreams
-            .iter()
-            .filter(|upstream| Some(upstream.lead(&self.options)) == longest)
-            .collect();
-        if let [owner] = owners[..] {
-            owner
-                .peer()
-                .await
-                .map_err(|error| message::internal_error(&error))?;
-        } else {
-            Box::pin(join_all(owners.iter().map(|owner| owner.settle()))).await;
-        }
-        look().ok_or_else(|| {
-            let (index, what) = (self.index(), kind.key().trim_end_matches('s'));
-            let suggestion =
-                crate::error::nearest(name, index.list(kind).keys().map(String::as_str));
-            message::invalid_params(&format!(
-                "Unknown {what}: {name}{}",
-                suggestion.map_or(String::new(), |near| format!(". Did you mean {near}?"))
-            ))
+        Some(Target {
+            upstream: entry.upstream.clone(),
+            name: entry.original.clone(),
+            needs_task: entry.needs_task,
         })
     }
 
-    /// The server that has `uri` or, as a tool may link to a resource that no list shows, those that might.
-    pub(super) async fn owners_of(&self, uri: &str) -> Vec<(Arc<Upstream>, String)> {
-        let look = || {
-            let aliased = || {
-                names::unalias(uri)
-                    .and_then(|(server, own)| Some((self.upstream(server)?, own.to_owned())))
-            };
-            self.index()
-                .resource(uri)
-                .map(|(upstream, own)| (upstream.clone(), own.to_owned()))
-                .or_else(aliased)
-        };
-        if look().is_none() {
-            self.settled_index().await;
+    /// For a name that the index lacks. Its server may still be starting, or know more than the cache did.
+    async fn search_for(
+        &self,
+        caller: &Caller,
+        kind: Kind,
+        name: &str,
+    ) -> Result<Target, RpcError> {
+        let mut owners = self.upstreams();
+        owners.retain(|upstream| name.starts_with(&upstream.lead(&self.options)));
+        let longest = owners
+            .iter()
+            .map(|upstream| upstream.lead(&self.options).len())
+            .max();
+        owners.retain(|upstream| Some(upstream.lead(&self.options).len()) == longest);
+        if let [owner] = &owners[..] {
+            owner.backend.verify().await?;
+        } else {
+            let all_listed = join_all(owners.iter().map(|owner| owner.backend.verify()));
+            let _ = tokio::time::timeout(gaps::list_wait(self, caller), all_listed).await;
         }
-        let mut able = self.upstreams();
-        able.retain(|upstream| {
-            upstream
-                .catalog()
-                .is_some_and(|catalog| !catalog.greeting.capabilities["resources"].is_null())
-        });
-        let is_alone = able.len() == 1;
-        let guesses = able
+        if let Some(target) = self.look_up(kind, name) {
+            return Ok(target);
+        }
+        let mut message = format!("Unknown {}: {name}", kind.key().trim_end_matches('s'));
+        let index = self.index();
+        if let Some(near) = crate::error::nearest(name, index.list(kind).keys().map(String::as_str))
+        {
+            message += &format!(". Did you mean {near}?");
+        }
+        Err(RpcError::invalid_params(&message))
+    }
+
+    /// The server that is known to have `uri`, and its own URI for it.
+    fn owner_of(&self, uri: &str) -> Option<(Arc<Upstream>, String)> {
+        if let Some((upstream, own)) = self.index().resource(uri) {
+            return Some((upstream.clone(), own));
+        }
+        let (server, own) = names::unalias(uri)?;
+        Some((self.upstream(server)?, own))
+    }
+
+    /// The server that has `uri` or, as a tool may link to a resource that no list shows, those that might.
+    pub(super) async fn owners_of(
+        &self,
+        caller: &Caller,
+        uri: &str,
+    ) -> Vec<(Arc<Upstream>, String)> {
+        if self.owner_of(uri).is_none() {
+            self.settled_index(caller).await;
+        }
+        if let Some(owner) = self.owner_of(uri) {
+            return vec![owner];
+        }
+        let mut guesses = self.upstreams();
+        guesses.retain(|upstream| upstream.offers("resources"));
+        if guesses.len() > 1 {
+            guesses.retain(|upstream| upstream.backend.status() == super::Status::Running);
+        }
+        guesses
             .into_iter()
-            .filter(|upstream| is_alone || upstream.running().is_some())
-            .map(|upstream| (upstream, uri.to_owned()));
-        look().map_or_else(|| guesses.collect(), |found| vec![found])
+            .map(|upstream| (upstream, uri.to_owned()))
+            .collect()
     }
 
     async fn read(&self, caller: &Caller, uri: &str, params: &Fields<'_>) -> Outcome {
-        let code = if caller.era == Era::Modern {
-            ErrorCode::INVALID_PARAMS
-        } else {
-            ErrorCode::RESOURCE_NOT_FOUND
+        let code = match caller.era {
+            Era::Modern => ErrorCode::INVALID_PARAMS,
+            Era::Legacy => ErrorCode::RESOURCE_NOT_FOUND,
         };
-        let mut outcome = Err(message::error_with_data(
-            code,
-            "Resource not found",
-            json!({"uri": uri}),
-        ));
-        for (upstream, own) in self.owners_of(uri).await {
+        let mut failure = RpcError::with_data(code, "Resource not found", json!({"uri": uri}));
+        for (upstream, own) in self.owners_of(caller, uri).await {
             let mut params = params.clone();
             params.set("uri", quote(&own));
-            outcome = self
-                .relay(caller, &upstream, "resources/read", &params)
-                .await;
-            if let Ok(result) = &outcome {
-                return if own == uri {
-                    outcome
-                } else {
-                    Ok(with_aliases(result, upstream.name()))
-                };
+            match relay::relay(self, caller, &upstream, "resources/read", params).await {
+                Ok(result) if own == uri => return Ok(result),
+                Ok(result) => return Ok(with_aliases(&result, upstream.name())),
+                Err(error) => failure = error,
             }
         }
-        outcome
+        Err(failure)
     }
 
     async fn complete(&self, caller: &Caller, params: &Fields<'_>) -> Outcome {
         let mut reference = params.object("ref");
-        let (key, found) = match (reference.text("name"), reference.text("uri")) {
-            (_, Some(uri)) => ("uri", self.owners_of(&uri).await.into_iter().next()),
-            (name, None) => (
-                "name",
-                Some(self.route(Kind::Prompts, &name.unwrap_or_default()).await?),
-            ),
+        let (key, found) = if let Some(uri) = reference.text("uri") {
+            ("uri", self.owners_of(caller, &uri).await.into_iter().next())
+        } else {
+            let name = reference.text("name").unwrap_or_default();
+            let target = match self.look_up(Kind::Prompts, &name) {
+                Some(target) => target,
+                None => self.search_for(caller, Kind::Prompts, &name).await?,
+            };
+            ("name", Some((target.upstream, target.name)))
         };
-        let completes = |(upstream, _): &(Arc<Upstream>, String)| {
-            upstream
-                .catalog()
-                .is_some_and(|catalog| !catalog.greeting.capabilities["completions"].is_null())
-        };
-        let Some((upstream, own)) = found.filter(completes) else {
+        let Some((upstream, own)) = found.filter(|(upstream, _)| upstream.offers("completions"))
+        else {
             return Ok(r#"{"completion":{"values":[]}}"#.into());
         };
         reference.set(key, quote(&own));
-        let mut params = params.clone();
-        params.set("ref", reference.to_json());
-        self.relay(caller, &upstream, "completion/complete", &params)
-            .await
+        let mut forwarded = params.clone();
+        forwarded.set("ref", reference.to_json());
+        relay::relay(self, caller, &upstream, "completion/complete", forwarded).await
     }
 }
 

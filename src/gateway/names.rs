@@ -7,6 +7,9 @@ const HASH_LENGTH: usize = 8;
 const MIN_LENGTH: usize = 16;
 /// Wraps a URI that an earlier server has too.
 const ALIAS_SCHEME: &str = "mcpsmgr://";
+/// A host renders a tool's interface only from a URI of this scheme, so its alias keeps it.
+const UI_SCHEME: &str = "ui://";
+const UI_ALIAS_START: &str = "ui://mcpsmgr/";
 
 /// Model APIs take nothing but these characters.
 pub fn sanitize(name: &str) -> String {
@@ -41,11 +44,20 @@ pub fn fit(
 }
 
 pub fn alias(server: &str, uri: &str) -> String {
-    format!("{ALIAS_SCHEME}{server}/{uri}")
+    match uri.strip_prefix(UI_SCHEME) {
+        Some(rest) => format!("{UI_ALIAS_START}{server}/{rest}"),
+        None => format!("{ALIAS_SCHEME}{server}/{uri}"),
+    }
 }
 
-pub fn unalias(uri: &str) -> Option<(&str, &str)> {
-    uri.strip_prefix(ALIAS_SCHEME)?.split_once('/')
+/// The server and its own URI, if `uri` is an alias.
+pub fn unalias(uri: &str) -> Option<(&str, String)> {
+    if let Some(rest) = uri.strip_prefix(UI_ALIAS_START) {
+        let (server, rest) = rest.split_once('/')?;
+        return Some((server, format!("{UI_SCHEME}{rest}")));
+    }
+    let (server, own) = uri.strip_prefix(ALIAS_SCHEME)?.split_once('/')?;
+    Some((server, own.to_owned()))
 }
 
 /// Whether `uri` could come from the template, taking each `{expression}` for any text.

@@ -5,315 +5,408 @@ use std::time::Duration;
 
 use rmcp::model::ErrorCode;
 use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
+use super::held::{Claim, HeldCall, Question};
+use super::instance::Instance;
+use super::roots::{self, Roots};
 use super::session::wants_log;
-use super::{Caller, Gateway, Upstream, random_token};
-use crate::mcp::connection::{Call, Event, Owner};
-use crate::mcp::message::{self, Fields, Outcome, quote};
+use super::{Caller, Gateway, Upstream, lock, tasks};
+use crate::mcp::connection::{Call, Event};
+use crate::mcp::message::{Fields, Outcome, RpcError, quote};
 use crate::mcp::peer::Peer;
 use crate::mcp::protocol::{Era, capability_for};
+use crate::mcp::queue::STALL_TIME;
 
 const MAX_ROUNDS: usize = 32;
-const MAX_HELD: usize = 1024;
+/// Questions that a server asks within this time go to a modern client together.
 const GATHER_TIME: Duration = Duration::from_millis(20);
-/// Time for a person to fill in a form.
-const HOLD_TIME: Duration = Duration::from_secs(15 * 60);
+/// The key under which we ask a modern client for its roots, before a call.
+const ROOTS_KEY: &str = "mcpsmgr-roots";
+/// A result up to this size is kept even for a client that has stalled.
+const SMALL_RESULT_BYTES: usize = 16 << 10;
 
-/// A legacy upstream's call, kept open while a modern client goes to find the answers.
-pub(super) struct Held {
-    call: Call,
-    /// The owner, method and target that may resume it.
-    claim: (Owner, String),
-    questions: Vec<Question>,
+/// The instance and the connection that a client's request goes to.
+#[derive(Clone)]
+pub struct Route {
+    pub instance: Arc<Instance>,
+    pub peer: Arc<Peer>,
 }
 
-struct Question {
-    key: String,
-    id: String,
-    /// As it goes into `inputRequests`.
-    request: String,
-}
+/// `params` already carry the upstream's own name or URI. The call is made once and never replayed.
+pub async fn relay(
+    gateway: &Gateway,
+    caller: &Caller,
+    upstream: &Upstream,
+    method: &str,
+    mut params: Fields<'_>,
+) -> Outcome {
+    let mut resumed = None;
+    if caller.era == Era::Modern && upstream.backend.era() == Some(Era::Legacy) {
+        if let Some(answer) = params.object("inputResponses").raw(ROOTS_KEY) {
+            caller.session.remember_roots(Roots::from_result(answer));
+        } else if let Some(token) = params.text("requestState") {
+            let claim = claim(caller, upstream, method, &params);
+            resumed = Some(gateway.held.resume(caller, &token, &claim, &params)?);
+        }
+        params.remove("inputResponses");
+    }
+    let route = match &resumed {
+        Some(held) => held.route.clone(),
+        None => match find_route(caller, upstream, method).await? {
+            Some(route) => route,
+            None => {
+                let requests = json!({ROOTS_KEY: {"method": roots::METHOD, "params": {}}});
+                return Ok(
+                    json!({"resultType": "input_required", "inputRequests": requests}).to_string(),
+                );
+            }
+        },
+    };
 
-impl Gateway {
-    /// `params` already carry the upstream's own name or URI. The call is made once and never replayed.
-    pub(super) async fn relay(
-        &self,
-        caller: &Caller,
-        upstream: &Arc<Upstream>,
-        method: &str,
-        params: &Fields<'_>,
-    ) -> Outcome {
-        let peer = upstream
-            .peer()
+    let options = &upstream.mount.definition.variants.default.options;
+    let mut exchange = Exchange {
+        gateway,
+        caller,
+        upstream,
+        route: &route,
+        method,
+        limit: options.tool_timeout_ms.map(Duration::from_millis),
+        is_answered: false,
+    };
+    let outcome = match exchange.limit {
+        None => exchange.run(params, resumed).await,
+        Some(limit) => timeout(limit, exchange.run(params, resumed))
             .await
-            .map_err(|error| message::internal_error(&error))?;
-        let exchange = async {
-            match peer.greeting.era {
-                Era::Legacy => {
-                    self.with_legacy(caller, upstream, &peer, method, params)
-                        .await
-                }
-                Era::Modern => with_modern(caller, &peer, method, params).await,
+            .map_err(|_| {
+                RpcError::internal(&format!(
+                    "`{}` did not answer within {} ms",
+                    upstream.name(),
+                    limit.as_millis()
+                ))
+            })?,
+    };
+    exchange.is_answered = true;
+    match outcome {
+        Ok(result) if method == "tools/call" => Ok(gateway.tasks.note(caller, &route, result)),
+        Ok(result) => Ok(result),
+        Err(error) => Err(exchange.error_for_client(error)),
+    }
+}
+
+/// Starts the instance for the caller's roots. Returns `None` when a modern client has to be asked for them
+/// first, which only some methods allow.
+pub async fn find_route(
+    caller: &Caller,
+    upstream: &Upstream,
+    method: &str,
+) -> anyhow::Result<Option<Route>> {
+    let backend = &upstream.backend;
+    if !backend.uses_roots() {
+        let instance = backend.instance_for(None)?;
+        instance.peer_now().await?;
+        // It may have asked for them as it started.
+        if !backend.uses_roots() {
+            let peer = instance.peer_for_call().await?;
+            return Ok(Some(Route { instance, peer }));
+        }
+    }
+    let roots = match caller.era {
+        Era::Legacy => Some(Box::pin(caller.roots()).await),
+        Era::Modern => caller.session.known_roots(),
+    };
+    let allows_questions = ["tools/call", "prompts/get", "resources/read"].contains(&method);
+    if roots.is_none() && allows_questions && caller.can_answer(roots::METHOD, "{}") {
+        return Ok(None);
+    }
+    let instance = backend.instance_for(roots.as_ref())?;
+    let peer = instance.peer_for_call().await?;
+    Ok(Some(Route { instance, peer }))
+}
+
+fn claim(caller: &Caller, upstream: &Upstream, method: &str, params: &Fields) -> Claim {
+    let target = params.raw("name").or(params.raw("uri")).unwrap_or_default();
+    Claim {
+        owner: caller.session.owner,
+        request: format!("{} {method} {target}", upstream.name()),
+    }
+}
+
+/// One request on its way through. The instance learns whether the server answered it.
+struct Exchange<'a> {
+    gateway: &'a Gateway,
+    caller: &'a Caller,
+    upstream: &'a Upstream,
+    route: &'a Route,
+    method: &'a str,
+    limit: Option<Duration>,
+    is_answered: bool,
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        if self.is_answered {
+            self.route.instance.note_answer();
+        } else {
+            self.route.instance.note_silence(self.limit);
+        }
+    }
+}
+
+impl Exchange<'_> {
+    async fn run(&self, mut params: Fields<'_>, resumed: Option<HeldCall>) -> Outcome {
+        let peer = &self.route.peer;
+        if peer.greeting.era == Era::Modern {
+            params.remove("task");
+            return self.with_modern_server(params).await;
+        }
+        self.set_log_level().await;
+        if let Some(held) = resumed {
+            return Box::pin(self.for_modern_client(held)).await;
+        }
+        let call = peer.start(self.method, &params, &self.caller.requester());
+        match self.caller.era {
+            Era::Legacy => converse(self.caller, Some(&self.route.instance), call).await,
+            Era::Modern => {
+                let held = HeldCall {
+                    call,
+                    route: self.route.clone(),
+                    claim: claim(self.caller, self.upstream, self.method, &params),
+                    questions: Vec::new(),
+                };
+                self.for_modern_client(held).await
             }
-        };
-        let outcome = match upstream
-            .mount
-            .definition
-            .variants
-            .default
-            .options
-            .tool_timeout_ms
-        {
-            None => exchange.await,
-            Some(limit) => tokio::time::timeout(Duration::from_millis(limit), exchange)
-                .await
-                .unwrap_or_else(|_| {
-                    Err(message::internal_error(&format!(
-                        "`{}` did not answer within {limit} ms",
-                        upstream.name()
-                    )))
-                }),
-        };
-        outcome.map_err(|error| match message::error_code(&error) {
-            _ if peer.connection.is_closed() => message::internal_error(&format!(
-                "`{}` stopped: {}",
-                upstream.name(),
-                message::error_text(&error)
-            )),
-            Some(ErrorCode::RESOURCE_NOT_FOUND)
-                if caller.era == Era::Modern && method == "resources/read" =>
-            {
-                with_code(&error, ErrorCode::INVALID_PARAMS)
-            }
-            Some(ErrorCode::INVALID_PARAMS)
-                if (caller.era, peer.greeting.era, method)
-                    == (Era::Legacy, Era::Modern, "resources/read") =>
-            {
-                with_code(&error, ErrorCode::RESOURCE_NOT_FOUND)
-            }
-            _ => error,
-        })
+        }
     }
 
-    async fn with_legacy(
-        &self,
-        caller: &Caller,
-        upstream: &Upstream,
-        peer: &Peer,
-        method: &str,
-        params: &Fields<'_>,
-    ) -> Outcome {
-        if let Some(level) = caller.log_level.filter(|level| {
-            peer.offers("logging") && upstream.state().log_level.is_none_or(|set| *level < set)
-        }) {
-            // Clients share the server, so it logs for the most curious and we filter for the rest.
-            upstream.state().log_level = Some(level);
-            let _ = peer
-                .request(
-                    "logging/setLevel",
-                    &json!({"level": level.name()}).to_string(),
-                )
-                .await;
+    /// Clients share a legacy server, so it logs for the most curious and we filter for the rest.
+    async fn set_log_level(&self) {
+        let Route { instance, peer } = self.route;
+        if let Some(level) = self.caller.log_level
+            && peer.offers("logging")
+            && instance.lower_log_level(level)
+        {
+            let params = json!({"level": level.name()}).to_string();
+            let _ = peer.request("logging/setLevel", &params).await;
         }
-        if caller.era == Era::Legacy {
-            return converse(caller, peer.start(method, params, &caller.behalf())).await;
-        }
+    }
 
-        let target = params.raw("name").or(params.raw("uri")).unwrap_or_default();
-        let claim = (
-            caller.session.owner,
-            format!("{} {method} {target}", upstream.name()),
-        );
-        let mut held = match params.text("requestState") {
-            Some(token) => self.resume(&token, &claim, params)?,
-            None => Held {
-                call: peer.start(method, params, &caller.behalf()),
-                claim,
-                questions: Vec::new(),
-            },
-        };
-        let mut lacking = None;
-        // Questions that were asked together go to the client together.
-        while let Some(event) = if held.questions.is_empty() {
-            Some(held.call.next().await)
-        } else {
-            tokio::time::timeout(GATHER_TIME, held.call.next())
-                .await
-                .ok()
-        } {
+    /// Runs a legacy server's call until it ends, or has questions. Then it is held, and they are the result.
+    async fn for_modern_client(&self, mut held: HeldCall) -> Outcome {
+        let mut refused_method: Option<String> = None;
+        loop {
+            let event = if held.questions.is_empty() {
+                held.call.next().await
+            } else {
+                match timeout(GATHER_TIME, held.call.next()).await {
+                    Ok(event) => event,
+                    Err(_) => return self.gateway.held.hold(held),
+                }
+            };
             match event {
                 Event::Done(Err(error)) => {
-                    return Err(lacking.map_or(error, |method: String| missing_capability(&method)));
+                    return Err(refused_method.map_or(error, |method| missing_capability(&method)));
                 }
-                Event::Done(outcome) => return outcome,
-                Event::Notification { method, params } => pass_on(caller, &method, &params).await,
-                Event::Request { id, method, params } if caller.can_answer(&method, &params) => {
-                    let request = format!(r#"{{"method":{},"params":{params}}}"#, quote(&method));
-                    held.questions.push(Question {
-                        key: format!("{}-{}", capability_for(&method), id.trim_matches('"')),
-                        id,
-                        request,
-                    });
+                Event::Done(Ok(result)) => {
+                    return deliverable(self.caller, &held.call, result).await;
                 }
-                Event::Request { id, method, .. } => {
-                    held.call
-                        .connection
-                        .respond(&id, &Err(message::method_not_found(&method)));
-                    lacking = Some(method);
+                Event::Notification { method, params } => pass_on(self.caller, &method, &params),
+                Event::Request { id, method, params } => {
+                    let instance = &self.route.instance;
+                    let asks_for_roots = method == roots::METHOD;
+                    if asks_for_roots && lock(&instance.roots).are_given() {
+                        roots::answer(instance, &held.call.connection, id, None);
+                    } else if self.caller.can_answer(&method, &params) {
+                        if asks_for_roots {
+                            self.upstream.backend.note_use_of_roots();
+                            lock(&instance.roots).await_client();
+                        }
+                        held.questions.push(Question { id, method, params });
+                    } else {
+                        let refusal = Err(RpcError::method_not_found(&method));
+                        held.call.connection.respond(&id, &refusal);
+                        refused_method = Some(method);
+                    }
                 }
             }
         }
-        self.hold(held)
     }
 
-    /// The state is a handle that nobody can guess or alter, good for one use by the client that got it.
-    fn hold(&self, held: Held) -> Outcome {
-        let requests: Vec<String> = held
-            .questions
-            .iter()
-            .map(|question| format!("{}:{}", quote(&question.key), question.request))
-            .collect();
-        let (token, mut state) = (random_token(), self.state());
-        if state.held.len() >= MAX_HELD {
-            return Err(message::internal_error(
-                "too many calls are waiting for input",
-            ));
+    /// For a legacy client, the server's rounds of questions are put to it here, one request at a time.
+    async fn with_modern_server(&self, mut params: Fields<'_>) -> Outcome {
+        let caller = self.caller;
+        for _ in 0..MAX_ROUNDS {
+            let call = self
+                .route
+                .peer
+                .start(self.method, &params, &caller.requester());
+            let text = converse(caller, None, call).await?;
+            if caller.era == Era::Modern {
+                return Ok(text);
+            }
+            let Some(mut result) = Fields::parse(&text) else {
+                return Ok(text);
+            };
+            match result.text("resultType").as_deref() {
+                Some("input_required") => {}
+                Some("task") => return Ok(text),
+                _ => {
+                    result.remove("resultType");
+                    return Ok(result.to_json());
+                }
+            }
+            let answers = Box::pin(ask_all(caller, &result.object("inputRequests"))).await?;
+            params.set("inputResponses", answers);
+            match result.raw("requestState") {
+                Some(state) => params.set("requestState", state.to_owned()),
+                None => params.remove("requestState"),
+            }
         }
-        held.call.set_parked(true);
-        state.held.insert(token.clone(), held);
-        let result = format!(
-            r#"{{"resultType":"input_required","inputRequests":{{{}}},"requestState":"{token}"}}"#,
-            requests.join(",")
-        );
-        let gateway = self.this.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(HOLD_TIME).await;
-            gateway
-                .upgrade()
-                .map(|gateway| gateway.state().held.remove(&token));
-        });
-        Ok(result)
+        Err(RpcError::internal(&format!(
+            "the server still wants input after {MAX_ROUNDS} rounds"
+        )))
     }
 
-    /// Delivers the answers. Questions without one stay open, and are asked again.
-    fn resume(
-        &self,
-        token: &str,
-        claim: &(Owner, String),
-        params: &Fields,
-    ) -> Result<Held, String> {
-        let mut state = self.state();
-        let held = state
-            .held
-            .get(token)
-            .is_some_and(|held| held.claim == *claim)
-            .then(|| state.held.remove(token))
-            .flatten();
-        let mut held = held.ok_or_else(|| {
-            message::invalid_params("`requestState` is not valid, or has expired")
-        })?;
-        held.call.set_parked(false);
-        let (answers, connection) = (params.object("inputResponses"), &held.call.connection);
-        held.questions.retain(|question| {
-            let answer = answers
-                .raw(&question.key)
-                .filter(|answer| answer.starts_with('{'));
-            answer
-                .inspect(|answer| connection.respond(&question.id, &Ok(answer.to_string())))
-                .is_none()
-        });
-        Ok(held)
+    /// Names a server that has stopped, and gives a missing resource the code of the client's era.
+    fn error_for_client(&self, error: RpcError) -> RpcError {
+        let peer = &self.route.peer;
+        if peer.connection.is_closed() {
+            return RpcError::internal(&format!("`{}` stopped: {error}", self.upstream.name()));
+        }
+        if self.method != "resources/read" {
+            return error;
+        }
+        match (error.code(), self.caller.era, peer.greeting.era) {
+            (Some(ErrorCode::RESOURCE_NOT_FOUND), Era::Modern, _) => {
+                error.with_code(ErrorCode::INVALID_PARAMS)
+            }
+            (Some(ErrorCode::INVALID_PARAMS), Era::Legacy, Era::Modern) => {
+                error.with_code(ErrorCode::RESOURCE_NOT_FOUND)
+            }
+            _ => error,
+        }
     }
+}
+
+/// Puts a modern server's `inputRequests` to a legacy client, and returns the `inputResponses`.
+async fn ask_all(caller: &Caller, requests: &Fields<'_>) -> Outcome {
+    let mut answers = Vec::new();
+    for (key, request) in requests.iter() {
+        let request = Fields::parse(request).unwrap_or_default();
+        let method = request.text("method").unwrap_or_default();
+        let params = request.raw("params").unwrap_or("{}");
+        if !caller.can_answer(&method, params) {
+            return Err(missing_capability(&method));
+        }
+        answers.push(format!(
+            "{}:{}",
+            quote(key),
+            caller.ask(&method, params).await?
+        ));
+    }
+    Ok(format!("{{{}}}", answers.join(",")))
 }
 
 /// Runs a call to its end, with the server's questions put to a legacy client as they come.
-async fn converse(caller: &Caller, mut call: Call) -> Outcome {
+async fn converse(caller: &Caller, instance: Option<&Arc<Instance>>, mut call: Call) -> Outcome {
+    // It ends with the call, which withdraws a question that is still open.
     let mut questions = None;
     loop {
         match call.next().await {
-            Event::Done(outcome) => return outcome,
-            Event::Notification { method, params } => pass_on(caller, &method, &params).await,
-            Event::Request { id, method, params } => {
-                let (caller, connection) = (caller.clone(), call.connection.clone());
-                // It ends with the call, which withdraws a question that is still open.
-                questions
-                    .get_or_insert_with(tokio::task::JoinSet::new)
-                    .spawn(
-                        async move { connection.respond(&id, &caller.ask(&method, &params).await) },
-                    );
-            }
+            Event::Done(outcome) => return deliverable(caller, &call, outcome?).await,
+            Event::Notification { method, params } => pass_on(caller, &method, &params),
+            Event::Request { id, method, params } => match instance {
+                Some(instance) if method == roots::METHOD => {
+                    roots::answer(instance, &call.connection, id, Some(caller.clone()))
+                }
+                _ => {
+                    let caller = caller.clone();
+                    let connection = call.connection.clone();
+                    let asking =
+                        async move { connection.respond(&id, &caller.ask(&method, &params).await) };
+                    questions.get_or_insert_with(JoinSet::new).spawn(asking);
+                }
+            },
         }
     }
 }
 
-async fn with_modern(caller: &Caller, peer: &Peer, method: &str, params: &Fields<'_>) -> Outcome {
-    let mut params = params.clone();
-    for _ in 0..MAX_ROUNDS {
-        let text = converse(caller, peer.start(method, &params, &caller.behalf())).await?;
-        let Some(mut result) = (caller.era == Era::Legacy)
-            .then(|| Fields::parse(&text))
-            .flatten()
-        else {
-            return Ok(text);
-        };
-        if result.text("resultType").as_deref() != Some("input_required") {
-            result.remove("resultType");
-            return Ok(result.to_json());
-        }
-        let mut answers = Vec::new();
-        for (key, request) in result.object("inputRequests").iter() {
-            let request = Fields::parse(request).unwrap_or_default();
-            let (method, params) = (
-                request.text("method").unwrap_or_default(),
-                request.raw("params").unwrap_or("{}"),
-            );
-            if !caller.can_answer(&method, params) {
-                return Err(missing_capability(&method));
-            }
-            answers.push(format!(
-                "{}:{}",
-                quote(key),
-                caller.ask(&method, params).await?
-            ));
-        }
-        params.set("inputResponses", format!("{{{}}}", answers.join(",")));
-        match result.raw("requestState") {
-            Some(state) => params.set("requestState", state.to_owned()),
-            None => params.remove("requestState"),
-        }
+/// Waits until the client has room for a result, and holds the server back meanwhile. For a client that has
+/// stopped reading, a large result is dropped, so that the server can go on for the others.
+async fn deliverable(caller: &Caller, call: &Call, result: String) -> Outcome {
+    let backlog = caller.outbox.backlog();
+    if result.len() <= SMALL_RESULT_BYTES || !backlog.is_full() {
+        return Ok(result);
     }
-    Err(message::internal_error(&format!(
-        "the server still wants input after {MAX_ROUNDS} rounds"
+    let _held = call.connection.hold_result(result.len());
+    if Box::pin(backlog.room_unless_stalled()).await {
+        return Ok(result);
+    }
+    Err(RpcError::internal(&format!(
+        "the call ran, but its result was dropped, because the client read nothing for {} s",
+        STALL_TIME.as_secs()
     )))
 }
 
-/// Progress under the client's own token, and logs that are loud enough for it.
-async fn pass_on(caller: &Caller, method: &str, params: &str) {
+/// Passes a request about a task, such as `tasks/get`, to the server that runs it.
+pub async fn about_task(
+    gateway: &Gateway,
+    caller: &Caller,
+    method: &str,
+    params: &Fields<'_>,
+) -> Outcome {
+    let owner = caller.session.owner;
+    let shown_id = params.text("taskId").unwrap_or_default();
+    let (peer, own_id) = gateway.tasks.find(owner, &shown_id)?;
+    let mut forwarded = params.clone();
+    forwarded.set("taskId", quote(&own_id));
+    let result = converse(
+        caller,
+        None,
+        peer.start(method, &forwarded, &caller.requester()),
+    )
+    .await?;
+    Ok(gateway.tasks.note_answer(owner, &shown_id, method, result))
+}
+
+/// Calls a tool that only runs as a task, for a client that did not ask for one, and waits for its result.
+pub async fn as_task(
+    gateway: &Gateway,
+    caller: &Caller,
+    upstream: &Upstream,
+    mut params: Fields<'_>,
+) -> Outcome {
+    params.set("task", "{}");
+    let result = relay(gateway, caller, upstream, "tools/call", params).await?;
+    let Some(id) = tasks::created_by(&result) else {
+        return Ok(result);
+    };
+    let mut about = Fields::default();
+    about.set("taskId", quote(&id));
+    about_task(gateway, &caller.nested(), "tasks/result", &about).await
+}
+
+/// Sends progress under the client's own token, and logs that are loud enough for it.
+fn pass_on(caller: &Caller, method: &str, params: &str) {
     let mut fields = Fields::parse(params).unwrap_or_default();
     match (method, &caller.progress_token) {
         ("notifications/progress", Some(token)) => {
             fields.set("progressToken", token.as_str());
-            caller.notify(method, &fields.to_json()).await;
+            caller.notify(method, &fields.to_json());
         }
         ("notifications/message", _) if wants_log(caller.era, caller.log_level, &fields) => {
-            caller.notify(method, params).await
+            caller.notify(method, params)
         }
         _ => {}
     }
 }
 
-fn missing_capability(method: &str) -> String {
+fn missing_capability(method: &str) -> RpcError {
     let name = capability_for(method);
-    let message = format!("the server needs the client's `{name}` capability");
-    message::error_with_data(
+    RpcError::with_data(
         ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY,
-        &message,
+        &format!("the server needs the client's `{name}` capability"),
         json!({"requiredCapabilities": {name: {}}}),
     )
-}
-
-fn with_code(error: &str, code: ErrorCode) -> String {
-    let mut error = Fields::parse(error).unwrap_or_default();
-    error.set("code", code.0.to_string());
-    error.to_json()
 }

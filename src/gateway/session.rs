@@ -1,27 +1,28 @@
 //! One client: what it can do, its calls in flight, and the questions we have put to it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use rmcp::model::ErrorCode;
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OnceCell, oneshot};
 use tokio::task::AbortHandle;
 
-use super::{Gateway, lock};
+use super::roots::{self, Roots};
+use super::{Gateway, lock, subscriptions};
 use crate::mcp::connection::Owner;
-use crate::mcp::message::{self, Fields, Outcome};
-use crate::mcp::peer::Behalf;
+use crate::mcp::message::{self, Fields, Outcome, RpcError};
+use crate::mcp::peer::Requester;
 use crate::mcp::protocol::*;
+use crate::mcp::queue;
 
-const MAX_CALLS_IN_FLIGHT: u64 = 1024;
+const MAX_CALLS_IN_FLIGHT: usize = 1024;
 
-pub type Outbox = mpsc::Sender<String>;
+/// The messages on their way to a client.
+pub type Outbox = queue::Sender<String>;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-static CALLS_IN_FLIGHT: AtomicU64 = AtomicU64::new(0);
 
 pub(super) fn next_id() -> u64 {
     NEXT_ID.fetch_add(1, Ordering::Relaxed)
@@ -30,16 +31,20 @@ pub(super) fn next_id() -> u64 {
 pub struct Session {
     pub owner: Owner,
     gateway: Weak<Gateway>,
-    state: Mutex<State>,
+    /// The `name` in its `clientInfo`.
+    client_name: OnceLock<String>,
+    state: Mutex<SessionState>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+struct SessionState {
     /// As declared in `initialize`.
-    pub capabilities: Option<Arc<str>>,
-    pub log_level: Option<LogLevel>,
+    capabilities: Option<Arc<str>>,
+    log_level: Option<LogLevel>,
     /// Where messages that belong to no request go.
-    pub outbox: Option<Outbox>,
+    outbox: Option<Outbox>,
+    /// Asked for once, and again after the client has said that they changed.
+    roots: Option<Arc<OnceCell<Roots>>>,
     calls: HashMap<String, AbortHandle>,
     questions: HashMap<u64, oneshot::Sender<Outcome>>,
 }
@@ -57,13 +62,37 @@ pub struct Caller {
     pub progress_token: Option<String>,
 }
 
-/// Counts a call from its start until it ends or is aborted.
-struct InFlight(Arc<Session>, String);
+/// Keeps a request among its session's calls until it ends or is aborted.
+struct InFlight {
+    session: Arc<Session>,
+    id: String,
+}
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        CALLS_IN_FLIGHT.fetch_sub(1, Ordering::Relaxed);
-        self.0.state().calls.remove(&self.1);
+        self.session.state().calls.remove(&self.id);
+    }
+}
+
+/// A request of ours to a legacy client, which is withdrawn if it is dropped before the answer.
+struct OpenQuestion<'a> {
+    caller: &'a Caller,
+    id: u64,
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        let was_open = self
+            .caller
+            .session
+            .state()
+            .questions
+            .remove(&self.id)
+            .is_some();
+        if was_open {
+            let params = json!({"requestId": self.id}).to_string();
+            self.caller.notify("notifications/cancelled", &params);
+        }
     }
 }
 
@@ -80,14 +109,15 @@ impl Session {
         Arc::new(Self {
             owner,
             gateway: Arc::downgrade(gateway),
-            state: Mutex::new(State {
+            client_name: OnceLock::new(),
+            state: Mutex::new(SessionState {
                 outbox,
-                ..State::default()
+                ..SessionState::default()
             }),
         })
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SessionState> {
         lock(&self.state)
     }
 
@@ -95,128 +125,193 @@ impl Session {
         !self.state().calls.is_empty()
     }
 
+    /// Whether it has as many calls in flight as it may.
+    pub(super) fn is_full(&self) -> bool {
+        self.state().calls.len() >= MAX_CALLS_IN_FLIGHT
+    }
+
+    /// Whether the client has a stream open for messages that belong to no request.
+    pub(super) fn is_listening(&self) -> bool {
+        self.state()
+            .outbox
+            .as_ref()
+            .is_some_and(|outbox| !outbox.is_closed())
+    }
+
+    pub(super) fn set_outbox(&self, outbox: Outbox) {
+        self.state().outbox = Some(outbox);
+    }
+
+    pub(super) fn set_capabilities(&self, capabilities: &str) {
+        self.state().capabilities = Some(capabilities.into());
+    }
+
+    pub(super) fn set_log_level(&self, level: LogLevel) {
+        self.state().log_level = Some(level);
+    }
+
+    pub(super) fn wants_log(&self, params: &Fields) -> bool {
+        wants_log(Era::Legacy, self.state().log_level, params)
+    }
+
+    pub(super) fn note_client(&self, info: &Fields) {
+        if let Some(name) = info.text("name") {
+            let _ = self.client_name.set(name.into_owned());
+        }
+    }
+
+    pub(super) fn client_name(&self) -> Option<&str> {
+        self.client_name.get().map(String::as_str)
+    }
+
+    pub(super) fn known_roots(&self) -> Option<Roots> {
+        self.state().roots.as_ref()?.get().cloned()
+    }
+
+    pub(super) fn remember_roots(&self, roots: Roots) {
+        self.state().roots = Some(Arc::new(OnceCell::from(roots)));
+    }
+
+    /// Sends a notification that belongs to no request, unless the client is not reading.
+    pub(super) fn notify(&self, method: &str, params: &str) {
+        if let Some(outbox) = &self.state().outbox {
+            outbox.offer(message::notification(method, params));
+        }
+    }
+
+    /// The legacy client as it is reached outside any request, if it can be.
+    pub(super) fn as_caller(self: &Arc<Self>) -> Option<Caller> {
+        let outbox = self.state().outbox.clone()?;
+        self.caller("0", &Fields::default(), outbox).ok()
+    }
+
     /// Takes one message from the client. A request is answered on `outbox`, by a task whose handle is returned.
     pub fn receive(self: &Arc<Self>, message: &Fields, outbox: &Outbox) -> Option<AbortHandle> {
         let gateway = self.gateway.upgrade()?;
-        let refuse =
-            |id: &str, error: String| drop(outbox.try_send(message::response(id, Err(&error))));
         match (message.raw("id"), message.text("method")) {
             (Some(id), Some(method)) if id != "null" => {
-                if self.state().calls.contains_key(id) {
-                    refuse(
-                        id,
-                        message::error_object(
-                            ErrorCode::INVALID_REQUEST,
-                            "a request with this id is still in flight",
-                        ),
-                    );
-                    return None;
+                let params = message.raw("params").unwrap_or("{}");
+                match self.start_call(gateway, id, &method, params, outbox) {
+                    Ok(task) => return Some(task),
+                    Err(error) => _ = outbox.push(message::refusal(id, &error)),
                 }
-                let (guard, session, outbox) = (
-                    InFlight(self.clone(), id.to_owned()),
-                    self.clone(),
-                    outbox.clone(),
-                );
-                if CALLS_IN_FLIGHT.fetch_add(1, Ordering::Relaxed) >= MAX_CALLS_IN_FLIGHT {
-                    refuse(
-                        id,
-                        message::internal_error(&format!(
-                            "more than {MAX_CALLS_IN_FLIGHT} calls are in flight; try again"
-                        )),
-                    );
-                    return None;
-                }
-                let (method, params) = (
-                    method.into_owned(),
-                    message.raw("params").unwrap_or("{}").to_owned(),
-                );
-                let task = tokio::spawn(async move {
-                    let params = Fields::parse(&params).unwrap_or_default();
-                    let outcome = match session.caller(&guard.1, &params, outbox.clone()) {
-                        Ok(caller) => gateway.dispatch(&caller, &method, &params).await,
-                        Err(error) => Err(error),
-                    };
-                    let _ = outbox
-                        .send(message::response(
-                            &guard.1,
-                            outcome.as_deref().map_err(String::as_str),
-                        ))
-                        .await;
-                });
-                self.state()
-                    .calls
-                    .insert(id.to_owned(), task.abort_handle());
-                return Some(task.abort_handle());
             }
-            (None, Some(method)) => match &*method {
-                "notifications/cancelled" => {
-                    let task = self
-                        .state()
-                        .calls
-                        .get(message.object("params").raw("requestId")?)
-                        .cloned();
-                    task?.abort();
-                }
-                "notifications/roots/list_changed" => {
-                    let peers = gateway
-                        .upstreams()
-                        .into_iter()
-                        .filter_map(|upstream| upstream.running());
-                    peers
-                        .filter(|peer| peer.greeting.era == Era::Legacy)
-                        .for_each(|peer| peer.connection.notify(&method, "{}"));
-                }
-                _ => {}
-            },
+            (None, Some(method)) => {
+                self.take_notification(&gateway, &method, &message.object("params"))
+            }
             (Some(id), None) if message.raw("result").or(message.raw("error")).is_some() => {
-                let outcome = message.raw("error").map_or_else(
-                    || Ok(message.raw("result").unwrap_or("{}").to_owned()),
-                    |error| Err(error.to_owned()),
-                );
-                let _ = self
-                    .state()
-                    .questions
-                    .remove(&id.parse().ok()?)?
-                    .send(outcome);
+                let asker = self.state().questions.remove(&id.parse().ok()?)?;
+                let _ = asker.send(message::outcome_of(message));
             }
-            (id, _) => refuse(
-                id.unwrap_or("null"),
-                message::error_object(ErrorCode::INVALID_REQUEST, "Invalid request"),
-            ),
+            (id, _) => {
+                let error = RpcError::new(ErrorCode::INVALID_REQUEST, "Invalid request");
+                outbox.push(message::refusal(id.unwrap_or("null"), &error));
+            }
         }
         None
     }
 
+    fn start_call(
+        self: &Arc<Self>,
+        gateway: Arc<Gateway>,
+        id: &str,
+        method: &str,
+        params: &str,
+        outbox: &Outbox,
+    ) -> Result<AbortHandle, RpcError> {
+        if self.state().calls.contains_key(id) {
+            return Err(RpcError::new(
+                ErrorCode::INVALID_REQUEST,
+                "a request with this id is still in flight",
+            ));
+        }
+        if self.is_full() {
+            return Err(RpcError::internal(&format!(
+                "this client has {MAX_CALLS_IN_FLIGHT} calls in flight; try again"
+            )));
+        }
+        let call = InFlight {
+            session: self.clone(),
+            id: id.to_owned(),
+        };
+        let method = method.to_owned();
+        let params = params.to_owned();
+        let outbox = outbox.clone();
+        let task = tokio::spawn(async move {
+            // A client that is not reading gets nothing more made for it.
+            outbox.backlog().room().await;
+            let params = Fields::parse(&params).unwrap_or_default();
+            let outcome = match call.session.caller(&call.id, &params, outbox.clone()) {
+                Ok(caller) => gateway.dispatch(&caller, &method, &params).await,
+                Err(error) => Err(error),
+            };
+            outbox.push(message::response(&call.id, &outcome));
+        });
+        self.state()
+            .calls
+            .insert(id.to_owned(), task.abort_handle());
+        Ok(task.abort_handle())
+    }
+
+    fn take_notification(self: &Arc<Self>, gateway: &Gateway, method: &str, params: &Fields) {
+        match method {
+            "notifications/cancelled" => {
+                let id = params.raw("requestId").unwrap_or_default();
+                let task = self.state().calls.get(id).cloned();
+                if let Some(task) = task {
+                    task.abort();
+                }
+            }
+            roots::CHANGED => {
+                self.state().roots = None;
+                // Among many clients, its next call goes to another instance instead.
+                if !gateway.is_shared()
+                    && let Some(caller) = self.as_caller()
+                {
+                    for upstream in gateway
+                        .upstreams()
+                        .iter()
+                        .filter(|upstream| upstream.backend.uses_roots())
+                    {
+                        for instance in upstream.backend.instances() {
+                            roots::follow_client(&instance, caller.clone());
+                        }
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// A request that carries any of the modern keys is modern, and must then carry them all.
-    pub(super) fn caller(
+    fn caller(
         self: &Arc<Self>,
         id: &str,
         params: &Fields,
         outbox: Outbox,
-    ) -> Result<Caller, String> {
+    ) -> Result<Caller, RpcError> {
         let meta = params.object("_meta");
         let (era, capabilities, log_level) =
             match (meta.text(VERSION_KEY), meta.raw(CAPABILITIES_KEY)) {
                 (None, None) => {
                     let state = self.state();
-                    (
-                        Era::Legacy,
-                        state.capabilities.clone().unwrap_or_else(|| "{}".into()),
-                        state.log_level,
-                    )
+                    let capabilities = state.capabilities.clone().unwrap_or_else(|| "{}".into());
+                    (Era::Legacy, capabilities, state.log_level)
                 }
                 (Some(version), _) if version != MODERN.as_str() => {
                     return Err(unsupported_version(&version));
                 }
-                (Some(_), Some(capabilities)) if capabilities.starts_with('{') => (
-                    Era::Modern,
-                    relayable(capabilities).into(),
-                    meta.text(LOG_LEVEL_KEY)
-                        .and_then(|name| LogLevel::parse(&name)),
-                ),
+                (Some(_), Some(capabilities)) if capabilities.starts_with('{') => {
+                    if self.client_name().is_none() {
+                        self.note_client(&meta.object(CLIENT_KEY));
+                    }
+                    let log_level = meta
+                        .text(LOG_LEVEL_KEY)
+                        .and_then(|name| LogLevel::parse(&name));
+                    (Era::Modern, capabilities.into(), log_level)
+                }
                 _ => return Err(missing_meta()),
             };
-        let progress_token = meta.raw("progressToken").map(str::to_owned);
         Ok(Caller {
             session: self.clone(),
             outbox,
@@ -224,79 +319,49 @@ impl Session {
             era,
             capabilities,
             log_level,
-            progress_token,
+            progress_token: meta.raw("progressToken").map(str::to_owned),
         })
     }
 
-    /// Puts a request to a legacy client, and withdraws it if the asker gives up.
-    pub(super) async fn ask(&self, outbox: &Outbox, method: &str, params: &str) -> Outcome {
-        struct Open<'a>(&'a Session, &'a Outbox, u64);
-        impl Drop for Open<'_> {
-            fn drop(&mut self) {
-                if self.0.state().questions.remove(&self.2).is_some() {
-                    let _ = self.1.try_send(message::notification(
-                        "notifications/cancelled",
-                        &json!({"requestId": self.2}).to_string(),
-                    ));
-                }
-            }
-        }
-        let (open, (sender, answer)) = (Open(self, outbox, next_id()), oneshot::channel());
-        self.state().questions.insert(open.2, sender);
-        let gone = || message::internal_error("the client has gone");
-        outbox
-            .send(message::request(&open.2.to_string(), method, params))
-            .await
-            .map_err(|_| gone())?;
-        answer.await.unwrap_or_else(|_| Err(gone()))
-    }
-
-    /// Cancels its calls and ends its subscriptions.
+    /// Cancels its calls, and ends its subscriptions.
     pub fn close(&self) {
-        let calls = std::mem::take(&mut *self.state()).calls;
-        calls.values().for_each(AbortHandle::abort);
-        self.gateway
-            .upgrade()
-            .inspect(|gateway| gateway.stop_listening(self.owner));
+        let state = std::mem::take(&mut *self.state());
+        for call in state.calls.values() {
+            call.abort();
+        }
+        if let Some(gateway) = self.gateway.upgrade() {
+            subscriptions::stop_listening(&gateway, self.owner);
+            gateway.tasks.forget_client(self.owner);
+        }
     }
 }
 
-pub(super) fn unsupported_version(requested: &str) -> String {
-    message::error_with_data(
+pub(super) fn unsupported_version(requested: &str) -> RpcError {
+    RpcError::with_data(
         ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
         "Unsupported protocol version",
         json!({"supported": [MODERN], "requested": requested}),
     )
 }
 
-pub(super) fn missing_meta() -> String {
-    message::invalid_params(&format!(
+pub(super) fn missing_meta() -> RpcError {
+    RpcError::invalid_params(&format!(
         "`_meta` must carry `{VERSION_KEY}` and `{CAPABILITIES_KEY}`"
     ))
 }
 
-/// A client's capabilities without tasks, which we do not relay.
-pub(super) fn relayable(capabilities: &str) -> Cow<'_, str> {
-    let Some(mut fields) = capabilities
-        .contains("tasks")
-        .then(|| Fields::parse(capabilities))
-        .flatten()
-    else {
-        return capabilities.into();
-    };
-    let extensions = fields.raw("extensions").map(str::to_owned);
-    fields.remove("tasks");
-    if let Some(mut extensions) = extensions.as_deref().and_then(Fields::parse) {
-        extensions.remove("io.modelcontextprotocol/tasks");
-        fields.set("extensions", extensions.to_json());
-    }
-    fields.to_json().into()
+/// The response to text that is not JSON.
+pub(super) fn parse_error() -> String {
+    message::refusal(
+        "null",
+        &RpcError::new(ErrorCode::PARSE_ERROR, "Parse error"),
+    )
 }
 
 impl Caller {
     /// For calls that this program makes itself. What the server says meanwhile arrives on the receiver.
-    pub fn local(gateway: &Arc<Gateway>) -> (Self, mpsc::Receiver<String>) {
-        let (outbox, inbox) = mpsc::channel(crate::mcp::QUEUE_LENGTH);
+    pub fn local(gateway: &Arc<Gateway>) -> (Self, queue::Receiver<String>) {
+        let (outbox, inbox) = queue::channel();
         let caller = Session::new(gateway, None)
             .caller("0", &Fields::default(), outbox)
             .expect("no `_meta`, so nothing to refuse");
@@ -305,78 +370,90 @@ impl Caller {
 
     /// For the calls that a tool of ours makes while it runs. A modern client could not be asked in the middle of one.
     pub fn nested(&self) -> Self {
-        let capabilities = if self.era == Era::Legacy {
-            self.capabilities.clone()
-        } else {
-            "{}".into()
-        };
-        let (era, log_level) = (
-            Era::Legacy,
-            self.log_level
-                .or(LogLevel::parse("emergency").filter(|_| self.era == Era::Modern)),
-        );
-        Self {
-            era,
-            capabilities,
-            log_level,
+        let mut nested = Self {
+            era: Era::Legacy,
             progress_token: None,
             ..self.clone()
+        };
+        if self.era == Era::Modern {
+            nested.capabilities = "{}".into();
+            nested.log_level = self.log_level.or(LogLevel::parse("emergency"));
         }
+        nested
     }
 
-    pub(super) fn behalf(&self) -> Behalf<'_> {
-        Behalf {
+    pub(super) fn requester(&self) -> Requester<'_> {
+        let usual_level = (self.era == Era::Legacy).then_some(LogLevel::INFO);
+        Requester {
             owner: self.session.owner,
             capabilities: &self.capabilities,
-            log_level: self
-                .log_level
-                .or((self.era == Era::Legacy).then_some(LogLevel::INFO)),
+            log_level: self.log_level.or(usual_level),
         }
     }
 
     /// Whether the client declared what a server's request needs, down to the mode of an elicitation.
     pub fn can_answer(&self, method: &str, params: &str) -> bool {
-        let (declared, params) = (
-            Fields::parse(&self.capabilities).unwrap_or_default(),
-            Fields::parse(params).unwrap_or_default(),
-        );
-        let (name, mode) = (capability_for(method), params.text("mode"));
+        let declared = Fields::parse(&self.capabilities).unwrap_or_default();
+        let name = capability_for(method);
+        if declared.raw(name).is_none_or(|value| value == "null") {
+            return false;
+        }
         let details = declared.object(name);
-        declared.raw(name).is_some_and(|value| value != "null")
-            && match (name, mode.as_deref().unwrap_or("form")) {
-                ("elicitation", "form") => details.is_empty() || details.raw("form").is_some(),
-                ("elicitation", mode) => details.raw(mode).is_some(),
-                ("sampling", _) => params.raw("tools").is_none() || details.raw("tools").is_some(),
-                _ => true,
-            }
-    }
-
-    /// Asks a legacy client.
-    pub async fn ask(&self, method: &str, params: &str) -> Outcome {
-        if self.can_answer(method, params) {
-            self.session.ask(&self.outbox, method, params).await
-        } else {
-            Err(message::method_not_found(method))
+        let params = Fields::parse(params).unwrap_or_default();
+        match (name, params.text("mode").as_deref().unwrap_or("form")) {
+            ("elicitation", "form") => details.is_empty() || details.raw("form").is_some(),
+            ("elicitation", mode) => details.raw(mode).is_some(),
+            ("sampling", _) => params.raw("tools").is_none() || details.raw("tools").is_some(),
+            _ => true,
         }
     }
 
-    pub async fn notify(&self, method: &str, params: &str) {
-        let _ = self
-            .outbox
-            .send(message::notification(method, params))
-            .await;
+    /// Puts a request to a legacy client, and withdraws it if the asker gives up.
+    pub async fn ask(&self, method: &str, params: &str) -> Outcome {
+        if !self.can_answer(method, params) {
+            return Err(RpcError::method_not_found(method));
+        }
+        let question = OpenQuestion {
+            caller: self,
+            id: next_id(),
+        };
+        let (sender, answer) = oneshot::channel();
+        self.session.state().questions.insert(question.id, sender);
+        let request = message::request(&question.id.to_string(), method, params);
+        if self.outbox.offer(request)
+            && let Ok(outcome) = answer.await
+        {
+            return outcome;
+        }
+        Err(RpcError::internal("the client has gone, or is not reading"))
     }
 
-    pub async fn progress(&self, step: usize, text: &str) {
+    /// A legacy client's roots. One that has none, or does not answer, counts as having an empty list.
+    pub(super) async fn roots(&self) -> Roots {
+        if !self.can_answer(roots::METHOD, "{}") {
+            return self.session.known_roots().unwrap_or_else(Roots::none);
+        }
+        let cell = self.session.state().roots.get_or_insert_default().clone();
+        let ask = async || match tokio::time::timeout(roots::TIMEOUT, self.ask(roots::METHOD, "{}"))
+            .await
+        {
+            Ok(Ok(result)) => Roots::from_result(&result),
+            _ => Roots::none(),
+        };
+        cell.get_or_init(ask).await.clone()
+    }
+
+    /// Sends a notification on the request's stream, unless the client is not reading.
+    pub fn notify(&self, method: &str, params: &str) {
+        self.outbox.offer(message::notification(method, params));
+    }
+
+    pub fn progress(&self, step: usize, text: &str) {
         if let Some(token) = &self.progress_token {
-            self.notify(
-                "notifications/progress",
-                &format!(
-                    r#"{{"progressToken":{token},"progress":{step},"message":{}}}"#,
-                    message::quote(text)
-                ),
-            )
-            .await;
+            let text = message::quote(text);
+            let params =
+                format!(r#"{{"progressToken":{token},"progress":{step},"message":{text}}}"#);
+            self.notify("notifications/progress", &params);
         }
     }
 }

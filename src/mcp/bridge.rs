@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::queue;
 use anyhow::{Result, bail};
-use tokio::sync::mpsc;
 
 use super::message::{self, Fields};
-use super::stdio::{self, Lines};
+use super::stdio::{self, Lines, Oversized};
 use super::{Incoming, Link};
 
 /// How long answers may still take once the agent has closed our input.
@@ -20,7 +20,7 @@ pub async fn run(
     }: Link,
 ) -> Result<()> {
     let (input, output) = stdio::own();
-    let (to_agent, lines) = mpsc::channel(super::QUEUE_LENGTH);
+    let (to_agent, lines) = queue::channel();
     let writer = tokio::spawn(stdio::write_lines(lines, output));
     let (mut input, mut awaited, mut closed_at) = (Lines::new(input), HashSet::new(), None);
 
@@ -28,12 +28,16 @@ pub async fn run(
         tokio::select! {
             // A request already written must be known before the loss of the server is, or it gets no answer.
             biased;
-            line = input.next(), if closed_at.is_none() => match line? {
-                Some(line) => {
+            line = input.next(), if closed_at.is_none() => match line {
+                Ok(Some(line)) => {
                     track_request(&line, &mut awaited);
-                    let _ = outgoing.send(line).await;
+                    outgoing.send(line).await;
                 }
-                None => closed_at = Some(tokio::time::Instant::now()),
+                Ok(None) => closed_at = Some(tokio::time::Instant::now()),
+                Err(error) => match Oversized::of(&error) {
+                    Some(oversized) => _ = to_agent.send(oversized.refusal()).await,
+                    None => return Err(error.into()),
+                },
             },
             event = incoming.recv() => match event {
                 Some(Incoming::Message(line, _)) => {
@@ -41,6 +45,9 @@ pub async fn run(
                         awaited.remove(reply.raw("id").unwrap_or_default());
                     }
                     let _ = to_agent.send(line).await;
+                }
+                Some(Incoming::Renewed) => {
+                    to_agent.push(message::notification("notifications/tools/list_changed", "{}"));
                 }
                 Some(Incoming::Closed(reason)) => break Some(reason),
                 None => break None,

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use rmcp::model::ErrorCode;
-use tokio::sync::mpsc;
-
 use super::log::Log;
-use super::message::{self, Fields, Outcome};
-use super::{Incoming, Link, QUEUE_LENGTH};
+use super::message::{self, Fields, Outcome, RpcError};
+use super::queue::{self, Backlog, Charge, QUEUE_BYTES, Weigh};
+use super::{Incoming, Link};
 
-/// Room that notifications leave in a call's queue for its requests and its result.
-const RESERVED: usize = 64;
+/// The limit is for each server, so that one which hangs uses up nothing of the others'.
+const MAX_CALLS_IN_FLIGHT: usize = 1024;
 
 /// What a server says. Ids and parameters are JSON text.
 #[derive(Debug)]
@@ -29,28 +27,54 @@ pub enum Event {
     Done(Outcome),
 }
 
+impl Weigh for Event {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Notification { method, params } => method.len() + params.len(),
+            Self::Request { id, method, params } => id.len() + method.len() + params.len(),
+            Self::Done(Ok(result)) => result.len(),
+            Self::Done(Err(error)) => error.as_json().len(),
+        }
+    }
+}
+
+/// The method of the unasked event that says that a remote server lost our session, and has a new one.
+pub const SESSION_RENEWED: &str = "mcpsmgr/session_renewed";
+
 /// Whose call it is. A server's questions and logs must never go to another client.
 pub type Owner = u64;
 
-struct Pending {
+struct PendingCall {
     owner: Option<Owner>,
-    events: mpsc::Sender<Event>,
+    events: queue::Sender<Event>,
     has_asked: bool,
     /// It waits for its client to come back with answers, which may never happen.
     is_parked: bool,
 }
 
 #[derive(Default)]
-struct State {
+struct Calls {
     last_id: u64,
-    calls: BTreeMap<u64, Pending>,
+    pending: BTreeMap<u64, PendingCall>,
+    /// Why the connection has ended, if it has.
     closed: Option<String>,
+}
+
+/// Where a server's question or log message goes.
+enum Addressee {
+    Call(u64),
+    /// No client has a call in flight.
+    Nobody,
+    /// Several clients have, and the transport does not say whose it is.
+    Ambiguous,
 }
 
 /// Dropping the last handle, calls included, ends the connection.
 pub struct Connection {
-    outgoing: mpsc::Sender<String>,
-    state: Mutex<State>,
+    outgoing: queue::Sender<String>,
+    calls: Mutex<Calls>,
+    /// The results that wait for slow clients. While there are too many, the server is not read.
+    undelivered: Arc<Backlog>,
     pump: tokio::task::AbortHandle,
     pub log: Arc<Log>,
 }
@@ -59,39 +83,50 @@ pub struct Connection {
 pub struct Call {
     pub connection: Arc<Connection>,
     id: u64,
-    events: mpsc::Receiver<Event>,
-    cancellable: bool,
+    events: queue::Receiver<Event>,
+    is_cancellable: bool,
 }
 
 impl Connection {
     /// What belongs to no call goes to `unasked`.
-    pub fn open(
-        Link { outgoing, incoming }: Link,
-        log: Arc<Log>,
-        unasked: mpsc::Sender<Event>,
-    ) -> Arc<Self> {
+    pub fn open(link: Link, log: Arc<Log>, unasked: queue::Sender<Event>) -> Arc<Self> {
+        let undelivered = Backlog::new(QUEUE_BYTES);
         Arc::new_cyclic(|connection| {
-            let pump = tokio::spawn(pump(connection.clone(), incoming, unasked)).abort_handle();
+            let reading = pump(
+                connection.clone(),
+                link.incoming,
+                undelivered.clone(),
+                unasked,
+            );
             Self {
-                outgoing,
-                state: Mutex::default(),
-                pump,
+                outgoing: link.outgoing,
+                calls: Mutex::default(),
+                undelivered,
+                pump: tokio::spawn(reading).abort_handle(),
                 log,
             }
         })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
+    fn calls(&self) -> MutexGuard<'_, Calls> {
+        self.calls.lock().expect("no holder panics")
     }
 
     pub fn is_closed(&self) -> bool {
-        self.state().closed.is_some()
+        self.calls().closed.is_some()
     }
 
     /// Whether any client's call is in flight.
     pub fn is_busy(&self) -> bool {
-        self.state().calls.values().any(|call| call.owner.is_some())
+        self.calls()
+            .pending
+            .values()
+            .any(|call| call.owner.is_some())
+    }
+
+    /// Counts a result as waiting for its client, until the charge is dropped.
+    pub fn hold_result(&self, bytes: usize) -> Charge {
+        self.undelivered.charge(bytes)
     }
 
     /// `params` gets the call's id, which also serves as its progress token.
@@ -101,152 +136,195 @@ impl Connection {
         owner: Option<Owner>,
         params: impl FnOnce(u64) -> String,
     ) -> Call {
-        let (sender, events) = mpsc::channel(QUEUE_LENGTH);
-        let mut state = self.state();
-        state.last_id += 1;
-        let id = state.last_id;
-        let refusal = match (
-            &state.closed,
+        let (sender, events) = queue::channel();
+        let mut calls = self.calls();
+        calls.last_id += 1;
+        let id = calls.last_id;
+        if let Some(reason) = self.refusal(&calls, owner) {
+            sender.push(Event::Done(Err(RpcError::internal(&reason))));
+        } else {
+            // If the server has just gone, the reason is on its way, and fails this call with the others.
             self.outgoing
-                .try_send(message::request(&id.to_string(), method, &params(id))),
-        ) {
-            (Some(reason), _) => Some(reason.as_str()),
-            (None, Err(mpsc::error::TrySendError::Full(_))) => {
-                Some("it has stopped reading its input")
-            }
-            // The reason is on its way, and will fail this call with the others.
-            (None, _) => None,
-        };
-        match refusal {
-            Some(reason) => {
-                drop(sender.try_send(Event::Done(Err(message::internal_error(reason)))))
-            }
-            None => drop(state.calls.insert(
-                id,
-                Pending {
-                    owner,
-                    events: sender,
-                    has_asked: false,
-                    is_parked: false,
-                },
-            )),
+                .push(message::request(&id.to_string(), method, &params(id)));
+            let call = PendingCall {
+                owner,
+                events: sender,
+                has_asked: false,
+                is_parked: false,
+            };
+            calls.pending.insert(id, call);
         }
         Call {
             connection: self.clone(),
             id,
             events,
-            cancellable: !["initialize", "server/discover"].contains(&method),
+            is_cancellable: !["initialize", "server/discover"].contains(&method),
+        }
+    }
+
+    /// Why no further call can be made now.
+    fn refusal(&self, calls: &Calls, owner: Option<Owner>) -> Option<String> {
+        if calls.closed.is_some() {
+            calls.closed.clone()
+        } else if self.outgoing.backlog().is_full() {
+            Some("the server is not reading its input; try again".into())
+        } else if owner.is_some() && calls.pending.len() >= MAX_CALLS_IN_FLIGHT {
+            Some(format!(
+                "the server has {MAX_CALLS_IN_FLIGHT} calls in flight; try again"
+            ))
+        } else {
+            None
         }
     }
 
     pub fn notify(&self, method: &str, params: &str) {
-        let _ = self
-            .outgoing
-            .try_send(message::notification(method, params));
+        self.outgoing.offer(message::notification(method, params));
     }
 
     pub fn respond(&self, id: &str, outcome: &Outcome) {
-        let _ = self.outgoing.try_send(message::response(
-            id,
-            outcome.as_deref().map_err(String::as_str),
-        ));
+        self.outgoing.offer(message::response(id, outcome));
     }
 
-    /// Hands a message to its call, or returns it when it belongs to none.
-    fn dispatch(&self, line: &str, stream_of: Option<&str>) -> Option<Event> {
-        let Some(message) = Fields::parse(line)
-            .filter(|message| message.raw("id").or(message.raw("method")).is_some())
-        else {
-            self.log.write(line);
-            return None;
+    /// Takes one line from the server. `stream_of` is the request on whose stream it came.
+    fn receive(&self, line: &str, stream_of: Option<&str>, unasked: &queue::Sender<Event>) {
+        let Some(message) = self.read(line) else {
+            return;
         };
-        let number = |raw: Option<&str>| raw?.trim_matches('"').parse::<u64>().ok();
         let Some(method) = message.text("method") else {
-            let outcome = message
-                .raw("error")
-                .filter(|error| *error != "null")
-                .map_or_else(
-                    || Ok(message.raw("result").unwrap_or("{}").to_owned()),
-                    |error| Err(error.to_owned()),
-                );
-            let _ = self
-                .state()
-                .calls
-                .remove(&number(message.raw("id"))?)?
-                .events
-                .try_send(Event::Done(outcome));
-            return None;
-        };
-        let (method, params) = (
-            method.into_owned(),
-            message.raw("params").unwrap_or("{}").to_owned(),
-        );
-        let (token, is_request) = (
-            number(message.object("params").raw("progressToken")),
-            message.raw("id").is_some(),
-        );
-        let (is_progress, is_log) = (
-            method == "notifications/progress",
-            method == "notifications/message",
-        );
-        let event = match message.raw("id") {
-            Some(id) if method == "ping" => {
-                self.respond(id, &Ok("{}".into()));
-                return None;
+            let call = number(message.raw("id")).and_then(|id| self.calls().pending.remove(&id));
+            if let Some(call) = call {
+                call.events.push(Event::Done(message::outcome_of(&message)));
             }
-            Some(id) => Event::Request {
-                id: id.to_owned(),
-                method,
-                params,
-            },
-            None => Event::Notification { method, params },
+            return;
         };
-        if !is_request && !is_progress && !is_log {
-            return Some(event);
-        }
-
-        let mut state = self.state();
-        let any_active = state
-            .calls
-            .values()
-            .any(|call| call.owner.is_some() && !call.is_parked);
-        let owned = || {
-            state
-                .calls
-                .iter()
-                .rev()
-                .filter(|(_, call)| call.owner.is_some() && call.is_parked != any_active)
-        };
-        let id = match (
-            number(stream_of)
-                .filter(|id| state.calls.get(id).is_some_and(|call| call.owner.is_some())),
-            owned().next(),
-        ) {
-            _ if is_progress => token?,
-            (Some(id), _) => id,
-            (None, None) => return Some(event),
-            (None, Some((newest, call))) if owned().all(|(_, other)| other.owner == call.owner) => {
-                *owned()
-                    .find(|(_, call)| is_request && !call.has_asked)
-                    .map_or(newest, |(id, _)| id)
-            }
-            (None, Some(_)) => {
-                if let Event::Request { id, .. } = event {
-                    let reason = "several clients have calls in flight, and this transport does not say whom the request is for";
-                    self.respond(
-                        &id,
-                        &Err(message::error_object(ErrorCode::INTERNAL_ERROR, reason)),
-                    );
+        let method = method.into_owned();
+        let params = message.raw("params").unwrap_or("{}").to_owned();
+        match message.raw("id") {
+            Some(id) if method == "ping" => self.respond(id, &Ok("{}".into())),
+            Some(id) => {
+                let question = Event::Request {
+                    id: id.to_owned(),
+                    method,
+                    params,
+                };
+                if let Err(reason) = self.route_question(question, stream_of, unasked) {
+                    self.respond(id, &Err(RpcError::internal(reason)));
                 }
-                return None;
+            }
+            None => {
+                let calls = self.calls();
+                let addressee = match method.as_str() {
+                    "notifications/progress" => {
+                        number(message.object("params").raw("progressToken"))
+                            .map_or(Addressee::Ambiguous, Addressee::Call)
+                    }
+                    "notifications/message" => calls.addressee(stream_of, |_| true),
+                    _ => Addressee::Nobody,
+                };
+                let events = match addressee {
+                    Addressee::Call(id) => calls.pending.get(&id).map(|call| &call.events),
+                    Addressee::Nobody => Some(unasked),
+                    Addressee::Ambiguous => None,
+                };
+                if let Some(events) = events {
+                    events.offer(Event::Notification { method, params });
+                }
+            }
+        }
+    }
+
+    /// The message on a line. Whatever else the line has goes to the log.
+    fn read<'a>(&self, line: &'a str) -> Option<Fields<'a>> {
+        let whole = Fields::parse(line)
+            .filter(|message| message.raw("id").or(message.raw("method")).is_some());
+        if whole.is_some() {
+            return whole;
+        }
+        let found = message::find_among_text(line);
+        match &found {
+            Some((range, _)) => self
+                .log
+                .write(&[&line[..range.start], &line[range.end..]].concat()),
+            None => self.log.write(line),
+        }
+        found.map(|(_, message)| message)
+    }
+
+    /// Fails with the reason to give the server.
+    fn route_question(
+        &self,
+        question: Event,
+        stream_of: Option<&str>,
+        unasked: &queue::Sender<Event>,
+    ) -> Result<(), &'static str> {
+        let mut calls = self.calls();
+        let is_queued = match calls.addressee(stream_of, |call| !call.has_asked) {
+            Addressee::Call(id) => calls.pending.get_mut(&id).is_some_and(|call| {
+                call.has_asked = true;
+                call.events.offer(question)
+            }),
+            Addressee::Nobody => unasked.offer(question),
+            Addressee::Ambiguous => {
+                return Err(
+                    "several clients have calls in flight, and this transport does not say whom the request is for",
+                );
             }
         };
-        let call = state.calls.get_mut(&id)?;
-        call.has_asked |= is_request;
-        if call.events.capacity() > if is_request { 1 } else { RESERVED } {
-            let _ = call.events.try_send(event);
+        if is_queued {
+            Ok(())
+        } else {
+            Err("the client takes no more requests")
         }
-        None
+    }
+
+    fn close(&self, reason: &str) -> RpcError {
+        let reason = self.log.explain(reason);
+        let error = RpcError::internal(&reason);
+        let mut calls = self.calls();
+        calls.closed = Some(reason);
+        for call in std::mem::take(&mut calls.pending).into_values() {
+            call.events.push(Event::Done(Err(error.clone())));
+        }
+        error
+    }
+}
+
+/// One of our ids, which some servers hand back as a string.
+fn number(id: Option<&str>) -> Option<u64> {
+    id?.trim_matches('"').parse().ok()
+}
+
+impl Calls {
+    /// Among the calls of one client, the newest that `is_preferred` is chosen, or else the newest.
+    fn addressee(
+        &self,
+        stream_of: Option<&str>,
+        is_preferred: impl Fn(&PendingCall) -> bool,
+    ) -> Addressee {
+        if let Some(id) = number(stream_of)
+            && self
+                .pending
+                .get(&id)
+                .is_some_and(|call| call.owner.is_some())
+        {
+            return Addressee::Call(id);
+        }
+        let mut candidates: Vec<_> = self.pending.iter().rev().collect();
+        candidates.retain(|(_, call)| call.owner.is_some());
+        if candidates.iter().any(|(_, call)| !call.is_parked) {
+            candidates.retain(|(_, call)| !call.is_parked);
+        }
+        let Some(newest) = candidates.first() else {
+            return Addressee::Nobody;
+        };
+        if candidates
+            .iter()
+            .any(|(_, call)| call.owner != newest.1.owner)
+        {
+            return Addressee::Ambiguous;
+        }
+        let preferred = candidates.iter().find(|(_, call)| is_preferred(call));
+        Addressee::Call(*preferred.unwrap_or(newest).0)
     }
 }
 
@@ -258,30 +336,34 @@ impl Drop for Connection {
 
 async fn pump(
     connection: Weak<Connection>,
-    mut incoming: mpsc::Receiver<Incoming>,
-    unasked: mpsc::Sender<Event>,
+    mut incoming: queue::Receiver<Incoming>,
+    undelivered: Arc<Backlog>,
+    unasked: queue::Sender<Event>,
 ) {
-    let reason = loop {
-        match (incoming.recv().await, connection.upgrade()) {
-            (Some(Incoming::Message(line, stream_of)), Some(connection)) => {
-                if let Some(event) = connection.dispatch(&line, stream_of.as_deref()) {
-                    let _ = unasked.try_send(event);
-                }
+    loop {
+        undelivered.room().await;
+        let next = incoming.recv().await;
+        let Some(connection) = connection.upgrade() else {
+            return;
+        };
+        let reason = match next {
+            Some(Incoming::Message(line, stream_of)) => {
+                connection.receive(&line, stream_of.as_deref(), &unasked);
+                continue;
             }
-            (Some(Incoming::Closed(reason)), _) => break reason,
-            _ => break "the connection was closed".to_owned(),
-        }
-    };
-    let Some(connection) = connection.upgrade() else {
+            Some(Incoming::Renewed) => {
+                unasked.push(Event::Notification {
+                    method: SESSION_RENEWED.into(),
+                    params: "{}".into(),
+                });
+                continue;
+            }
+            Some(Incoming::Closed(reason)) => reason,
+            None => "the connection was closed".to_owned(),
+        };
+        unasked.push(Event::Done(Err(connection.close(&reason))));
         return;
-    };
-    let reason = connection.log.explain(&reason);
-    let (error, mut state) = (message::internal_error(&reason), connection.state());
-    state.closed = Some(reason);
-    for call in std::mem::take(&mut state.calls).into_values() {
-        let _ = call.events.try_send(Event::Done(Err(error.clone())));
     }
-    let _ = unasked.try_send(Event::Done(Err(error)));
 }
 
 impl Call {
@@ -289,16 +371,14 @@ impl Call {
         self.events
             .recv()
             .await
-            .unwrap_or_else(|| Event::Done(Err(message::internal_error("the call has ended"))))
+            .unwrap_or_else(|| Event::Done(Err(RpcError::internal("the call has ended"))))
     }
 
     /// A parked call is blocked on its question, so what the server says next is taken to be about another.
     pub fn set_parked(&self, is_parked: bool) {
-        self.connection
-            .state()
-            .calls
-            .entry(self.id)
-            .and_modify(|call| call.is_parked = is_parked);
+        if let Some(call) = self.connection.calls().pending.get_mut(&self.id) {
+            call.is_parked = is_parked;
+        }
     }
 
     /// The outcome, for a call of our own, which has nobody to pass the server's questions to.
@@ -308,7 +388,7 @@ impl Call {
                 Event::Done(outcome) => return outcome,
                 Event::Request { id, method, .. } => self
                     .connection
-                    .respond(&id, &Err(message::method_not_found(&method))),
+                    .respond(&id, &Err(RpcError::method_not_found(&method))),
                 Event::Notification { .. } => {}
             }
         }
@@ -317,7 +397,8 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if self.connection.state().calls.remove(&self.id).is_some() && self.cancellable {
+        let was_pending = self.connection.calls().pending.remove(&self.id).is_some();
+        if was_pending && self.is_cancellable {
             self.connection.notify(
                 "notifications/cancelled",
                 &format!(r#"{{"requestId":{}}}"#, self.id),

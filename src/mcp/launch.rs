@@ -147,9 +147,7 @@ impl ResolvedLaunch {
             secrets, commands, ..
         } = values;
         let mut fingerprint = format!("{commands:?}");
-        if stand_in_root.is_some() {
-            fingerprint += "outside the project";
-        }
+
         if let (Launch::Local(local), true) = (&mut filled, server.definition.is_plugin()) {
             let folder = Store::at(&context.store).plugins_dir().join(name);
             plugin::host(local, &folder, context);
@@ -265,16 +263,11 @@ impl ResolvedLaunch {
         Arc::new(Log::new(path, &self.secrets))
     }
 
-    /// A local server gets a basic environment and its own variables, and so no other server's secret.
-    pub fn open(&self, context: &Context, log: &Arc<Log>) -> Result<Link> {
-        self.open_with(context, process::basic_environment(context), log)
-    }
-
-    /// Like [`Self::open`], with `inherited` in place of the basic environment.
-    pub fn open_with<'a>(
+    /// A local server gets the `inherited` variables and its own.
+    pub fn open(
         &self,
         context: &Context,
-        inherited: impl Iterator<Item = (&'a String, &'a String)>,
+        inherited: &[(String, String)],
         log: &Arc<Log>,
     ) -> Result<Link> {
         match &self.launch {
@@ -295,7 +288,10 @@ impl ResolvedLaunch {
                     files::create_dirs(root, Access::Private)?;
                 }
                 let mut command = self.command(context)?;
-                command.env_clear().envs(inherited).envs(&local.env);
+                command
+                    .env_clear()
+                    .envs(inherited.iter().cloned())
+                    .envs(&local.env);
                 process::connect(command, log.clone())
             }
         }

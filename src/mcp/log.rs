@@ -39,9 +39,20 @@ impl Log {
         self.mask.text(text)
     }
 
+    /// Keeps a line that the server printed.
     pub fn write(&self, line: &str) {
         let mut line = self.mask(line);
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
+        self.write_to_file(&line);
+        let mut state = self.state.lock().expect("no holder panics");
+        if state.tail.len() == TAIL_LINES {
+            state.tail.pop_front();
+        }
+        state.tail.push_back(line);
+    }
+
+    /// Keeps a line in the file alone, so that it is in no error message.
+    pub fn write_to_file(&self, line: &str) {
         let mut state = self.state.lock().expect("no holder panics");
         if let Some(path) = &self.path {
             if state
@@ -67,10 +78,6 @@ impl Log {
                     .map_or(0, |()| entry.len() as u64);
             }
         }
-        if state.tail.len() == TAIL_LINES {
-            state.tail.pop_front();
-        }
-        state.tail.push_back(line);
     }
 
     pub fn forget_tail(&self) {

@@ -2,16 +2,86 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use rmcp::model::ErrorCode;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// A result, or an error object, as JSON text.
-pub type Outcome = Result<String, String>;
+/// A result as JSON text, or an error.
+pub type Outcome = Result<String, RpcError>;
+
+/// A JSON-RPC error object. One that came from a server keeps its bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RpcError(String);
+
+impl RpcError {
+    pub fn new(code: ErrorCode, message: &str) -> Self {
+        Self(format!(
+            r#"{{"code":{},"message":{}}}"#,
+            code.0,
+            quote(message)
+        ))
+    }
+
+    pub fn with_data(code: ErrorCode, message: &str, data: serde_json::Value) -> Self {
+        Self(serde_json::json!({"code": code.0, "message": message, "data": data}).to_string())
+    }
+
+    pub fn internal(message: &str) -> Self {
+        Self::new(ErrorCode::INTERNAL_ERROR, message)
+    }
+
+    pub fn invalid_params(message: &str) -> Self {
+        Self::new(ErrorCode::INVALID_PARAMS, message)
+    }
+
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(
+            ErrorCode::METHOD_NOT_FOUND,
+            &format!("Method not found: {method}"),
+        )
+    }
+
+    pub fn from_json(json: &str) -> Self {
+        Self(json.to_owned())
+    }
+
+    pub fn as_json(&self) -> &str {
+        &self.0
+    }
+
+    pub fn code(&self) -> Option<ErrorCode> {
+        Fields::parse(&self.0)?
+            .raw("code")?
+            .parse()
+            .ok()
+            .map(ErrorCode)
+    }
+
+    /// The same error under another code.
+    pub fn with_code(&self, code: ErrorCode) -> Self {
+        let mut error = Fields::parse(&self.0).unwrap_or_default();
+        error.set("code", code.0.to_string());
+        Self(error.to_json())
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let error = Fields::parse(&self.0).unwrap_or_default();
+        f.write_str(error.text("message").as_deref().unwrap_or(&self.0))
+    }
+}
+
+impl From<anyhow::Error> for RpcError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::internal(&crate::error::with_hint(&error))
+    }
+}
 
 /// A JSON object whose values are still JSON text.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 #[derive(serde::Deserialize)]
@@ -153,21 +223,43 @@ pub fn one_line(json: String) -> String {
     }
 }
 
-pub fn error_object(code: ErrorCode, message: &str) -> String {
-    format!(r#"{{"code":{},"message":{}}}"#, code.0, quote(message))
+/// `id` is JSON text.
+pub fn response(id: &str, outcome: &Outcome) -> String {
+    match outcome {
+        Ok(result) => [
+            r#"{"jsonrpc":"2.0","id":"#,
+            id,
+            r#","result":"#,
+            result,
+            "}",
+        ]
+        .concat(),
+        Err(error) => refusal(id, error),
+    }
 }
 
-/// `id` and the outcome are JSON text: a result, or an error object.
-pub fn response(id: &str, outcome: Result<&str, &str>) -> String {
-    let (key, value) = outcome.map_or_else(
-        |error| (r#","error":"#, error),
-        |result| (r#","result":"#, result),
-    );
-    [r#"{"jsonrpc":"2.0","id":"#, id, key, value, "}"].concat()
+/// A response with an error.
+pub fn refusal(id: &str, error: &RpcError) -> String {
+    [
+        r#"{"jsonrpc":"2.0","id":"#,
+        id,
+        r#","error":"#,
+        &error.0,
+        "}",
+    ]
+    .concat()
 }
 
 pub fn failure(id: &str, message: &str) -> String {
-    response(id, Err(&internal_error(message)))
+    refusal(id, &RpcError::internal(message))
+}
+
+/// The result or the error in a response.
+pub fn outcome_of(response: &Fields) -> Outcome {
+    match response.raw("error") {
+        None | Some("null") => Ok(response.raw("result").unwrap_or("{}").to_owned()),
+        Some(error) => Err(RpcError::from_json(error)),
+    }
 }
 
 pub fn request(id: &str, method: &str, params: &str) -> String {
@@ -194,37 +286,20 @@ pub fn notification(method: &str, params: &str) -> String {
     .concat()
 }
 
-pub fn internal_error(message: &str) -> String {
-    error_object(ErrorCode::INTERNAL_ERROR, message)
-}
-
-pub fn invalid_params(message: &str) -> String {
-    error_object(ErrorCode::INVALID_PARAMS, message)
-}
-
-pub fn method_not_found(method: &str) -> String {
-    error_object(
-        ErrorCode::METHOD_NOT_FOUND,
-        &format!("Method not found: {method}"),
-    )
-}
-
-pub fn error_with_data(code: ErrorCode, message: &str, data: serde_json::Value) -> String {
-    serde_json::json!({"code": code.0, "message": message, "data": data}).to_string()
-}
-
-pub fn error_code(error: &str) -> Option<ErrorCode> {
-    Fields::parse(error)?
-        .raw("code")?
-        .parse()
-        .ok()
-        .map(ErrorCode)
-}
-
-pub fn error_text(error: &str) -> String {
-    Fields::parse(error)
-        .and_then(|error| error.text("message").map(Cow::into_owned))
-        .unwrap_or_else(|| error.to_owned())
+/// A message on a line that has other text too, as when a server prints without a newline, and where it is.
+pub fn find_among_text(line: &str) -> Option<(Range<usize>, Fields<'_>)> {
+    const MAX_TRIES: usize = 16;
+    for (start, _) in line.match_indices('{').take(MAX_TRIES) {
+        let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Fields>();
+        // A server that logs the requests that it gets must not be taken to ask them.
+        if let Some(Ok(message)) = values.next()
+            && message.raw("jsonrpc").is_some()
+            && message.raw("result").or(message.raw("error")).is_some()
+        {
+            return Some((start..start + values.byte_offset(), message));
+        }
+    }
+    None
 }
 
 /// What follows the id in a message that we made ourselves, found without reading the rest.

@@ -6,6 +6,7 @@
 pub mod bridge;
 pub mod connection;
 mod env_file;
+pub mod environment;
 mod events;
 pub mod headers;
 pub mod launch;
@@ -16,39 +17,54 @@ pub mod peer;
 pub mod plugin;
 pub mod process;
 pub mod protocol;
+pub mod queue;
 pub mod reaper;
 mod remote;
+mod repair;
 mod sse;
 pub mod stdio;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use queue::Weigh;
 
 /// Far above any real tool result, and a bound on what a broken peer can make us hold.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// How many messages may wait for a peer that is slow to read.
-pub const QUEUE_LENGTH: usize = 4096;
+/// How much of a server's output is read ahead. Beyond it, a slow reader holds the server back.
+const INCOMING_BYTES: usize = 1 << 20;
+/// How much may wait for a server to read it. Beyond it, calls are refused.
+const OUTGOING_BYTES: usize = 32 << 20;
 
 pub enum Incoming {
     /// One line of JSON, and the id of the request on whose stream it came, where the transport tells.
     Message(String, Option<String>),
+    /// A remote server had lost our session and has a new one, so all that we know of it may be old.
+    Renewed,
     /// The connection is gone, for this reason.
     Closed(String),
 }
 
+impl Weigh for Incoming {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Message(text, _) | Self::Closed(text) => text.len(),
+            Self::Renewed => 0,
+        }
+    }
+}
+
 /// A connection to a server. Dropping `outgoing` ends it.
 pub struct Link {
-    pub outgoing: mpsc::Sender<String>,
-    pub incoming: mpsc::Receiver<Incoming>,
+    pub outgoing: queue::Sender<String>,
+    pub incoming: queue::Receiver<Incoming>,
 }
 
 /// The transport's side of a [`Link`].
 struct LinkEnd {
-    outgoing: mpsc::Receiver<String>,
-    incoming: mpsc::Sender<Incoming>,
+    outgoing: queue::Receiver<String>,
+    incoming: queue::Sender<Incoming>,
 }
 
 static RUNNING_TRANSPORTS: AtomicUsize = AtomicUsize::new(0);
@@ -62,6 +78,18 @@ fn spawn_transport(transport: impl Future<Output = ()> + Send + 'static) {
     });
 }
 
+/// Runs `work` to its end even if the caller is cancelled, and has [`wait_for_links`] wait for it. A refresh
+/// that is cut short loses a token that cannot be had again.
+async fn finish_regardless<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (sender, outcome) = tokio::sync::oneshot::channel();
+    spawn_transport(async move {
+        let _ = sender.send(work.await);
+    });
+    Ok(outcome.await?)
+}
+
 /// Gives the transports of dropped links a moment to end their sessions and let their processes exit.
 pub async fn wait_for_links() {
     let deadline = Instant::now() + Duration::from_millis(1200);
@@ -71,9 +99,8 @@ pub async fn wait_for_links() {
 }
 
 fn link() -> (Link, LinkEnd) {
-    // A slow reader holds the server back instead of filling our memory.
-    let (incoming, incoming_end) = mpsc::channel(256);
-    let (outgoing, outgoing_end) = mpsc::channel(QUEUE_LENGTH);
+    let (incoming, incoming_end) = queue::channel_of(INCOMING_BYTES);
+    let (outgoing, outgoing_end) = queue::channel_of(OUTGOING_BYTES);
     (
         Link {
             outgoing,

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::queue;
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
 
-use super::Link;
 use super::connection::{Call, Connection, Event, Owner};
 use super::log::Log;
-use super::message::{self, Fields, Outcome, quote};
+use super::message::{Fields, Outcome, RpcError, quote};
 use super::protocol::*;
+use super::{Link, repair};
 
 /// A legacy server may ignore the probe, but a slow starter is silent too, so the probe stays open after this.
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_PAGES: usize = 10_000;
 const MAX_ITEMS: usize = 100_000;
 
@@ -67,10 +67,12 @@ pub struct Greeting {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub greeting: Greeting,
-    /// Each item as the server wrote it.
+    /// Each item as the server wrote it, unless it had to be mended.
     pub lists: [Vec<Box<RawValue>>; 4],
     /// The shortest time for which a modern server said that its lists hold.
     pub ttl_ms: Option<u64>,
+    /// The server has been seen to ask for its client's roots.
+    pub uses_roots: bool,
 }
 
 impl Catalog {
@@ -79,8 +81,8 @@ impl Catalog {
     }
 }
 
-/// On whose behalf a request is made.
-pub struct Behalf<'a> {
+/// The client that a request is made for.
+pub struct Requester<'a> {
     pub owner: Owner,
     pub capabilities: &'a str,
     pub log_level: Option<LogLevel>,
@@ -96,7 +98,7 @@ pub struct Peer {
 pub struct Dialer<'a> {
     pub open: &'a (dyn Fn() -> Result<Link> + Sync),
     pub log: Arc<Log>,
-    pub unasked: mpsc::Sender<Event>,
+    pub unasked: queue::Sender<Event>,
     /// The client capabilities to declare, as JSON.
     pub capabilities: &'a str,
 }
@@ -126,8 +128,7 @@ impl Dialer<'_> {
                 outcome => outcome,
             }
         };
-        let greeting =
-            outcome.map_err(|error| anyhow!(self.log.mask(&message::error_text(&error))))?;
+        let greeting = outcome.map_err(|error| anyhow!(self.log.mask(&error.to_string())))?;
         if greeting.era == Era::Legacy {
             connection.notify("notifications/initialized", "{}");
         }
@@ -138,9 +139,9 @@ impl Dialer<'_> {
         })
     }
 
-    async fn probe(&self, connection: &Arc<Connection>) -> Result<Greeting, String> {
+    async fn probe(&self, connection: &Arc<Connection>) -> Result<Greeting, RpcError> {
         let mut discover = std::pin::pin!(self.discover(connection));
-        match tokio::time::timeout(PROBE_PATIENCE, &mut discover).await {
+        match tokio::time::timeout(PROBE_TIMEOUT, &mut discover).await {
             Ok(Ok(greeting)) => Ok(greeting),
             Ok(Err(_)) => self.initialize(connection).await,
             Err(_) => {
@@ -149,15 +150,15 @@ impl Dialer<'_> {
         }
     }
 
-    async fn discover(&self, connection: &Arc<Connection>) -> Result<Greeting, String> {
-        let behalf = Behalf {
+    async fn discover(&self, connection: &Arc<Connection>) -> Result<Greeting, RpcError> {
+        let requester = Requester {
             owner: 0,
             capabilities: self.capabilities,
             log_level: None,
         };
         let result = connection
             .start("server/discover", None, |id| {
-                with_meta(Era::Modern, &Fields::default(), &behalf, id)
+                with_meta(Era::Modern, &Fields::default(), &requester, id)
             })
             .outcome()
             .await?;
@@ -166,13 +167,13 @@ impl Dialer<'_> {
             Some(versions) if versions.iter().any(|version| version == MODERN.as_str()) => {
                 Ok(greeting(Era::Modern, &result, &result["_meta"][SERVER_KEY]))
             }
-            _ => Err(message::internal_error(
+            _ => Err(RpcError::internal(
                 "it speaks no protocol revision that we know",
             )),
         }
     }
 
-    async fn initialize(&self, connection: &Arc<Connection>) -> Result<Greeting, String> {
+    async fn initialize(&self, connection: &Arc<Connection>) -> Result<Greeting, RpcError> {
         let params = format!(
             r#"{{"protocolVersion":"{NEWEST_LEGACY}","capabilities":{},"clientInfo":{OUR_INFO}}}"#,
             self.capabilities
@@ -199,7 +200,7 @@ fn greeting(era: Era, result: &serde_json::Value, info: &serde_json::Value) -> G
 }
 
 /// The parameters with the keys of this hop rewritten, and every other key of `_meta` as it came.
-fn with_meta(era: Era, params: &Fields, behalf: &Behalf, id: u64) -> String {
+fn with_meta(era: Era, params: &Fields, requester: &Requester, id: u64) -> String {
     if era == Era::Legacy && params.raw("_meta").is_none() {
         return params.to_json();
     }
@@ -209,9 +210,9 @@ fn with_meta(era: Era, params: &Fields, behalf: &Behalf, id: u64) -> String {
     }
     if era == Era::Modern {
         meta.set(VERSION_KEY, quote(MODERN.as_str()));
-        meta.set(CAPABILITIES_KEY, behalf.capabilities);
+        meta.set(CAPABILITIES_KEY, requester.capabilities);
         meta.set_default(CLIENT_KEY, OUR_INFO);
-        behalf
+        requester
             .log_level
             .inspect(|level| meta.set(LOG_LEVEL_KEY, quote(level.name())));
     } else {
@@ -228,15 +229,15 @@ fn with_meta(era: Era, params: &Fields, behalf: &Behalf, id: u64) -> String {
 }
 
 impl Peer {
-    pub fn start(&self, method: &str, params: &Fields, behalf: &Behalf) -> Call {
-        self.connection.start(method, Some(behalf.owner), |id| {
-            with_meta(self.greeting.era, params, behalf, id)
+    pub fn start(&self, method: &str, params: &Fields, requester: &Requester) -> Call {
+        self.connection.start(method, Some(requester.owner), |id| {
+            with_meta(self.greeting.era, params, requester, id)
         })
     }
 
     /// A request that is no client's.
     pub fn start_own(&self, method: &str, params: &str) -> Call {
-        let behalf = Behalf {
+        let requester = Requester {
             owner: 0,
             capabilities: &self.capabilities,
             log_level: None,
@@ -245,7 +246,7 @@ impl Peer {
             with_meta(
                 self.greeting.era,
                 &Fields::parse(params).unwrap_or_default(),
-                &behalf,
+                &requester,
                 id,
             )
         })
@@ -253,6 +254,15 @@ impl Peer {
 
     pub async fn request(&self, method: &str, params: &str) -> Outcome {
         self.start_own(method, params).outcome().await
+    }
+
+    /// Waits until the server has answered a cheap request, even if with an error.
+    pub async fn round_trip(&self) {
+        let method = match self.greeting.era {
+            Era::Legacy => "ping",
+            Era::Modern => "server/discover",
+        };
+        let _ = self.request(method, "{}").await;
     }
 
     pub fn offers(&self, capability: &str) -> bool {
@@ -300,19 +310,23 @@ impl Peer {
             let params = cursor.as_ref().map_or("{}".to_owned(), |cursor| {
                 format!(r#"{{"cursor":{cursor}}}"#)
             });
-            let failed = |error: String| {
+            let failed = |error: RpcError| {
                 anyhow!(
                     "{} failed: {}",
                     kind.method(),
-                    self.connection.log.mask(&message::error_text(&error))
+                    self.connection.log.mask(&error.to_string())
                 )
             };
             let result = self.request(kind.method(), &params).await.map_err(failed)?;
             let page = Fields::parse(&result).unwrap_or_default();
+            let written: Vec<Box<RawValue>> = page
+                .raw(kind.key())
+                .and_then(|list| serde_json::from_str(list).ok())
+                .unwrap_or_default();
             items.extend(
-                page.raw(kind.key())
-                    .and_then(|list| serde_json::from_str::<Vec<Box<RawValue>>>(list).ok())
-                    .unwrap_or_default(),
+                written
+                    .into_iter()
+                    .filter_map(|item| repair::item(kind, item)),
             );
             ttl = page
                 .raw("ttlMs")

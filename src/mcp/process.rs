@@ -1,4 +1,4 @@
-//! Child processes: a clean environment, a process group, and an orderly end.
+//! Child processes: a process group, and an orderly end.
 
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
@@ -10,66 +10,12 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::log::Log;
-use super::stdio::{self, Lines};
+use super::stdio::{self, Lines, Oversized};
 use super::{Incoming, Link, LinkEnd, reaper};
-use crate::context::Context;
 
-/// What any program may need to find its files, its locale and the network. Nothing here is a server's secret.
-const BASIC_VARIABLES: [&str; 40] = [
-    "HOME",
-    "PATH",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TERM",
-    "LANG",
-    "TZ",
-    "TMPDIR",
-    "DISPLAY",
-    "WAYLAND_DISPLAY",
-    "XAUTHORITY",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "DOCKER_HOST",
-    "DOCKER_CONTEXT",
-    "APPDATA",
-    "LOCALAPPDATA",
-    "HOMEDRIVE",
-    "HOMEPATH",
-    "USERPROFILE",
-    "USERNAME",
-    "SYSTEMDRIVE",
-    "SYSTEMROOT",
-    "WINDIR",
-    "COMSPEC",
-    "PATHEXT",
-    "TEMP",
-    "TMP",
-    "PROGRAMFILES",
-    "PROGRAMDATA",
-    "PROCESSOR_ARCHITECTURE",
-    "VOLTA_HOME",
-    "PYENV_ROOT",
-];
-const BASIC_PREFIXES: [&str; 3] = ["LC_", "XDG_", reaper::MARK_PREFIX];
 const GRACE: Duration = Duration::from_secs(1);
 /// How long the last words of a process may take to arrive, when its children still hold the pipes.
 const DRAIN: Duration = Duration::from_millis(200);
-
-pub fn basic_environment(context: &Context) -> impl Iterator<Item = (&String, &String)> {
-    context.variables.iter().filter(|(name, _)| {
-        BASIC_VARIABLES
-            .iter()
-            .any(|basic| basic.eq_ignore_ascii_case(name))
-            || BASIC_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-    })
-}
 
 /// A process and all that it starts. Dropping it kills them.
 pub struct Tree {
@@ -136,16 +82,15 @@ async fn supervise(mut tree: Tree, LinkEnd { outgoing, incoming }: LinkEnd, log:
         tree.child.stdout.take(),
         tree.child.stderr.take(),
     );
-    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
         return;
     };
     let errors = tokio::spawn(copy_to_log(stderr, log.clone()));
-    let mut writer = tokio::spawn(stdio::write_lines(outgoing, stdin));
     let messages = incoming.clone();
     let mut reader = tokio::spawn(async move {
         let mut lines = Lines::new(stdout);
         while let Some(line) = lines.next().await? {
-            if messages.send(Incoming::Message(line, None)).await.is_err() {
+            if !messages.send(Incoming::Message(line, None)).await {
                 break;
             }
         }
@@ -155,12 +100,14 @@ async fn supervise(mut tree: Tree, LinkEnd { outgoing, incoming }: LinkEnd, log:
     let mut fault = None;
     tokio::select! {
         outcome = &mut reader => fault = outcome.ok().and_then(Result::err),
-        _ = &mut writer => {}
+        _ = stdio::write_lines(outgoing, &mut stdin) => {}
         _ = tree.child.wait() => {}
         // A server that has stopped reading would hold the writer for ever.
         () = incoming.closed() => {}
     }
-    writer.abort();
+    // Once the server has exited, nothing shows which processes were its own.
+    reaper::note_descendants(tree.group);
+    drop(stdin);
     let status = tree.stop().await;
     drop(tree);
     let _ = timeout(DRAIN, async {
@@ -175,7 +122,7 @@ async fn supervise(mut tree: Tree, LinkEnd { outgoing, incoming }: LinkEnd, log:
         (None, Some(status)) => format!("it exited ({status})"),
         (None, None) => "it closed its output".to_owned(),
     };
-    let _ = incoming.send(Incoming::Closed(reason)).await;
+    incoming.push(Incoming::Closed(reason));
 }
 
 async fn copy_to_log(stream: impl AsyncRead + Unpin, log: Arc<Log>) {
@@ -185,7 +132,7 @@ async fn copy_to_log(stream: impl AsyncRead + Unpin, log: Arc<Log>) {
             Ok(Some(line)) => log.write(&line),
             Ok(None) => return,
             // An endless line is dropped; to stop reading would block the server.
-            Err(error) if error.kind() == std::io::ErrorKind::Other => {}
+            Err(error) if Oversized::of(&error).is_some() => {}
             Err(_) => return,
         }
     }

@@ -18,7 +18,8 @@ pub fn mark() -> String {
     format!("{MARK_PREFIX}{}", std::process::id())
 }
 
-/// Starts the reaper if need be, and sends it a line: `+` or `-`, and a process group.
+/// Starts the reaper if need be, and sends it a line: `+` or `-` and a process group, or `=` and a
+/// single process with its start time.
 pub fn tell(line: &str) {
     let mut reaper = REAPER.lock().expect("no holder panics");
     if reaper.is_none() && cfg!(unix) {
@@ -43,6 +44,58 @@ pub fn tell(line: &str) {
     }
     if let Some(pipe) = reaper.as_mut().and_then(|reaper| reaper.stdin.as_mut()) {
         let _ = pipe.write_all(format!("{line}\n").as_bytes());
+    }
+}
+
+/// Tells the reaper of the processes under `leader` that have left its group. Those that have cleared
+/// their environment too carry no mark. Only Linux shows them.
+pub fn note_descendants(leader: u32) {
+    let mut parents = vec![leader];
+    while let Some(parent) = parents.pop() {
+        for child in children(parent) {
+            if let Some(status) = ProcessStatus::of(child)
+                && status.group != leader
+            {
+                tell(&format!("={child} {}", status.started));
+            }
+            parents.push(child);
+        }
+    }
+}
+
+fn children(process: u32) -> Vec<u32> {
+    let mut children = Vec::new();
+    let threads = std::fs::read_dir(format!("/proc/{process}/task"));
+    for thread in threads.into_iter().flatten().flatten() {
+        let listed = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        children.extend(
+            listed
+                .split_whitespace()
+                .filter_map(|id| id.parse::<u32>().ok()),
+        );
+    }
+    children
+}
+
+/// What Linux says of a process that is alive.
+struct ProcessStatus {
+    group: u32,
+    /// In clock ticks since boot. It tells the process from a later one with the same id.
+    started: u64,
+}
+
+impl ProcessStatus {
+    fn of(process: u32) -> Option<Self> {
+        let text = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+        // The program's name comes before these, in brackets, and may hold anything.
+        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        if *fields.first()? == "Z" {
+            return None;
+        }
+        Some(Self {
+            group: fields.get(2)?.parse().ok()?,
+            started: fields.get(19)?.parse().ok()?,
+        })
     }
 }
 
@@ -72,7 +125,14 @@ pub fn run(mark: &str) {
         .into_iter()
         .for_each(|signal| _ = unsafe { libc::signal(signal, libc::SIG_IGN) });
     let mut groups = HashSet::new();
+    let mut strays: Vec<(u32, u64)> = Vec::new();
     for line in std::io::stdin().lines().map_while(Result::ok) {
+        if let Some((process, started)) =
+            line.strip_prefix('=').and_then(|rest| rest.split_once(' '))
+        {
+            strays.extend(process.parse().ok().zip(started.parse().ok()));
+            continue;
+        }
         match line.parse::<i32>() {
             Ok(group @ 0..) => groups.insert(group.unsigned_abs()),
             Ok(group) => groups.remove(&group.unsigned_abs()),
@@ -80,7 +140,12 @@ pub fn run(mark: &str) {
         };
     }
     let signal_all = |signal: i32| {
-        let marked = marked(mark);
+        let mut marked = marked(mark);
+        for &(process, started) in &strays {
+            if ProcessStatus::of(process).is_some_and(|status| status.started == started) {
+                marked.push(process as i32);
+            }
+        }
         // SAFETY: as above; these are ids of single processes.
         marked
             .iter()

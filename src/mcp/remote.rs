@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::queue;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rmcp::transport::common::http_header::*;
-use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::events::{self, Events};
 use super::headers::{self, Mirrored};
-use super::message::{self, Fields};
+use super::message::{self, Fields, RpcError};
 use super::oauth::OAuth;
 use super::protocol::VERSION_KEY;
 use super::{Incoming, Link, LinkEnd, sse};
@@ -25,6 +25,7 @@ use crate::net;
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_FRUITLESS_RECONNECTS: u32 = 3;
+const PING: &str = r#"{"jsonrpc":"2.0","id":"mcpsmgr-session-check","method":"ping"}"#;
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
 /// A server's address and what every request to it carries.
@@ -33,7 +34,7 @@ pub struct Endpoint {
     pub url: Url,
     headers: HeaderMap,
     /// Absent when the definition has an `Authorization` header of its own.
-    oauth: Option<OAuth>,
+    oauth: Option<Arc<OAuth>>,
 }
 
 impl Endpoint {
@@ -45,10 +46,13 @@ impl Endpoint {
 
     /// A request that was refused for its token ran nothing, so it goes again once there is a better one.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        const MAX_RECOVERIES: usize = 4;
+        const MAX_RECOVERIES: usize = 6;
         let host = self.url.host_str().unwrap_or_default();
         for _ in 0..=MAX_RECOVERIES {
-            let token = self.oauth.as_ref().and_then(OAuth::token);
+            let token = match &self.oauth {
+                Some(oauth) => oauth.token().await?,
+                None => None,
+            };
             let attempt = token.iter().fold(
                 request.try_clone().context("the request cannot be built")?,
                 RequestBuilder::bearer_auth,
@@ -100,7 +104,7 @@ pub fn connect(launch: &RemoteLaunch<String>, oauth: Option<OAuth>) -> Result<Li
         client: net::client_for(&[&launch.url]).build()?,
         url,
         headers,
-        oauth,
+        oauth: oauth.map(Arc::new),
     });
     let (link, end) = super::link();
     match launch.protocol {
@@ -112,7 +116,7 @@ pub fn connect(launch: &RemoteLaunch<String>, oauth: Option<OAuth>) -> Result<Li
 
 struct Remote {
     endpoint: Arc<Endpoint>,
-    incoming: mpsc::Sender<Incoming>,
+    incoming: queue::Sender<Incoming>,
     state: Mutex<State>,
     /// Held while a lost session is being replaced.
     renewal: tokio::sync::Mutex<()>,
@@ -255,54 +259,69 @@ impl Remote {
                         request.header(header, headers::encode(&value))
                     })
             }
+            // The session that this replaces stays ours until there is a new one.
+            None if method == "initialize" => {
+                self.endpoint.request(Method::POST, &self.endpoint.url)
+            }
             None => self.request(Method::POST),
         };
         request = request
             .header(CONTENT_TYPE, JSON_MIME_TYPE)
             .header(ACCEPT, "application/json, text/event-stream");
         let response = self.endpoint.send(request.body(line.to_owned())).await?;
-        if method == "initialize" {
+        if method == "initialize" && response.status().is_success() {
             self.state().session = response.headers().get(HEADER_SESSION_ID).cloned();
         }
         Ok(response)
     }
 
-    /// A 404 says that the server forgot the session and ran nothing, so sending again is no replay.
+    /// A server that has forgotten the session has run nothing, so sending again is no replay.
     async fn post_in_session(&self, line: &str) -> Result<Response> {
         let session = self.state().session.clone();
         let response = self.post(line).await?;
-        let initialize = self
-            .state()
-            .initialize
-            .clone()
-            .filter(|_| response.status() == 404 && session.is_some());
-        let Some(initialize) = initialize else {
-            return Ok(response);
-        };
-        {
-            let _renewing = self.renewal.lock().await;
-            if self
-                .state()
-                .session
-                .take_if(|current| Some(&*current) == session.as_ref())
-                .is_some()
-            {
-                let opened = self
-                    .post(&initialize)
-                    .await
-                    .inspect_err(|_| self.state().session.clone_from(&session))?;
-                if events::is_stream(&opened) {
-                    events::events(opened)
-                        .any(async |event| {
-                            event.data.is_some_and(|data| data.contains("\"result\""))
-                        })
-                        .await;
-                }
-                self.post(INITIALIZED).await?;
-                self.renewed.notify_one();
+        match session {
+            Some(session) if self.is_session_lost(&session, response.status()).await => {
+                Box::pin(self.renew_session(&session)).await?;
+                self.post(line).await
             }
+            _ => Ok(response),
         }
-        self.post(line).await
+    }
+
+    /// The protocol says 404 for a forgotten session, and many servers say 400. That may also be about
+    /// the request, so a ping decides.
+    async fn is_session_lost(&self, session: &HeaderValue, status: StatusCode) -> bool {
+        if status != StatusCode::BAD_REQUEST {
+            return status == StatusCode::NOT_FOUND;
+        }
+        let ping = Box::pin(self.post(PING)).await;
+        self.state().session.as_ref() != Some(session)
+            || ping.is_ok_and(|response| matches!(response.status().as_u16(), 400 | 404))
+    }
+
+    /// Opens a session in place of `lost`, unless another request has done that meanwhile.
+    async fn renew_session(&self, lost: &HeaderValue) -> Result<()> {
+        let _renewing = self.renewal.lock().await;
+        let initialize = {
+            let state = self.state();
+            match &state.initialize {
+                Some(initialize) if state.session.as_ref() == Some(lost) => initialize.clone(),
+                _ => return Ok(()),
+            }
+        };
+        let opened = self.post(&initialize).await?;
+        if !opened.status().is_success() {
+            return Err(self.endpoint.refusal(opened.status()));
+        }
+        if events::is_stream(&opened) {
+            events::events(opened)
+                .any(async |event| event.data.is_some_and(|data| data.contains("\"result\"")))
+                .await;
+        }
+        self.post(INITIALIZED).await?;
+        self.renewed.notify_one();
+        self.incoming.push(Incoming::Renewed);
+        Ok(())
     }
 
     /// Passes on what the server says to a request, and makes sure that it gets an answer.
@@ -333,7 +352,7 @@ impl Remote {
                 reply
                     .raw("error")
                     .filter(|_| reply.object("error").raw("code").is_some())
-                    .map(|error| message::response(id, Err(error)))
+                    .map(|error| message::refusal(id, &RpcError::from_json(error)))
             });
         match error {
             None if !status.is_success() => Err(self.endpoint.refusal(status)),

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::queue;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, Url};
 use rmcp::transport::common::http_header::{EVENT_STREAM_MIME_TYPE, JSON_MIME_TYPE};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::events;
@@ -113,7 +113,7 @@ async fn post(
     target: Url,
     line: String,
     id: Option<String>,
-    incoming: mpsc::Sender<Incoming>,
+    incoming: queue::Sender<Incoming>,
 ) {
     let request = endpoint
         .request(Method::POST, &target)

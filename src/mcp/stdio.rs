@@ -2,16 +2,70 @@
 
 use std::io;
 
+use super::queue;
+use rmcp::model::ErrorCode;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc;
 
 use super::MAX_MESSAGE_BYTES;
+use super::message::{self, Fields, RpcError};
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// How much of each end of an oversized line is searched for its id.
+const EDGE_BYTES: usize = 256;
+
+/// The error for a line over the limit. The line has been skipped, so reading can go on.
+#[derive(Debug)]
+pub struct Oversized {
+    /// The message's id as JSON text, if it stands at either end.
+    id: Option<String>,
+}
+
+impl Oversized {
+    pub fn of(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+
+    /// The response that tells the sender.
+    pub fn refusal(&self) -> String {
+        let error = RpcError::new(ErrorCode::INVALID_REQUEST, &self.to_string());
+        message::refusal(self.id.as_deref().unwrap_or("null"), &error)
+    }
+
+    fn from_edges(head: &[u8], tail: &[u8]) -> Self {
+        let head = String::from_utf8_lossy(head);
+        let tail = String::from_utf8_lossy(tail);
+        // What stands before or after the parameters is an object of its own, once it is closed or opened.
+        let before = head
+            .split_once(r#""params""#)
+            .map(|(start, _)| format!(r#"{start}"":0}}"#));
+        let mut after = tail
+            .rmatch_indices(',')
+            .map(|(at, _)| format!("{{{}", &tail[at + 1..]));
+        let id_in = |object: String| Some(Fields::parse(&object)?.raw("id")?.to_owned());
+        Self {
+            id: before.and_then(id_in).or_else(|| after.find_map(id_in)),
+        }
+    }
+}
+
+impl std::fmt::Display for Oversized {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            f,
+            "a message is larger than the limit of {} MB",
+            MAX_MESSAGE_BYTES >> 20
+        )
+    }
+}
+
+impl std::error::Error for Oversized {}
 
 pub struct Lines<R> {
     reader: BufReader<R>,
     partial: Vec<u8>,
+    /// The start of the line, while one that is over the limit is being skipped.
+    skipped_head: Option<Vec<u8>>,
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
@@ -19,6 +73,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self {
             reader: BufReader::with_capacity(BUFFER_BYTES, reader),
             partial: Vec::new(),
+            skipped_head: None,
         }
     }
 
@@ -31,16 +86,23 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 .read_until(b'\n', &mut self.partial)
                 .await?;
             let mut bytes = std::mem::take(&mut self.partial);
-            match bytes.len() {
-                0 => return Ok(None),
-                length if length > MAX_MESSAGE_BYTES => {
-                    return Err(io::Error::other(format!(
-                        "a message is larger than the limit of {} MB",
-                        MAX_MESSAGE_BYTES >> 20
-                    )));
-                }
-                _ => bytes.truncate(bytes.trim_ascii_end().len()),
+            let tail = bytes.len().saturating_sub(EDGE_BYTES);
+            if bytes.len() > MAX_MESSAGE_BYTES && !bytes.ends_with(b"\n") {
+                self.skipped_head
+                    .get_or_insert_with(|| bytes[..EDGE_BYTES].to_vec());
+                self.partial = bytes[tail..].to_vec();
+                continue;
             }
+            if let Some(head) = self.skipped_head.take() {
+                return Err(io::Error::other(Oversized::from_edges(
+                    &head,
+                    &bytes[tail..],
+                )));
+            }
+            if bytes.is_empty() {
+                return Ok(None);
+            }
+            bytes.truncate(bytes.trim_ascii_end().len());
             if !bytes.is_empty() {
                 return Ok(Some(String::from_utf8(bytes).unwrap_or_else(|error| {
                     String::from_utf8_lossy(error.as_bytes()).into_owned()
@@ -52,14 +114,13 @@ impl<R: AsyncRead + Unpin> Lines<R> {
 
 /// Writes each line, and all that are waiting in one system call, until the channel closes.
 pub async fn write_lines(
-    mut lines: mpsc::Receiver<String>,
+    mut lines: queue::Receiver<String>,
     mut writer: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     while let Some(mut batch) = lines.recv().await {
         batch.push('\n');
-        while let Some(line) = (batch.len() < BUFFER_BYTES)
-            .then(|| lines.try_recv().ok())
-            .flatten()
+        while batch.len() < BUFFER_BYTES
+            && let Some(line) = lines.try_recv()
         {
             batch.extend([line.as_str(), "\n"]);
         }
@@ -124,4 +185,19 @@ pub fn own() -> (Input, Output) {
 #[cfg(not(unix))]
 pub fn own() -> (Input, Output) {
     (Box::new(tokio::io::stdin()), Box::new(tokio::io::stdout()))
+}
+
+#[test]
+fn the_id_of_an_oversized_request_is_found_at_either_end() {
+    let id = |head: &str, tail: &str| Oversized::from_edges(head.as_bytes(), tail.as_bytes()).id;
+    let inner = r#"xx","id":9}}"#;
+    assert_eq!(
+        id(r#"{"id":"a","params":{"id":9,"x"#, inner).unwrap(),
+        r#""a""#
+    );
+    assert_eq!(
+        id(r#"{"params":{"id":9,"x"#, r#"x"},"id":5,"jsonrpc":"2.0"}"#).unwrap(),
+        "5"
+    );
+    assert_eq!(id(r#"{"params":{"x"#, inner), None);
 }

@@ -61,7 +61,39 @@ impl Config {
     }
 }
 
+/// Whether a tool's name is what `pattern` says. In a pattern, `*` stands for any text.
+pub fn matches_tool(pattern: &str, tool: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == tool;
+    };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(between) = tool
+        .strip_prefix(start)
+        .and_then(|rest| rest.strip_suffix(end))
+    else {
+        return false;
+    };
+    middle
+        .split('*')
+        .try_fold(between, |rest, part| Some(rest.split_once(part)?.1))
+        .is_some()
+}
+
 impl Options {
+    /// Whether the lists of tools leave this one within reach.
+    pub fn shows_tool(&self, tool: &str) -> bool {
+        let is_among =
+            |patterns: &Vec<String>| patterns.iter().any(|pattern| matches_tool(pattern, tool));
+        self.include_tools.as_ref().is_none_or(is_among)
+            && !self.exclude_tools.as_ref().is_some_and(is_among)
+    }
+
+    /// Whether either list of tools has a pattern.
+    pub fn has_tool_patterns(&self) -> bool {
+        let lists = self.include_tools.iter().chain(&self.exclude_tools);
+        lists.flatten().any(|name| name.contains('*'))
+    }
+
     /// Whether an entry can stand under this key.
     pub fn is_entry_name(key: &str) -> bool {
         !key.is_empty() && !key.contains(char::is_control)

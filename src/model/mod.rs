@@ -3,6 +3,7 @@
 mod config;
 pub mod credentials;
 mod definition;
+mod gateway_mode;
 pub mod identity;
 mod launch;
 pub mod merge;
@@ -13,8 +14,9 @@ mod shell;
 pub mod template;
 mod variants;
 
-pub use config::{Config, Options, scalar_text};
+pub use config::{Config, Options, matches_tool, scalar_text};
 pub use definition::{Curation, Definition, Input, Origin, Provenance};
+pub use gateway_mode::GatewayMode;
 pub use launch::{Launch, LocalLaunch, Protocol, RemoteLaunch, Slot, Transport};
 pub use name::ServerName;
 pub use own_reference::{OwnReference, OwnReferences};

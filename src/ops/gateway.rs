@@ -9,6 +9,7 @@ use super::{Workspace, add};
 use crate::agent::{self, GATEWAY_ENTRY, Scope, Target};
 use crate::deploy::{Cause, Claim, Holds, Request, Survey, Wanted, project_targets};
 use crate::error::advise;
+use crate::model::GatewayMode;
 use crate::project::{ListKind, View};
 
 /// What some targets have now.
@@ -84,11 +85,12 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
     Ok(found)
 }
 
-/// With no `names`, the gateway serves what the agent has.
+/// With no `names`, the gateway serves what the agent has. With no `mode`, an entry keeps the one that it has.
 pub fn switch_to_gateway<'a>(
     workspace: &mut Workspace<'a, '_>,
     targets: &[Target<'a>],
     names: &[String],
+    mode: Option<GatewayMode>,
 ) -> Result<()> {
     let mut request = Request::following([GATEWAY_ENTRY]);
     for &target in targets {
@@ -119,6 +121,7 @@ pub fn switch_to_gateway<'a>(
         let kind = ListKind::of(target.scope);
         if !workspace.has_list(kind)? {
             asked.serve = Some(served.into_iter().collect());
+            asked.gateway_mode = mode;
             continue;
         }
         for name in &served {
@@ -132,6 +135,9 @@ pub fn switch_to_gateway<'a>(
             add::share(workspace, kind, &saved, &[target], None)?;
         }
         if let Some(list) = workspace.layers.list_mut(kind)? {
+            if let Some(mode) = mode {
+                list.gateway_modes.insert(target.agent.id.clone(), mode);
+            }
             let limit = list.gateways.entry(target.agent.id.clone()).or_default();
             *limit = IndexSet::<String>::from_iter(limit.drain(..).chain(served))
                 .into_iter()

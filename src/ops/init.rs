@@ -8,6 +8,7 @@ use super::refresh::Coverage;
 use crate::agent::{GATEWAY_ENTRY, Scope, Style, Target};
 use crate::deploy::{Cause, Extent, Holds, Request, Slot, Survey, Wanted, project_targets, quoted};
 use crate::error::advise;
+use crate::model::GatewayMode;
 use crate::model::{self, Definition, identity, template};
 use crate::project::{LIST_FILE, Layer, ListKind, Server, View};
 
@@ -36,6 +37,7 @@ struct Member {
 struct Deployed {
     members: IndexMap<String, Member>,
     gateways: IndexMap<String, Vec<String>>,
+    gateway_modes: IndexMap<String, GatewayMode>,
 }
 
 pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initialised> {
@@ -109,6 +111,7 @@ pub fn init<'a>(workspace: &mut Workspace<'a, '_>, init: &Init) -> Result<Initia
         }
     }
     list.gateways = deployed.gateways;
+    list.gateway_modes = deployed.gateway_modes;
     let initialised = Initialised {
         servers: list.servers.keys().cloned().collect(),
         agents: list.agents.clone(),
@@ -223,6 +226,8 @@ fn find_deployed<'a>(
                 }
             }
             deployed.gateways.insert(id.clone(), limit);
+            let mode = survey.inventory.gateway_mode(workspace.layers, target)?;
+            deployed.gateway_modes.insert(id.clone(), mode);
         }
         deployed.keep_order_of(&names);
     }

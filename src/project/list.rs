@@ -16,7 +16,7 @@ use super::{LOCK_FILE, Listed, Lock, share};
 use crate::agent::{GATEWAY_ENTRY, Scope};
 use crate::edit::{self, Document, Format, Map};
 use crate::error::advise;
-use crate::model::{Definition, Origin, ServerName};
+use crate::model::{Definition, GatewayMode, Origin, ServerName};
 use crate::store::from_data;
 use crate::txn::{Access, Transaction, files};
 
@@ -83,6 +83,8 @@ pub struct ServerList {
     /// The agents that get one entry for the gateway, each with the servers that it is limited to.
     /// No servers means no limit.
     pub gateways: IndexMap<String, Vec<String>>,
+    /// The modes of those entries, by agent.
+    pub gateway_modes: IndexMap<String, GatewayMode>,
     pub path: PathBuf,
     document: Document,
     /// The text on the disk, which `init --force` does not start from.
@@ -102,6 +104,8 @@ struct FileLayout {
     portable: bool,
     #[serde(default)]
     gateway: IndexMap<String, Vec<String>>,
+    #[serde(default)]
+    gateway_mode: IndexMap<String, GatewayMode>,
     #[serde(default)]
     servers: IndexMap<String, Map>,
 }
@@ -150,6 +154,7 @@ impl ServerList {
             portable: layout.portable,
             servers,
             gateways: layout.gateway,
+            gateway_modes: layout.gateway_mode,
             path: path.to_owned(),
             document,
             saved_text: None,
@@ -168,6 +173,13 @@ impl ServerList {
         }
         if !self.gateways.is_empty() {
             map.insert("gateway".into(), json!(self.gateways));
+        }
+        let mut modes = self.gateway_modes.clone();
+        modes.retain(|agent, mode| {
+            *mode != GatewayMode::Direct && self.gateways.contains_key(agent)
+        });
+        if !modes.is_empty() {
+            map.insert("gateway_mode".into(), json!(modes));
         }
         if !self.servers.is_empty() {
             let servers = self

@@ -389,7 +389,10 @@ const GATEWAY_KEYS: [&str; 7] = [
 
 /// What Magg, mcp-store and maco keep beside a launch.
 pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Definition {
-    const OAUTH_KEYS: [&str; 8] = [
+    const OAUTH_KEYS: [&str; 11] = [
+        "shared",
+        "allow_private_addresses",
+        "allow_missing_issuer",
         "client_id",
         "client_secret",
         "client_metadata_url",

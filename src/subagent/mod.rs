@@ -9,13 +9,13 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use genai::chat::{ChatMessage, ChatRequest, Tool, ToolCall, ToolResponse};
+use genai::chat::{ChatMessage, ChatRequest, ContentPart, Tool, ToolCall, ToolResponse};
 use serde_json::{Value, json};
 
 use crate::context::Context;
-use crate::gateway::tools::{arguments, reply, text_of};
+use crate::gateway::tools::{Image, arguments, images_of, reply, text_of};
 use crate::gateway::{Caller, Gateway, Toolset};
-use crate::mcp::message::{self, Fields, Outcome};
+use crate::mcp::message::{Fields, Outcome, RpcError};
 use crate::mcp::peer::Kind;
 use crate::source::subagent::{AgentFile, MAX_DEPTH};
 use capability::Capability;
@@ -24,6 +24,8 @@ use progress::Progress;
 const DEFAULT_MAX_STEPS: usize = 25;
 /// A larger result would overflow most models' context, and end the whole run.
 const MAX_RESULT_BYTES: usize = 100_000;
+/// For each step. Groq takes five in a request.
+const MAX_IMAGES: usize = 4;
 /// Travels with each call, so that a cycle ends even when it runs through URLs.
 const DEPTH_KEY: &str = "dev.mcpsmgr/depth";
 
@@ -77,15 +79,15 @@ impl Subagent {
         );
         // An answer made without the tools would look like any other.
         if let Some(failure) = gateway.failures().await.pop() {
-            bail!(failure);
+            return Err(failure);
         }
         let mut request = ChatRequest::new(history.clone()).with_system(&self.system_prompt);
         request.messages.push(ChatMessage::user(prompt));
         let progress = Progress::new(caller);
         for _ in 0..self.max_steps {
             request.tools = Some(tools(gateway)).filter(|tools| !tools.is_empty());
-            progress.report(&format!("{} is thinking", self.name)).await;
-            let response = self.model.chat(&request).await?;
+            progress.report(&format!("{} is thinking", self.name));
+            let response = self.model.chat(&mut request).await?;
             let (answer, calls) = (
                 response.texts().join("\n"),
                 response
@@ -105,7 +107,10 @@ impl Subagent {
                     .map(|call| self.use_tool(gateway, &progress, call, depth)),
             )
             .await;
-            request.messages.extend([message, results.into()]);
+            let (responses, images): (Vec<ToolResponse>, Vec<Vec<Image>>) =
+                results.into_iter().unzip();
+            request.messages.extend([message, responses.into()]);
+            request.messages.extend(message_with(images.concat()));
         }
         bail!(
             "{} had no answer after {} steps; `max_steps` raises the limit",
@@ -120,10 +125,8 @@ impl Subagent {
         progress: &Progress<'_>,
         call: &ToolCall,
         depth: u64,
-    ) -> ToolResponse {
-        progress
-            .report(&format!("{} calls {}", self.name, call.fn_name))
-            .await;
+    ) -> (ToolResponse, Vec<Image>) {
+        progress.report(&format!("{} calls {}", self.name, call.fn_name));
         let given = Some(&call.fn_arguments)
             .filter(|given| !given.is_null())
             .cloned()
@@ -137,23 +140,41 @@ impl Subagent {
                     .await
             })
             .await;
-        let (mut text, is_error) = outcome.map_or_else(
-            |error| (message::error_text(&error), true),
-            |result| text_of(&result),
-        );
+        let images = outcome.as_deref().map(images_of).unwrap_or_default();
+        let (mut text, is_error) = match outcome {
+            Ok(result) => text_of(&result),
+            Err(error) => (error.to_string(), true),
+        };
         if text.len() > MAX_RESULT_BYTES {
             text.truncate(text.floor_char_boundary(MAX_RESULT_BYTES));
             text += "\n[the rest is left out]";
         }
-        ToolResponse::from_tool_call(
-            call,
-            if is_error {
-                format!("Error: {text}")
-            } else {
-                text
-            },
-        )
+        if is_error {
+            text.insert_str(0, "Error: ");
+        }
+        (ToolResponse::from_tool_call(call, text), images)
     }
+}
+
+/// Not every API takes a picture in a tool's result, so they follow in a message of their own.
+fn message_with(images: Vec<Image>) -> Option<ChatMessage> {
+    if images.is_empty() {
+        return None;
+    }
+    let mut parts = vec![ContentPart::from_text("The tools returned these images.")];
+    if images.len() > MAX_IMAGES {
+        parts.push(ContentPart::from_text(format!(
+            "Only the first {MAX_IMAGES} are shown."
+        )));
+    }
+    for image in images.into_iter().take(MAX_IMAGES) {
+        parts.push(ContentPart::from_binary_base64(
+            image.mime_type,
+            image.data,
+            None,
+        ));
+    }
+    Some(ChatMessage::user(parts))
 }
 
 fn tools(gateway: &Gateway) -> Vec<Tool> {
@@ -183,7 +204,7 @@ impl Toolset for Arc<Subagent> {
             .capabilities
             .iter()
             .find(|capability| capability.written.name == name);
-        let capability = capability.ok_or_else(|| message::invalid_params("Unknown tool"))?;
+        let capability = capability.ok_or_else(|| RpcError::invalid_params("Unknown tool"))?;
         let depth = params
             .object("_meta")
             .raw(DEPTH_KEY)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatRequest, ChatResponse};
+use genai::chat::{ChatMessage, ChatRequest, ChatResponse};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget, webc};
 use serde_json::Value;
@@ -17,6 +17,7 @@ use crate::model::template;
 use crate::net;
 use crate::source::subagent::AgentFile;
 
+const OPENAI: &str = "https://api.openai.com/v1";
 const MAX_RETRIES: u32 = 3;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -52,11 +53,20 @@ impl Model {
         let provider = file.llm_provider.to_lowercase();
         let (kind, address) = match provider.as_str() {
             "groq" => (AdapterKind::Groq, "https://api.groq.com/openai/v1"),
-            "openai" => (AdapterKind::OpenAI, "https://api.openai.com/v1"),
+            // Compatible servers have the older API, on which OpenAI's own current models refuse tools.
+            "openai"
+                if file
+                    .llm_base_url
+                    .as_deref()
+                    .is_some_and(|url| !url.starts_with(OPENAI)) =>
+            {
+                (AdapterKind::OpenAI, OPENAI)
+            }
+            "openai" | "openai-responses" => (AdapterKind::OpenAIResp, OPENAI),
             "anthropic" => (AdapterKind::Anthropic, "https://api.anthropic.com/v1"),
             "ollama" => (AdapterKind::Ollama, "http://localhost:11434"),
             _ => bail!(
-                "`llm_provider` must be groq, openai, anthropic or ollama; for a compatible server use openai with `llm_base_url`"
+                "`llm_provider` must be groq, openai, openai-responses, anthropic or ollama; for a compatible server use openai with `llm_base_url`"
             ),
         };
         let name = file
@@ -86,7 +96,8 @@ impl Model {
         })
     }
 
-    pub async fn chat(&self, request: &ChatRequest) -> Result<ChatResponse> {
+    /// If the model refuses a request that has images, it is asked again with a note in their place.
+    pub async fn chat(&self, request: &mut ChatRequest) -> Result<ChatResponse> {
         let mut retries = 0;
         loop {
             let error = match self
@@ -98,6 +109,9 @@ impl Model {
                 Err(error) => error,
             };
             let (is_passing, reason) = judge(&error);
+            if !is_passing && is_about_the_request(&error) && drop_images(request) {
+                continue;
+            }
             let asked = error
                 .headers()
                 .and_then(|headers| headers.get("retry-after")?.to_str().ok()?.parse().ok());
@@ -118,6 +132,26 @@ impl Model {
     }
 }
 
+fn is_about_the_request(error: &genai::Error) -> bool {
+    matches!(
+        error,
+        genai::Error::WebModelCall { webc_error: webc::Error::ResponseFailedStatus { status, .. }, .. }
+            if [400, 413, 415, 422].contains(&status.as_u16())
+    )
+}
+
+/// Returns whether there were any.
+fn drop_images(request: &mut ChatRequest) -> bool {
+    let mut had_images = false;
+    for message in &mut request.messages {
+        if !message.content.binaries().is_empty() {
+            *message = ChatMessage::user("The tools returned images, which you cannot be shown.");
+            had_images = true;
+        }
+    }
+    had_images
+}
+
 /// Whether trying again may help, and what happened. Some of genai's own messages quote the whole request.
 fn judge(error: &genai::Error) -> (bool, String) {
     match error {
@@ -130,8 +164,12 @@ fn judge(error: &genai::Error) -> (bool, String) {
                 .as_str()
                 .or(data["error"].as_str())
                 .unwrap_or(body);
+            // Groq answers 400 when its model has written one call badly.
+            let is_bad_generation = data["error"]["code"] == "tool_use_failed";
             (
-                status.is_server_error() || [408, 429].contains(&status.as_u16()),
+                status.is_server_error()
+                    || [408, 429].contains(&status.as_u16())
+                    || is_bad_generation,
                 format!("{status}: {said}"),
             )
         }

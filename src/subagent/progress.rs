@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::gateway::Caller;
-use crate::mcp::QUEUE_LENGTH;
 use crate::mcp::message::Fields;
+use crate::mcp::queue;
 
 pub struct Progress<'a> {
     caller: &'a Caller,
@@ -19,15 +19,14 @@ impl<'a> Progress<'a> {
         }
     }
 
-    pub async fn report(&self, text: &str) {
+    pub fn report(&self, text: &str) {
         self.caller
-            .progress(self.count.fetch_add(1, Ordering::Relaxed), text)
-            .await;
+            .progress(self.count.fetch_add(1, Ordering::Relaxed), text);
     }
 
     /// Makes an inner call, whose progress becomes ours. Whatever else it says goes on unchanged.
     pub async fn around<F: Future>(&self, call: impl FnOnce(Caller) -> F) -> F::Output {
-        let (outbox, mut inbox) = tokio::sync::mpsc::channel(QUEUE_LENGTH);
+        let (outbox, mut inbox) = queue::channel();
         let mut call = std::pin::pin!(call(Caller {
             outbox,
             progress_token: Some("1".into()),
@@ -36,10 +35,10 @@ impl<'a> Progress<'a> {
         loop {
             tokio::select! {
                 biased;
-                Some(line) = inbox.recv() => self.pass_on(line).await,
+                Some(line) = inbox.recv() => self.pass_on(line),
                 outcome = &mut call => {
-                    while let Ok(line) = inbox.try_recv() {
-                        self.pass_on(line).await;
+                    while let Some(line) = inbox.try_recv() {
+                        self.pass_on(line);
                     }
                     return outcome;
                 }
@@ -47,7 +46,7 @@ impl<'a> Progress<'a> {
         }
     }
 
-    async fn pass_on(&self, line: String) {
+    fn pass_on(&self, line: String) {
         let message = Fields::parse(&line).unwrap_or_default();
         if message.text("method").as_deref() == Some("notifications/progress") {
             self.report(
@@ -55,10 +54,9 @@ impl<'a> Progress<'a> {
                     .object("params")
                     .text("message")
                     .unwrap_or("working".into()),
-            )
-            .await;
+            );
         } else {
-            let _ = self.caller.outbox.send(line.clone()).await;
+            self.caller.outbox.offer(line.clone());
         }
     }
 }

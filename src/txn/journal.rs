@@ -111,9 +111,21 @@ impl Journal {
         lock().with_context(|| format!("cannot lock `{}`", path.display()))
     }
 
-    /// Whether another process is in the middle of a change, or was killed in one.
-    pub fn is_changing(&self) -> bool {
-        self.pending_path().exists()
+    /// Whether the files can be read as a whole. They cannot while another process is in the middle of a
+    /// change. One that a killed process left is rolled back first, as the next command would do. It never waits.
+    pub fn is_settled(&self) -> bool {
+        if !self.pending_path().exists() {
+            return true;
+        }
+        let Ok(lock) = files::private_options().open(self.dir.join("lock")) else {
+            return true;
+        };
+        if lock.try_lock().is_err() {
+            return false;
+        }
+        // If this fails, the files stay as they are until a command says why.
+        let _ = self.roll_back();
+        true
     }
 
     fn commit(&self, summary: &str, txn: &Transaction) -> Result<Commit> {

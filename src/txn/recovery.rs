@@ -19,7 +19,9 @@ impl Journal {
 
     /// Rolls back what an earlier command left half done, and warns if that is not possible.
     pub fn recover(&self) {
-        if !self.is_changing() && !self.unfinished_path().exists() && !self.erasure_path().exists()
+        if !self.pending_path().exists()
+            && !self.unfinished_path().exists()
+            && !self.erasure_path().exists()
         {
             return;
         }

@@ -145,3 +145,31 @@ fn an_empty_project_with_a_list_does_not_get_the_whole_store_listed() {
         .fails("deploy --gateway -a codex")
         .says("Name the servers");
 }
+
+#[test]
+fn the_mode_of_a_gateway_entry_survives_changes_and_reaches_a_clone() {
+    let world = World::with_server("docs");
+    let args = |world: &World| world.data(".mcp.json")["mcpServers"]["mcpsmgr"]["args"].clone();
+    world.ok("add docs -a claude-code");
+    world.ok("deploy --gateway --mode search -y");
+    world.ok("add --name db -a claude-code -- x");
+    world.ok("deploy --refresh");
+    world.ok("deploy --gateway -y");
+    assert_eq!(
+        args(&world),
+        serde_json::json!(["serve", "--only=docs,db", "--mode=search"])
+    );
+    world.ok("status --check");
+
+    world.ok("init -y");
+    world.ok("sync --check");
+    world.ok("deploy --gateway --mode code -y");
+    let clone = world.enter("clone");
+    clone.write("mcpsmgr.toml", world.read("mcpsmgr.toml"));
+    clone.ok("sync -y");
+    assert_eq!(args(&clone)[2], "--mode=code");
+
+    world.ok("deploy --gateway --mode direct -y");
+    assert_eq!(args(&world).as_array().unwrap().len(), 2);
+    assert!(!world.read("mcpsmgr.toml").contains("gateway_mode"));
+}

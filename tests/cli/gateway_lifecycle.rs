@@ -19,8 +19,9 @@ fn a_warm_start_spawns_nothing_until_a_call_and_then_checks_the_cache() {
     assert_eq!((world.starts("a").len(), world.starts("b").len()), (2, 1));
 
     world.write("~/.mcps-manager/config.toml", "[serve]\ncache_seconds = 0");
-    Client::legacy(world.command("serve")).tools();
-    assert_eq!(world.starts("b").len(), 2);
+    let mut client = Client::legacy(world.command("serve"));
+    assert!(client.tools().contains(&"b_echo".to_owned()));
+    eventually(|| world.starts("b").len() == 2);
 }
 
 #[test]
@@ -32,7 +33,7 @@ fn each_way_of_misbehaving_affects_that_upstream_alone() {
         .with_fixture("deaf", "--deaf");
     world.ok("install --name missing -- no-such-command");
     world.ok("install --name unset -e 'K=${UNSET}' -- x");
-    let mut client = Client::legacy(world.command("serve"));
+    let mut client = Client::legacy(world.command("serve --wait 4"));
     let tools = client.tools();
     assert!(tools.contains(&"junk_echo".to_owned()) && !tools.contains(&"late_echo".to_owned()));
     for server in ["junk", "fragile", "deaf"] {
@@ -129,7 +130,8 @@ fn a_reload_restarts_only_what_changed_and_lets_calls_finish() {
         .with_fixture("b", "")
         .with_fixture("gone", "");
     let mut client = Client::legacy(world.command("serve"));
-    client.tools();
+    client.call("b_echo", json!({}));
+    client.call("gone_echo", json!({}));
     let slow = client.send(
         "tools/call",
         json!({"name": "a_sleep", "arguments": {"ms": 2000}}),
@@ -195,7 +197,7 @@ fn deploy_gateway_swaps_the_direct_entries_for_one_and_undo_swaps_them_back() {
         .says("`mine` is not served");
     assert_eq!(
         world.data(".codex/config.toml")["mcp_servers"],
-        json!({"mine": {"command": "x"}, "mcpsmgr": {"command": BINARY, "args": ["serve", "--only=docs"]}})
+        json!({"mine": {"command": "x"}, "mcpsmgr": {"command": BINARY, "args": ["serve", "--only=docs", "--wait=100"], "startup_timeout_sec": 120}})
     );
     world.ok("undo");
     assert_eq!(world.snapshot(), before);

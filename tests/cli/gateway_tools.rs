@@ -13,7 +13,7 @@ fn data(client: &mut Client, tool: &str, arguments: Value) -> Value {
 fn a_hidden_tool_is_out_of_reach_by_every_route() {
     let world = World::new().with_fixture("a", "");
     world.ok("curate a --hide inspect --rename echo=say --describe echo=Speaks");
-    let mut direct = Client::legacy(world.command("serve"));
+    let mut direct = Client::legacy(world.command("serve --proxy"));
     let info = data(
         &mut direct,
         "proxy",
@@ -75,7 +75,7 @@ fn proxy_pages_filters_and_reaches_all_three_kinds() {
     let world = World::new()
         .with_fixture("a", "--label A")
         .with_fixture("b", "--tools x,y");
-    let mut client = Client::modern(world.command("serve"));
+    let mut client = Client::modern(world.command("serve --proxy"));
     let page = data(
         &mut client,
         "proxy",
@@ -247,4 +247,68 @@ fn a_model_switches_a_teams_server_off_for_the_user_alone() {
         shared
     );
     world.fails("run db").says("disabled");
+}
+
+#[test]
+fn proxy_is_offered_only_on_request() {
+    let world = World::new().with_fixture("a", "");
+    for (flags, is_offered) in [("", false), ("--proxy", true), ("--manage", true)] {
+        let mut client = Client::legacy(world.command(&format!("serve {flags}")));
+        assert_eq!(client.tools().contains(&"proxy".to_owned()), is_offered);
+        let answer = client.text(
+            "proxy",
+            json!({"action": "call", "type": "tool", "path": "a_echo"}),
+        );
+        assert_eq!(answer == "{}", is_offered, "{answer}");
+    }
+}
+
+#[test]
+fn curation_takes_patterns_and_refuses_what_matches_nothing() {
+    let world = World::new().with_fixture("a", "--tools get_x,delete_x,delete_y");
+    world.ok("add a -a codex");
+    world
+        .fails("curate a --hide delete_z")
+        .says("has no tool `delete_z`");
+    world
+        .fails("curate a --allow 'list_*'")
+        .says("has no tool `list_*`");
+    world
+        .fails("curate a --unhide get_x")
+        .says("was not hidden");
+    world.ok("curate a --hide 'delete_*'");
+    world.ok("tools a").prints("get_x").hides("delete_");
+    world
+        .fails("curate a --unhide delete_x")
+        .says("by the pattern `delete_*`");
+
+    // Codex would take the pattern for a name, and hide nothing.
+    world.ok("deploy --refresh");
+    let entry = &world.data(".codex/config.toml")["mcp_servers"]["a"];
+    assert_eq!(entry["args"], json!(["run", "a"]));
+    assert_eq!(entry.get("disabled_tools"), None);
+}
+
+#[test]
+fn read_only_allows_the_tools_that_say_so() {
+    let reader = r#"--tool '{"name":"look","annotations":{"readOnlyHint":true}}'"#;
+    let world = World::new().with_fixture("a", reader).with_fixture("b", "");
+    world.ok("curate a --read-only");
+    assert_eq!(Client::legacy(world.command("run a")).tools(), ["look"]);
+    world.fails("curate b --read-only").says("marks none");
+}
+
+#[test]
+fn a_change_that_waits_for_the_stores_lock_holds_up_no_other_request() {
+    let world = World::new().with_fixture("a", "");
+    let mut client = Client::legacy(world.command("serve --manage"));
+    let lock = std::fs::File::open(world.path("~/.mcps-manager/private/lock")).unwrap();
+    lock.lock().unwrap();
+    let change = client.send(
+        "tools/call",
+        json!({"name": "mcpsmgr_disable_server", "arguments": {"name": "a"}}),
+    );
+    assert_eq!(client.text("a_echo", json!({})), "{}");
+    drop(lock);
+    assert_eq!(client.reply(&change)["isError"], false);
 }

@@ -67,3 +67,50 @@ fn a_sign_in_follows_a_rename() {
     work.ok("call issues echo").prints("you are user 1");
     hobby.ok("call issues echo").prints("you are user 2");
 }
+
+#[test]
+fn a_token_is_renewed_before_it_is_sent_and_an_outage_is_not_a_sign_out() {
+    let world = World::with_programs().env("BROWSER", &format!("{} --browse", fixture()));
+    let [grants, outage] = ["grants", "outage"].map(|name| world.path(name).display().to_string());
+    let (_server, url) = remote_fixture(&[
+        "--oauth",
+        "--token-life",
+        "0",
+        "--grants",
+        &grants,
+        "--outage",
+        &outage,
+    ]);
+    world.ok(&format!("install --name tracker --url {url}/mcp"));
+    world.ok("login tracker");
+    world.write("grants", "");
+    assert_user(&world, 1);
+    assert!(world.read("grants").starts_with("refresh"));
+
+    world.write("outage", "");
+    world
+        .fails("call tracker echo")
+        .says("could not be renewed just now")
+        .hides("wants you to sign in");
+    std::fs::remove_file(outage).unwrap();
+    assert_user(&world, 1);
+    assert!(world.read("grants").lines().all(|grant| grant == "refresh"));
+}
+
+#[test]
+fn login_offers_its_sign_in_to_the_agents() {
+    let (_server, work, _hobby) = signed_in();
+    work.ok("login tracker")
+        .says("`mcpsmgr login tracker --share`");
+    work.on_terminal("login tracker")
+        .answers("Have these agents use this sign-in", "y")
+        .exits(0);
+    assert_eq!(
+        work.data(".mcp.json")["mcpServers"]["tracker"]["args"][0],
+        "run"
+    );
+    let mut agent = crate::support::Client::legacy(work.command("run tracker"));
+    assert_eq!(agent.text("echo", serde_json::json!({})), "you are user 1");
+    work.ok("status --check");
+    work.ok("login tracker").hides("--share");
+}

@@ -253,3 +253,72 @@ fn code_mode_never_runs_unisolated_unless_told_to() {
         ["bash", "code_execute"]
     );
 }
+
+#[test]
+fn an_image_reaches_the_model_and_one_that_takes_none_still_answers() {
+    let (world, web) = setting();
+    let world = world.with_fixture("camera", "--tools picture");
+    agent(&world, &web, "seer", json!({"servers": ["camera"]}));
+    calls(&web, "seer", "camera_picture", json!({}));
+    web.then(
+        "/seer/chat/completions",
+        400,
+        JSON,
+        json!({"error": {"message": "content must be a string"}}),
+    );
+    answers(&web, "seer", "I cannot see it");
+    world
+        .ok("subagent --config seer.json --prompt Look")
+        .prints("I cannot see it");
+    let sent: Vec<bool> = web
+        .posted()
+        .iter()
+        .map(|(_, body)| body.to_string().contains("data:image/png;base64,iVBOR"))
+        .collect();
+    assert_eq!(sent, [false, true, false]);
+}
+
+#[test]
+fn a_call_that_groqs_model_wrote_badly_is_asked_for_again() {
+    let (world, web) = setting();
+    agent(&world, &web, "writer", json!({}));
+    web.then(
+        "/writer/chat/completions",
+        400,
+        JSON,
+        json!({"error": {"code": "tool_use_failed", "message": "x"}}),
+    );
+    answers(&web, "writer", "done");
+    world
+        .ok("subagent --config writer.json --prompt Go")
+        .prints("done");
+}
+
+#[test]
+fn a_tool_is_called_through_openais_responses_api() {
+    let (world, web) = setting();
+    agent(
+        &world,
+        &web,
+        "new",
+        json!({"llm_provider": "openai-responses", "llm_model": "gpt-6", "servers": ["a"]}),
+    );
+    for output in [
+        json!({"type": "function_call", "id": "fc", "call_id": "c1", "name": "a_echo", "arguments": r#"{"count":7}"#}),
+        json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "seven"}]}),
+    ] {
+        web.then(
+            "/new/responses",
+            200,
+            JSON,
+            json!({"id": "r", "status": "completed", "model": "gpt-6", "output": [output]}),
+        );
+    }
+    world
+        .ok("subagent --config new.json --prompt Count")
+        .prints("seven");
+    let (_, last) = web.posted().pop().unwrap();
+    let result =
+        json!({"type": "function_call_output", "call_id": "c1", "output": r#"{"count":7}"#});
+    assert_eq!(last["input"].as_array().unwrap().last(), Some(&result));
+}

@@ -81,6 +81,15 @@ fn every_launcher_entry_starts_with_no_command_in_between() {
 #[test]
 fn every_project_is_in_sync_and_a_refresh_changes_nothing() {
     let world = upgraded();
+    // The one exception, which the changelog names: Codex's gateway entry gains a start-up timeout.
+    let with_gateway = world.enter("team");
+    with_gateway.ok("deploy --refresh").prints("mcpsmgr");
+    assert!(
+        with_gateway
+            .read(".codex/config.toml")
+            .contains("startup_timeout_sec = 120")
+    );
+
     for project in ["project", "team", "clone", "last"] {
         let there = world.enter(project);
         let before = there.snapshot();

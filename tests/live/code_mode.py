@@ -34,6 +34,40 @@ def sandbox(*options, settings=""):
             yield world, partial(client.text, "bash"), partial(client.text, "code_execute")
 
 
+def images_come_out():
+    with scratch() as world:
+        world.run("install", "--name", "camera", "--", FIXTURE, "--tools", "picture")
+        code = """
+import tools
+from tools.camera import picture
+for _ in range(5):
+    picture()
+tools.show_image(b"GIF89a")
+"""
+        with Client(world, "serve", "--mode", "code") as client:
+            text, *images = client.request("tools/call", name="code_execute", arguments={"code": code})[
+                "content"
+            ]
+        assert text["text"] == "[2 earlier images left out]", text
+        assert [image["mimeType"] for image in images] == ["image/png"] * 3 + ["image/gif"]
+
+
+def a_killed_gateways_folder_goes_at_the_next_start():
+    with scratch() as world:
+        folders = world.home / ".mcps-manager/private/scratch"
+        with (
+            Client(world, "serve", "--mode", "code") as living,
+            Client(world, "serve", "--mode", "code") as killed,
+        ):
+            killed.text("bash", command="mkdir -p d/e && chmod 555 d")
+            killed.child.kill()
+            killed.child.wait()
+            with Client(world, "serve", "--mode", "code"):
+                assert len(list(folders.iterdir())) == 2
+            assert living.text("bash", command="echo here") == "here"
+        assert not list(folders.iterdir())
+
+
 def tools_are_functions(*options, settings=""):
     with sandbox(*options, settings=settings) as (_, bash, execute):
         assert "count: int | None = None" in bash(command="cat $PYTHONPATH/tools/my_server/echo.py")
@@ -134,6 +168,8 @@ if __name__ == "__main__":
         limits_hold_and_the_next_call_works,
         the_sdk_follows_the_catalog_and_curation,
         names_and_descriptions_stay_text,
+        images_come_out,
+        a_killed_gateways_folder_goes_at_the_next_start,
     )
     tally(
         [

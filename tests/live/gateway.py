@@ -7,8 +7,9 @@ import socket
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
-from harness import FIXTURE, NODE_BIN, running, scratch, tally
+from harness import FIXTURE, NODE_BIN, Client, running, scratch, tally
 
 from agents import AGENTS
 
@@ -117,10 +118,26 @@ def replicas_survive_a_kill():
     assert len(set(served[:calls])) == 2 and len(set(served[-calls:])) == 1
 
 
+def a_stalled_reader_costs_little_memory_and_loses_nothing():
+    """A thousand results of 1 MB each are asked for, and not read for a while."""
+    with scratch() as world:
+        world.run("install", "--name", "a", "--", FIXTURE, "--tools", "large")
+        with Client(world, "serve") as client:
+            for number in range(1000):
+                call = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": {"name": "a_large"}}
+                print(json.dumps(call), file=client.child.stdin, flush=True)
+            time.sleep(3)
+            assert all(len(client.child.stdout.readline()) > 1 << 20 for _ in range(1000))
+            status = Path(f"/proc/{client.child.pid}/status").read_text()
+            peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+            assert peak_mb < 100, f"{peak_mb} MB"
+
+
 if __name__ == "__main__":
     tally(
         [
             ("server-everything", everything_works),
+            ("stalled reader", a_stalled_reader_costs_little_memory_and_loses_nothing),
             ("two replicas behind nginx", replicas_survive_a_kill),
             *((f"{agent} stdio", partial(agent_connects, agent)) for agent in AGENTS),
             *((f"{agent} http", partial(agent_connects_over_http, agent)) for agent in AGENTS),

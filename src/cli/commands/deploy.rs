@@ -8,6 +8,7 @@ use crate::cli::apply::Apply;
 use crate::cli::targets::TargetArgs;
 use crate::cli::{App, Exit, gather};
 use crate::error::advise;
+use crate::model::GatewayMode;
 use crate::ops::add::{Add, Known};
 use crate::ops::refresh::{self, Coverage, Refresh};
 use crate::ops::{self, status};
@@ -32,6 +33,9 @@ pub struct Args {
     /// Replace the agents' direct entries with one for `mcpsmgr serve`
     #[arg(long, conflicts_with_all = ["refresh", "inline_secrets", "local", "portable"])]
     gateway: bool,
+    /// With --gateway: how the tools are offered [default: as the entry has it, or direct]
+    #[arg(long, value_enum, requires = "gateway")]
+    mode: Option<GatewayMode>,
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
@@ -82,7 +86,9 @@ fn switch_to_gateway(app: &App, args: &Args) -> Result<Exit> {
     let targets = args.targets.choose(app, &[], |_| true)?;
     Apply::new(app, "deploy --gateway")
         .asking_first(true)
-        .run(|workspace| ops::gateway::switch_to_gateway(workspace, &targets, &args.names))
+        .run(|workspace| {
+            ops::gateway::switch_to_gateway(workspace, &targets, &args.names, args.mode)
+        })
 }
 
 fn make_portable(app: &App, args: &Args) -> Result<Exit> {

@@ -110,6 +110,9 @@ fn print_check(app: &App, check: &Check) {
         &check.server
     };
     let mut line = format!("  {verdict:<4} {subject}");
+    if check.is_behind_gateway {
+        line += " (via gateway)";
+    }
     if let Some(measured) = &check.measurements {
         let tools = count(measured.tools, "tool", "tools");
         line += &format!(

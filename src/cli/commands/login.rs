@@ -8,13 +8,15 @@ use serde_json::json;
 use crate::cli::apply::Apply;
 use crate::cli::client::Client;
 use crate::cli::targets::LayerArgs;
+use crate::cli::ui::report;
 use crate::cli::{App, Exit};
+use crate::deploy::Destination;
 use crate::gateway::Selection;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::oauth::{self, INTERACTIVE_VARIABLE};
 use crate::net;
 use crate::ops::edit::Choice;
-use crate::ops::sign_in;
+use crate::ops::{Workspace, sign_in};
 use crate::project::{Server, TokenOwner};
 
 #[derive(clap::Args)]
@@ -22,6 +24,15 @@ pub struct Args {
     server: String,
     #[command(flatten)]
     layer: LayerArgs,
+}
+
+#[derive(clap::Args)]
+pub struct LoginArgs {
+    #[command(flatten)]
+    target: Args,
+    /// Send the agents' entries through the launcher, so that this sign-in serves them all
+    #[arg(long, conflicts_with = "local")]
+    share: bool,
 }
 
 /// The file that has, or would get, the server's tokens.
@@ -44,7 +55,8 @@ fn set_own_sign_in(app: &App, summary: String, name: &str, has_own: bool) -> Res
     Ok(())
 }
 
-pub fn login(app: &App, args: &Args) -> Result<Exit> {
+pub fn login(app: &App, login: &LoginArgs) -> Result<Exit> {
+    let args = &login.target;
     let name = &args.server;
     let app = &app.for_server(name)?;
     let choice = args.layer.choice();
@@ -88,7 +100,46 @@ pub fn login(app: &App, args: &Args) -> Result<Exit> {
     } else {
         format!("`{name}` does not ask for a sign-in")
     });
+    // A project's own sign-in has its entries go through the launcher already.
+    if is_signed_in && !needs_own && server.tokens.owner != TokenOwner::Project {
+        offer_to_share(app, name, login.share)?;
+    }
     Ok(Exit::Done)
+}
+
+/// An agent with a direct entry signs in by itself, and gains nothing from ours.
+fn offer_to_share(app: &App, name: &str, is_asked_for: bool) -> Result<()> {
+    let apply = Apply::new(app, format!("login {name} --share"));
+    let share = |workspace: &mut Workspace| sign_in::share_with_agents(workspace, name);
+    if !is_asked_for {
+        let Ok(preview) = apply.preview(share) else {
+            return Ok(());
+        };
+        let mut changes = preview.report.changes.iter();
+        if !changes.any(|change| {
+            change.action.writes() && matches!(change.destination, Destination::Agent { .. })
+        }) {
+            return Ok(());
+        }
+        if !app.ui.interactive {
+            app.ui.note(&format!(
+                "Each agent still signs in by itself; `mcpsmgr login {name} --share` has them use this sign-in"
+            ));
+            return Ok(());
+        }
+        report::show_plan(app, &preview.report);
+        if !app.ui.confirm(
+            "Have these agents use this sign-in, through the launcher?",
+            true,
+        )? {
+            return Ok(());
+        }
+    }
+    let applied = apply.execute(share)?;
+    if !app.ui.json {
+        applied.report(Default::default())?;
+    }
+    Ok(())
 }
 
 /// Connects, so that the server's own refusal says where to sign in. Returns whether there are tokens then.
@@ -108,10 +159,7 @@ fn sign_in(app: &App, name: &str, choice: Choice) -> Result<bool> {
     };
     net::block_on(async {
         let client = Client::connect(&app.with_context(context), selection, true, Vec::new())?;
-        for upstream in client.gateway.upstreams() {
-            upstream.peer().await.map_err(anyhow::Error::msg)?;
-        }
-        client.gateway.shut_down().await;
+        client.ready().await?.gateway.shut_down().await;
         Ok(())
     })?;
     Ok(tokens_of(app, &server).exists())

@@ -93,7 +93,7 @@ pub enum Command {
     #[command(
         after_help = "With --force it signs in afresh.\n\nExamples:\n  mcpsmgr login linear\n  mcpsmgr login linear --local"
     )]
-    Login(login::Args),
+    Login(login::LoginArgs),
     /// Delete a remote server's OAuth tokens
     #[command(after_help = "Example:\n  mcpsmgr logout linear")]
     Logout(login::Args),

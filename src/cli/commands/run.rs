@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::agent::{self, Agents};
 use crate::cli::{App, Exit, serving};
-use crate::gateway::{Gateway, Options, Selection};
+use crate::gateway::{Audience, Gateway, Options, Selection};
 use crate::mcp::bridge;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::net;
@@ -68,21 +68,20 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     if !resolved.launch.is_remote() {
         return resolved.exec(context).map(Exit::Code);
     }
-    net::block_on(async { bridge::run(resolved.open(context, &resolved.log(None))?).await })?;
+    net::block_on(async { bridge::run(resolved.open(context, &[], &resolved.log(None))?).await })?;
     Ok(Exit::Done)
 }
 
 /// A gateway of its own reloads a plugin after an edit, and applies curation.
 fn run_behind_gateway(app: &App, layers: &Layers, selection: Selection) -> Result<Exit> {
-    let ui = app.ui;
     let settings = Serve {
         max_name_length: usize::MAX,
         ..layers.store.settings()?.serve
     };
     let options = Options {
         no_prefix: true,
-        report: Box::new(move |text| ui.warn(text)),
-        ..Options::new(selection, settings)
+        report: serving::warning_printer(app.ui),
+        ..Options::new(Audience::OneClient, selection, settings)
     };
     serving::serve(
         Gateway::new(layers.context.clone(), layers.store.clone(), options)?,

@@ -2,18 +2,20 @@
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::agent::{Agents, GATEWAY_ENTRY};
 use crate::cli::serving::{self, Http};
 use crate::cli::{App, Exit};
-use crate::codemode::CodeMode;
+use crate::codemode::{CodeMode, Scratch};
 use crate::error::advise;
 use crate::gateway::auth::Verifier;
 use crate::gateway::http::Guard;
-use crate::gateway::tools::{Basics, Inspect, Search};
-use crate::gateway::{Gateway, Options, Toolset};
+use crate::gateway::tools::{Basics, Inspect, Proxy, Search};
+use crate::gateway::{Audience, Gateway, Options, Toolset};
+use crate::model::GatewayMode;
 use crate::ops::launch::Opened;
 use crate::toolsets::Manage;
 
@@ -28,10 +30,16 @@ pub struct Args {
     only: Option<Vec<String>>,
     /// How the tools are offered
     #[arg(long, value_enum, default_value = "direct")]
-    mode: Mode,
+    mode: GatewayMode,
     /// Offer the tools that add, remove and switch servers
     #[arg(long)]
     manage: bool,
+    /// Offer `proxy`, which calls any tool by name, past the agent's rules for single tools
+    #[arg(long)]
+    proxy: bool,
+    /// How long a list waits for servers that are starting [default: as long as the client will]
+    #[arg(long, value_name = "SECONDS")]
+    wait: Option<u32>,
     /// Use this agent's variants of the definitions
     #[arg(short, long, value_name = "ID")]
     agent: Option<String>,
@@ -87,16 +95,6 @@ pub struct Args {
     allow_origin: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Mode {
-    /// List every tool
-    Direct,
-    /// List a tool that searches for the others
-    Search,
-    /// List two tools that run code, in which the others are Python functions
-    Code,
-}
-
 fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dyn Toolset>>> {
     let mut toolsets: Vec<Box<dyn Toolset>> = match (args.mode, scratch) {
         (_, Some(scratch)) => {
@@ -112,11 +110,14 @@ fn toolsets(app: &App, args: &Args, scratch: Option<&Path>) -> Result<Vec<Box<dy
         _ if args.provider.is_some() || args.workspace.is_some() => {
             anyhow::bail!("`--provider` and `--workspace` are for `--mode code`")
         }
-        (Mode::Search, _) => vec![Box::new(Search)],
+        (GatewayMode::Search, _) => vec![Box::new(Search)],
         _ => vec![Box::new(Basics)],
     };
-    if args.mode == Mode::Direct || args.manage {
+    if args.mode == GatewayMode::Direct || args.manage {
         toolsets.push(Box::new(Inspect));
+    }
+    if args.proxy || (args.manage && args.mode == GatewayMode::Direct) {
+        toolsets.push(Box::new(Proxy));
     }
     if args.manage {
         toolsets.push(Box::new(Manage));
@@ -140,14 +141,22 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
     let mut settings = app.store.settings()?.serve;
     settings.separator = args.separator.clone().unwrap_or(settings.separator);
     settings.idle_seconds = args.idle_timeout.unwrap_or(settings.idle_seconds);
-    let scratch = (args.mode == Mode::Code)
-        .then(|| tempfile::TempDir::with_prefix("mcpsmgr-"))
+    let scratch = (args.mode == GatewayMode::Code)
+        .then(|| Scratch::new(&app.store))
         .transpose()?;
-    let toolsets = toolsets(app, &args, scratch.as_ref().map(tempfile::TempDir::path))?;
+    let toolsets = toolsets(
+        app,
+        &args,
+        scratch.as_ref().map(|scratch| scratch.path.as_path()),
+    )?;
     let http = (args.http || args.hybrid)
         .then(|| listen(app, &args, &settings))
         .transpose()?;
-    let ui = app.ui;
+    let audience = if http.is_some() {
+        Audience::ManyClients
+    } else {
+        Audience::OneClient
+    };
     let mut selection = serving::selection(app, args.only.as_deref(), view)?;
     selection.agent = args
         .agent
@@ -155,14 +164,15 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         .map(|id| Agents::canonical_id(id).to_owned());
     let options = Options {
         no_prefix: args.no_prefix,
-        hides_upstream_tools: args.mode != Mode::Direct,
+        hides_upstream_tools: args.mode != GatewayMode::Direct,
         toolsets,
         port: http
             .as_ref()
             .map(|http| http.listener.local_addr().map(|address| address.port()))
             .transpose()?,
-        report: Box::new(move |text| ui.warn(text)),
-        ..Options::new(selection, settings)
+        report: serving::warning_printer(app.ui),
+        list_wait: args.wait.map(|seconds| Duration::from_secs(seconds.into())),
+        ..Options::new(audience, selection, settings)
     };
     let gateway = Gateway::new(context, app.store.clone(), options)?;
     if gateway.upstreams().is_empty() {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::cli::client::{self, Client};
 use crate::cli::{App, Exit, serving};
-use crate::gateway::{Gateway, Options};
+use crate::gateway::{Audience, Gateway, Options};
 use crate::project::View;
 use crate::source::subagent::AgentFile;
 use crate::subagent::Subagent;
@@ -50,12 +50,17 @@ pub fn run(app: &App, args: Args) -> Result<Exit> {
         .server_name
         .or(file.server_name.clone())
         .unwrap_or(file.agent_name.clone());
-    let (agent, ui) = (Arc::new(Subagent::new(file, &context)?), app.ui);
+    let agent = Arc::new(Subagent::new(file, &context)?);
+    let audience = if is_server {
+        Audience::OneClient
+    } else {
+        Audience::Command
+    };
     let options = Options {
         name,
         toolsets: vec![Box::new(agent.clone())],
-        report: Box::new(move |text| ui.warn(text)),
-        ..Options::new(selection, app.store.settings()?.serve)
+        report: serving::warning_printer(app.ui),
+        ..Options::new(audience, selection, app.store.settings()?.serve)
     };
     let gateway = Gateway::new(context, app.store.clone(), options)?;
     if is_server {

@@ -1,6 +1,6 @@
 //! `mcpsmgr tools`.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use crate::agent::GATEWAY_ENTRY;
 use crate::cli::client::{self, Client};
@@ -39,13 +39,20 @@ pub fn run(app: &App, Args { server, trust }: Args) -> Result<Exit> {
             is_one,
             Vec::new(),
         )?;
-        let failures = client.gateway.failures().await;
+        let mut failures = Vec::new();
+        if is_one {
+            for upstream in client.gateway.upstreams() {
+                failures.extend(upstream.backend.verify().await.err());
+            }
+        } else {
+            failures = client.gateway.failures().await;
+        }
         if failures.is_empty() || !is_one {
             client::print_list(app, Kind::Tools, &client.list(Kind::Tools).await?);
         }
-        failures
-            .iter()
-            .for_each(|error| app.ui.error(&anyhow!("{error}")));
+        for error in &failures {
+            app.ui.error(error);
+        }
         if !failures.is_empty() && !trust && app.context.is_in_project() {
             app.ui.note("A server that is not set up in this folder may have been started in an empty one; `--trust` starts it here");
         }

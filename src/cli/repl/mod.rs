@@ -13,7 +13,7 @@ use super::App;
 use super::client::{self, Client};
 use crate::agent;
 use crate::error::unknown;
-use crate::gateway::tools::{Basics, Inspect};
+use crate::gateway::tools::{Basics, Inspect, Proxy};
 use crate::gateway::{Selection, Toolset};
 use crate::mcp::peer::Kind;
 use crate::model::credentials::Mask;
@@ -361,8 +361,12 @@ async fn connect(app: &App, name: &str, target: &[String]) -> Result<Client> {
         && local.has_arg("serve")
         && app.context.which(&local.command).is_none()
     {
-        let toolsets: Vec<Box<dyn Toolset>> =
-            vec![Box::new(Basics), Box::new(Inspect), Box::new(Manage)];
+        let toolsets: Vec<Box<dyn Toolset>> = vec![
+            Box::new(Basics),
+            Box::new(Proxy),
+            Box::new(Inspect),
+            Box::new(Manage),
+        ];
         return Client::connect(app, Selection::default(), false, toolsets);
     }
     let name = ServerName::nearest(name).context("the name is not usable")?;

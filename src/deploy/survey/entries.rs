@@ -125,6 +125,7 @@ impl Surveyor<'_, '_> {
             is_personal: manner.is_personal,
             readers: readers.get(),
             gateway: None,
+            gateway_mode: Default::default(),
             is_accepted: true,
             shared_digest: None,
         })

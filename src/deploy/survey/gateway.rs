@@ -12,6 +12,7 @@ use crate::agent::{GATEWAY_ENTRY, Readers, Recipe, Scope, Style, Target};
 use crate::deploy::inventory::Places;
 use crate::deploy::record::{Cause, entry_digest};
 use crate::deploy::{Extent, Site, TargetRequest};
+use crate::model::GatewayMode;
 use crate::project::{Layers, ListKind, Server, View};
 
 /// The servers that a gateway's limit stands for. It may name bundles and kits, and an empty one
@@ -41,6 +42,13 @@ pub fn served_names(layers: &Layers, target: Target, limit: &[String]) -> Result
         }
     }
     Ok(names.into_iter().collect())
+}
+
+/// What a gateway entry serves, and how.
+pub(super) struct Offer {
+    /// No names means every server.
+    pub limit: Vec<String>,
+    pub mode: GatewayMode,
 }
 
 impl<'a> Surveyor<'a, '_> {
@@ -87,14 +95,25 @@ impl<'a> Surveyor<'a, '_> {
         let is_changed = present_limit.as_ref() != Some(&limit) && !is_listed;
         let is_present = self.inventory.find(places, GATEWAY_ENTRY).is_some();
         let is_asked_for = is_listed || is_changed || asked.serve.is_some();
+        let mode = match list {
+            Some(list) if is_listed => list
+                .gateway_modes
+                .get(&target.agent.id)
+                .copied()
+                .unwrap_or_default(),
+            _ => asked
+                .gateway_mode
+                .unwrap_or_else(|| self.inventory.gateway_mode_at(places, target)),
+        };
+        let offer = Offer { limit, mode };
         let wanted = match &written {
-            _ if is_asked_for => self.gateway_wish(target, places, limit, &served, is_listed)?,
+            _ if is_asked_for => self.gateway_wish(target, places, &offer, &served, is_listed)?,
             _ if self.request.extent == Extent::Listed => Wanted::Unmanaged,
 
             Some(written) if !is_present && !self.is_to_be_restored(asked, places, written) => {
                 Wanted::Gone
             }
-            _ => self.gateway_wish(target, places, limit, &served, is_listed)?,
+            _ => self.gateway_wish(target, places, &offer, &served, is_listed)?,
         };
         let is_gone = matches!(wanted, Wanted::Gone);
         self.want(site, places, GATEWAY_ENTRY, wanted, None);
@@ -139,7 +158,7 @@ impl<'a> Surveyor<'a, '_> {
         &mut self,
         target: Target<'a>,
         places: &Places,
-        limit: Vec<String>,
+        offer: &Offer,
         served: &IndexSet<String>,
         is_listed: bool,
     ) -> Result<Wanted> {
@@ -151,7 +170,7 @@ impl<'a> Surveyor<'a, '_> {
         for name in served {
             let server = match self.lookup(name, Perspective::User(target.scope)) {
                 Ok(Some(server)) => server,
-                _ if limit.is_empty() => continue,
+                _ if offer.limit.is_empty() => continue,
                 other => return Ok(unusable(other, name)),
             };
             let shared = match list {
@@ -200,7 +219,7 @@ impl<'a> Surveyor<'a, '_> {
                 None => recipe(server, id, Style::Hidden),
             });
         }
-        let mut shared = self.render_gateway(target, manner, &limit, &recipes)?;
+        let mut shared = self.render_gateway(target, manner, offer, &recipes)?;
         if target.scope == Scope::Project && is_listed {
             let mut canonical = shared.rendered.entry.clone();
             if shared.readers != Some(Readers::Team) {
@@ -209,7 +228,7 @@ impl<'a> Surveyor<'a, '_> {
                     ..manner
                 };
                 canonical = self
-                    .render_gateway(target, manner, &limit, &recipes)?
+                    .render_gateway(target, manner, offer, &recipes)?
                     .rendered
                     .entry;
             }
@@ -218,13 +237,13 @@ impl<'a> Surveyor<'a, '_> {
 
         // A list that opens the whole store to an agent is written only by `sync`, or by name.
         let is_new_and_unlimited = is_listed
-            && limit.is_empty()
+            && offer.limit.is_empty()
             && self.inventory.written(places, GATEWAY_ENTRY).is_none();
         shared.is_accepted = target.scope != Scope::Project
             || (shared_servers.iter().all(|server| server.is_accepted)
                 && !(is_new_and_unlimited && self.request.extent == Extent::Everything));
         if target.scope == Scope::Project {
-            shared = self.personal_gateway(target, places, manner, &limit, &servers, shared)?;
+            shared = self.personal_gateway(target, places, manner, offer, &servers, shared)?;
         }
         Ok(shared.into())
     }
@@ -233,13 +252,14 @@ impl<'a> Surveyor<'a, '_> {
         &self,
         target: Target,
         manner: Manner,
-        limit: &[String],
+        offer: &Offer,
         recipes: &[Recipe],
     ) -> Result<Desired> {
         Ok(Desired {
-            gateway: Some(limit.to_vec()),
+            gateway: Some(offer.limit.clone()),
+            gateway_mode: offer.mode,
             ..self.render_with(target, manner, |renderer| {
-                renderer.render_gateway(limit, recipes)
+                renderer.render_gateway(&offer.limit, offer.mode, recipes)
             })?
         })
     }

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 
-pub(super) use gateway::served_names;
+pub use gateway::served_names;
 
 use super::authorship::{Authorship, authorship, claimed_part};
 use super::decide::{Goal, decide};
@@ -44,6 +44,7 @@ pub struct Desired {
     pub(super) readers: Option<Readers>,
     /// For the gateway's entry, the servers that it is limited to.
     pub gateway: Option<Vec<String>>,
+    pub gateway_mode: crate::model::GatewayMode,
     /// False for a gateway entry with a server behind it that the user has not accepted.
     pub(super) is_accepted: bool,
     /// For a listed entry, the digest of what every machine writes.

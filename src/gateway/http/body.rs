@@ -9,21 +9,45 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
 use hyper::body::{Frame, SizeHint};
 use rmcp::model::ErrorCode;
-use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, Interval};
 
-use crate::mcp::message;
+use crate::mcp::message::{self, RpcError};
+use crate::mcp::queue;
 
 /// Proxies drop a connection that has been silent for a minute.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub type Response = http::Response<Body>;
 
-pub struct AbortOnDrop(pub tokio::task::AbortHandle);
+/// Cancels a call some time after its response is dropped, as it is when the client hangs up.
+pub struct CancelOnHangUp {
+    call: AbortHandle,
+    grace: Duration,
+}
 
-impl Drop for AbortOnDrop {
+impl CancelOnHangUp {
+    pub fn new(call: AbortHandle, grace: Duration) -> Self {
+        Self { call, grace }
+    }
+}
+
+impl Drop for CancelOnHangUp {
     fn drop(&mut self) {
-        self.0.abort();
+        if self.call.is_finished() {
+            return;
+        }
+        let call = self.call.clone();
+        let grace = self.grace;
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) if !grace.is_zero() => {
+                runtime.spawn(async move {
+                    tokio::time::sleep(grace).await;
+                    call.abort();
+                });
+            }
+            _ => call.abort(),
+        }
     }
 }
 
@@ -31,9 +55,9 @@ pub enum Body {
     Whole(Option<Bytes>),
     Events {
         first: Option<String>,
-        inbox: mpsc::Receiver<String>,
+        inbox: queue::Receiver<String>,
         keep_alive: Interval,
-        _call: Option<AbortOnDrop>,
+        _calls: Vec<CancelOnHangUp>,
     },
 }
 
@@ -101,19 +125,16 @@ pub fn accepted() -> Response {
 pub fn refusal(status: StatusCode, reason: &str) -> Box<Response> {
     json(
         status,
-        message::response(
-            "null",
-            Err(&message::error_object(ErrorCode::INVALID_REQUEST, reason)),
-        ),
+        message::refusal("null", &RpcError::new(ErrorCode::INVALID_REQUEST, reason)),
     )
     .into()
 }
 
-/// `call` is cancelled if the client hangs up first.
+/// `calls` are cancelled if the client hangs up first.
 pub fn events(
     first: Option<String>,
-    inbox: mpsc::Receiver<String>,
-    call: Option<AbortOnDrop>,
+    inbox: queue::Receiver<String>,
+    calls: Vec<CancelOnHangUp>,
 ) -> Response {
     let keep_alive = tokio::time::interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let mut response = response(
@@ -123,7 +144,7 @@ pub fn events(
             first,
             inbox,
             keep_alive,
-            _call: call,
+            _calls: calls,
         },
     );
     response

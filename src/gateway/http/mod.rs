@@ -14,23 +14,26 @@ use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rmcp::model::ErrorCode;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use body::{Body, Response, json, refusal};
+use body::{Body, CancelOnHangUp, Response, json, refusal};
 pub use guard::Guard;
 use sessions::Sessions;
 
+use super::session::parse_error;
 use super::{Gateway, Session};
-use crate::mcp::QUEUE_LENGTH;
 use crate::mcp::message::{self, Fields};
 use crate::mcp::protocol::{CLIENT_KEY, Era};
+use crate::mcp::queue;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_CONNECTIONS: usize = 4096;
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+/// In a legacy session, hanging up does not cancel a call. Nobody can get its result, though, so it is
+/// given this long to finish what it does.
+const ABANDONED_CALL_TIME: Duration = Duration::from_secs(30);
 const SESSION_HEADER: &str = "mcp-session-id";
 
 struct Front {
@@ -102,9 +105,9 @@ impl Front {
         match (request.method(), session) {
             (&Method::POST, session) => self.post(request, &subject, session).await,
             (&Method::GET, Some(session)) => {
-                let (outbox, inbox) = mpsc::channel(QUEUE_LENGTH);
-                session.state().outbox = Some(outbox);
-                Ok(body::events(None, inbox, None))
+                let (outbox, inbox) = queue::channel();
+                session.set_outbox(outbox);
+                Ok(body::events(None, inbox, Vec::new()))
             }
             (&Method::DELETE, Some(_)) => {
                 self.sessions.end(id.unwrap_or_default());
@@ -163,7 +166,7 @@ impl Front {
         .ok_or_else(too_large)?
         .to_bytes();
         let text = message::one_line(String::from_utf8(bytes.into()).unwrap_or_default());
-        let (outbox, mut inbox) = mpsc::channel(QUEUE_LENGTH);
+        let (outbox, mut inbox) = queue::channel();
         let anonymous = |client: &str| {
             Session::owned_by(&self.gateway, self.hasher.hash_one((subject, client)), None)
         };
@@ -175,22 +178,18 @@ impl Front {
                 session.unwrap_or_else(|| anonymous("")),
             );
             if batch.is_empty() {
-                let error = message::error_object(ErrorCode::PARSE_ERROR, "Parse error");
-                return Err(json(
-                    StatusCode::BAD_REQUEST,
-                    message::response("null", Err(&error)),
-                )
-                .into());
+                return Err(json(StatusCode::BAD_REQUEST, parse_error()).into());
             }
-            let requests = batch
-                .into_iter()
-                .filter_map(Fields::parse)
-                .filter_map(|message| session.receive(&message, &outbox))
-                .count();
-            return Ok(if requests == 0 {
+            let mut calls = Vec::new();
+            for item in batch {
+                let task = session.receive(&Fields::parse(item).unwrap_or_default(), &outbox);
+                calls.extend(task.map(|task| CancelOnHangUp::new(task, ABANDONED_CALL_TIME)));
+            }
+            let refusal = inbox.try_recv();
+            return Ok(if calls.is_empty() && refusal.is_none() {
                 body::accepted()
             } else {
-                body::events(None, inbox, None)
+                body::events(refusal, inbox, calls)
             });
         };
 
@@ -213,10 +212,14 @@ impl Front {
                 }),
             };
         // Without a session, hanging up is the only way that a client has to cancel.
-        let task = session
+        let grace = if era == Era::Legacy && has_session {
+            ABANDONED_CALL_TIME
+        } else {
+            Duration::ZERO
+        };
+        let call = session
             .receive(&message, &outbox)
-            .filter(|_| era == Era::Modern || !has_session)
-            .map(body::AbortOnDrop);
+            .map(|task| CancelOnHangUp::new(task, grace));
         drop(outbox);
 
         // A plain reply is the cheapest; a stream is for a call that says something first, or takes long.
@@ -230,7 +233,7 @@ impl Front {
                 },
                 line,
             ),
-            first => body::events(first.ok().flatten(), inbox, task),
+            first => body::events(first.ok().flatten(), inbox, Vec::from_iter(call)),
         };
         response.headers_mut().extend(
             opened

@@ -8,7 +8,7 @@ use super::body::{Response, json};
 use crate::gateway::Gateway;
 use crate::gateway::session::{missing_meta, unsupported_version};
 use crate::mcp::headers;
-use crate::mcp::message::{self, Fields};
+use crate::mcp::message::{self, Fields, RpcError};
 use crate::mcp::peer::Kind;
 use crate::mcp::protocol::*;
 
@@ -21,10 +21,10 @@ pub fn check(
     message: &Fields,
     params: &Fields,
 ) -> Result<Era, Box<Response>> {
-    let refuse = |error: String| {
+    let refuse = |error: RpcError| {
         Box::new(json(
             StatusCode::BAD_REQUEST,
-            message::response(message.raw("id").unwrap_or("null"), Err(&error)),
+            message::refusal(message.raw("id").unwrap_or("null"), &error),
         ))
     };
     let meta = params.object("_meta");
@@ -40,7 +40,7 @@ pub fn check(
         .map(|value| headers::decode(value.as_bytes()))
     {
         sent if sent.as_ref().map(Option::as_deref) == body.map(Some) => Ok(()),
-        _ => Err(refuse(message::error_object(
+        _ => Err(refuse(RpcError::new(
             ErrorCode::HEADER_MISMATCH,
             &format!("the `{header}` header does not match the body"),
         ))),
@@ -82,7 +82,7 @@ pub fn check(
 pub fn status(response: &str) -> StatusCode {
     let error = message::after_id(response)
         .and_then(|rest| rest.strip_prefix(r#","error":"#)?.strip_suffix('}'));
-    match error.and_then(message::error_code) {
+    match error.and_then(|error| RpcError::from_json(error).code()) {
         Some(ErrorCode::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(
             ErrorCode::UNSUPPORTED_PROTOCOL_VERSION

@@ -22,17 +22,9 @@ impl Sessions {
     pub fn open(&self, session: Arc<Session>, subject: &str) -> Option<String> {
         let mut sessions = lock(&self.0);
         if sessions.len() >= MAX_SESSIONS {
-            let is_quiet = |session: &Session| {
-                !session.is_busy()
-                    && session
-                        .state()
-                        .outbox
-                        .as_ref()
-                        .is_none_or(|outbox| outbox.is_closed())
-            };
             let oldest = sessions
                 .iter()
-                .filter(|(_, open)| is_quiet(&open.session))
+                .filter(|(_, open)| !open.session.is_busy() && !open.session.is_listening())
                 .min_by_key(|(_, open)| open.used)?
                 .0
                 .clone();

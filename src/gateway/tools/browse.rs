@@ -9,14 +9,16 @@ use serde_json::Value;
 
 use super::{arguments, reply, text_result, tool};
 use crate::gateway::instructions::first_sentence;
-use crate::gateway::{Caller, Gateway, Toolset};
+use crate::gateway::{Caller, Gateway, Toolset, with_notice};
 use crate::mcp::message::{self, Fields, Outcome, quote};
 use crate::mcp::peer::Kind;
 
 const MAX_PAGE: usize = 1000;
 
-/// `catalog`, `echo` and `proxy`.
+/// `catalog` and `echo`.
 pub struct Basics;
+/// `proxy`, which reaches every tool under one name, and so past an agent's rules for single tools.
+pub struct Proxy;
 /// What `--mode search` lists in place of every upstream's tools.
 pub struct Search;
 
@@ -31,7 +33,6 @@ fn catalog_tool() -> Value {
 #[async_trait]
 impl Toolset for Basics {
     fn tools(&self) -> Vec<Value> {
-        let proxy = "action:list|info|call type:tool|resource|prompt path?:string args?:object limit?:integer offset?:integer filter_server?:string";
         vec![
             catalog_tool(),
             tool(
@@ -39,29 +40,34 @@ impl Toolset for Basics {
                 "Return the message, to test the connection.",
                 "message:string",
             ),
-            tool(
-                "proxy",
-                "List, describe or call any tool, resource or prompt, even one newer than your list. `path` is its name or URI.",
-                proxy,
-            ),
         ]
     }
 
     async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
         let given = params.object("arguments");
-        match params.text("name").as_deref() {
-            Some("echo") => reply(
-                given
-                    .text("message")
-                    .or(given.text("text"))
-                    .map(String::from)
-                    .context("`message` is missing"),
-            ),
-            Some("proxy") => proxy(gateway, caller, params)
-                .await
-                .unwrap_or_else(|error| reply(Err(error))),
-            _ => reply(catalog(gateway, given.text("server").as_deref()).await),
+        if params.text("name").as_deref() == Some("echo") {
+            let message = given.text("message").or(given.text("text"));
+            return reply(message.map(String::from).context("`message` is missing"));
         }
+        let text = catalog(gateway, caller, given.text("server").as_deref()).await;
+        Ok(with_notice(gateway, reply(text)?))
+    }
+}
+
+#[async_trait]
+impl Toolset for Proxy {
+    fn tools(&self) -> Vec<Value> {
+        vec![tool(
+            "proxy",
+            "List, describe or call any tool, resource or prompt, even one newer than your list. `path` is its name or URI.",
+            "action:list|info|call type:tool|resource|prompt path?:string args?:object limit?:integer offset?:integer filter_server?:string",
+        )]
+    }
+
+    async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
+        proxy(gateway, caller, params)
+            .await
+            .unwrap_or_else(|error| reply(Err(error)))
     }
 }
 
@@ -110,26 +116,21 @@ impl Toolset for Search {
                 .await
             }
             Some("search_tools") => {
-                let index = gateway.settled_index().await;
-                reply(arguments(params).map(|Query { query, limit }| {
+                let index = gateway.settled_index(caller).await;
+                let found = arguments(params).map(|Query { query, limit }| {
                     let found = index.search(&query, limit.unwrap_or(5).clamp(1, 50));
-                    format!(
-                        "[{}]",
-                        found
-                            .iter()
-                            .map(|entry| entry.json.as_str())
-                            .collect::<Vec<_>>()
-                            .join(",")
-                    )
-                }))
+                    let tools: Vec<&str> = found.iter().map(|entry| entry.json.as_str()).collect();
+                    format!("[{}]", tools.join(","))
+                });
+                Ok(with_notice(gateway, reply(found)?))
             }
-            _ => reply(catalog(gateway, given.text("server").as_deref()).await),
+            _ => Basics.call(gateway, caller, params).await,
         }
     }
 }
 
-pub(super) async fn catalog(gateway: &Gateway, server: Option<&str>) -> Result<String> {
-    let index = gateway.settled_index().await;
+async fn catalog(gateway: &Gateway, caller: &Caller, server: Option<&str>) -> Result<String> {
+    let index = gateway.settled_index(caller).await;
     let tools_of = |name: &str| {
         index
             .list(Kind::Tools)
@@ -212,7 +213,7 @@ async fn pass(
     match Box::pin(gateway.dispatch(caller, method, &params)).await {
         Ok(result) if kind == Kind::Tools || result.contains("\"input_required\"") => Ok(result),
         Ok(result) => Ok(text_result(&result, false)),
-        Err(error) => Ok(text_result(&message::error_text(&error), true)),
+        Err(error) => Ok(text_result(&error.to_string(), true)),
     }
 }
 
@@ -261,7 +262,7 @@ async fn proxy(gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> 
         )
         .await);
     }
-    let index = gateway.settled_index().await;
+    let index = gateway.settled_index(caller).await;
     let mut all = kinds.iter().flat_map(|kind| index.list(*kind));
     if let Action::Info = action {
         let path = path()?;

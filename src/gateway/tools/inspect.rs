@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{reply, tool};
-use crate::gateway::{Caller, Gateway, Index, Toolset};
+use crate::gateway::{Caller, Gateway, Index, Status, Toolset};
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::peer::Kind;
 
@@ -33,12 +33,13 @@ impl Toolset for Inspect {
         ]
     }
 
-    async fn call(&self, gateway: &Arc<Gateway>, _: &Caller, params: &Fields<'_>) -> Outcome {
-        let (index, upstreams) = (gateway.settled_index().await, gateway.upstreams());
+    async fn call(&self, gateway: &Arc<Gateway>, caller: &Caller, params: &Fields<'_>) -> Outcome {
+        let index = gateway.settled_index(caller).await;
+        let upstreams = gateway.upstreams();
         let in_state = |state: &str| {
             upstreams
                 .iter()
-                .filter(|upstream| upstream.status().0 == state)
+                .filter(|upstream| upstream.backend.status().name() == state)
                 .count()
         };
         let report = match params.text("name").as_deref() {
@@ -79,16 +80,16 @@ fn servers(gateway: &Gateway, index: &Index) -> Result<Value> {
         if selection.only.is_some() && upstream.is_none() {
             continue;
         }
-        let (state, error) = upstream.map_or(("not mounted", None), |upstream| upstream.status());
+        let status = upstream.map(|upstream| upstream.backend.status());
         let mask = server.mask();
         let mut item = json!({
             "name": server.name(),
             "enabled": server.is_on(selection.agent.as_deref()),
-            "state": state,
+            "state": status.as_ref().map_or("not mounted", Status::name),
             "tools": tool_names(index, server.name()).len(),
             "launch": mask.launch(&server.definition.variants.default).summary(),
         });
-        if let Some(error) = error {
+        if let Some(Status::Failed(error)) = status {
             item["error"] = mask.text(&error).into();
         }
         items.push(item);

@@ -3,7 +3,7 @@
 mod browse;
 mod inspect;
 
-pub use browse::{Basics, Search};
+pub use browse::{Basics, Proxy, Search};
 pub use inspect::{Inspect, tool_names};
 
 use serde::de::DeserializeOwned;
@@ -93,4 +93,29 @@ pub fn text_of(result: &str) -> (String, bool) {
         parts.join("\n")
     };
     (text, result.raw("isError") == Some("true"))
+}
+
+/// A picture in a tool's result.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(tag = "type", rename = "image", rename_all = "camelCase")]
+pub struct Image {
+    /// In Base64.
+    pub data: String,
+    pub mime_type: String,
+}
+
+/// The pictures in a tool's result.
+pub fn images_of(result: &str) -> Vec<Image> {
+    if !result.contains(r#""image""#) {
+        return Vec::new();
+    }
+    let result = Fields::parse(result).unwrap_or_default();
+    let mut items = result.items("content");
+    items.retain(|item| {
+        Fields::parse(item).is_some_and(|item| item.raw("type") == Some(r#""image""#))
+    });
+    items
+        .into_iter()
+        .filter_map(|item| serde_json::from_str(item).ok())
+        .collect()
 }

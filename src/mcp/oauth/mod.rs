@@ -3,13 +3,14 @@
 mod browser;
 mod tokens;
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession, OAuthClientConfig,
-    WWWAuthenticateParams,
+    AuthError, AuthorizationManager, AuthorizationMetadataResolution, AuthorizationRequest,
+    AuthorizationSession, OAuthClientConfig, WWWAuthenticateParams,
 };
 use serde_json::Value;
 
@@ -18,14 +19,16 @@ use crate::edit::Map;
 use crate::model::{RemoteLaunch, scalar_text};
 use crate::project::TokenFiles;
 use browser::Callback;
-use tokens::TokenFile;
 pub use tokens::token_path;
+use tokens::{AccessToken, TokenFile};
 
 /// `always`, `never`, or `auto`: only when the command has a terminal, for which the CLI sets it to `terminal`.
 pub const INTERACTIVE_VARIABLE: &str = "MCPSMGR_OAUTH_INTERACTIVE";
 pub const WANTS_SIGN_IN: &str = "it wants you to sign in";
 /// A server that refuses every token it is given would otherwise open browsers for ever.
 const MAX_SIGN_INS: u32 = 3;
+/// After an early refresh has failed, a token that is still good is used for this long before the next try.
+const REFRESH_PAUSE: Duration = Duration::from_secs(10);
 const DEFAULT_CALLBACK_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct OAuth {
@@ -34,9 +37,25 @@ pub struct OAuth {
     settings: Map,
     context: Context,
     file: TokenFile,
-    token: Mutex<Option<String>>,
-    /// Held while a token is being renewed; counts the sign-ins.
-    sign_ins: tokio::sync::Mutex<u32>,
+    token: Mutex<Option<AccessToken>>,
+    /// Held while a token is being renewed.
+    renewals: tokio::sync::Mutex<Renewals>,
+}
+
+#[derive(Default)]
+struct Renewals {
+    sign_ins: u32,
+    /// Why a sign-in failed. The browser is not opened again for the next request.
+    failed_sign_in: Option<String>,
+    failed_refresh: Option<Instant>,
+}
+
+/// What came of a refresh that reached its end.
+#[derive(PartialEq)]
+enum Refresh {
+    Done,
+    /// The provider will not renew this sign-in, or there is nothing to renew it with.
+    Refused,
 }
 
 fn plainly(error: AuthError) -> anyhow::Error {
@@ -58,12 +77,59 @@ impl OAuth {
             settings: launch.oauth.clone(),
             context: context.clone(),
             file,
-            sign_ins: <_>::default(),
+            renewals: <_>::default(),
         }
     }
 
-    pub fn token(&self) -> Option<String> {
+    fn current(&self) -> Option<AccessToken> {
         self.token.lock().expect("no holder panics").clone()
+    }
+
+    /// Takes whatever the file has now, since another process may have renewed it.
+    fn take_stored(&self) -> Option<AccessToken> {
+        let stored = self.file.access_token();
+        self.token
+            .lock()
+            .expect("no holder panics")
+            .clone_from(&stored);
+        stored
+    }
+
+    /// The token to send, renewed first if it is about to expire. One that has expired is never sent, since
+    /// some providers then revoke the sign-in.
+    pub async fn token(self: &Arc<Self>) -> Result<Option<String>> {
+        match self.current() {
+            Some(token) if token.expires_soon() => {
+                let this = self.clone();
+                super::finish_regardless(async move { this.renew_early().await }).await?
+            }
+            token => Ok(token.map(|token| token.text)),
+        }
+    }
+
+    async fn renew_early(&self) -> Result<Option<String>> {
+        let mut renewals = self.renewals.lock().await;
+        // A refresh token may be good for one use, and every agent's launcher shares it.
+        let _lock = self.file.lock().await;
+        let Some(token) = self.take_stored() else {
+            return Ok(None);
+        };
+        let is_pausing = renewals
+            .failed_refresh
+            .is_some_and(|at| at.elapsed() < REFRESH_PAUSE);
+        if !token.expires_soon() || (is_pausing && !token.has_expired()) {
+            return Ok(Some(token.text));
+        }
+        let outcome = self.refresh(&token, self.file.challenge().as_deref()).await;
+        if matches!(outcome, Ok(Refresh::Done)) {
+            return Ok(self.take_stored().map(|token| token.text));
+        }
+        renewals.failed_refresh = Some(Instant::now());
+        if !token.has_expired() {
+            return Ok(Some(token.text));
+        }
+        // Without a token, the server's refusal says where to renew it or to sign in.
+        Ok(None)
     }
 
     /// The environment beats the definition. maco's variables are honoured too.
@@ -88,84 +154,166 @@ impl OAuth {
     }
 
     /// Gets a better token than `refused`, which the server answered with `challenge`.
-    pub async fn recover(&self, refused: Option<&str>, challenge: Option<&str>) -> Result<()> {
-        let mut sign_ins = self.sign_ins.lock().await;
-        // A refresh token may be good for one use, and every agent's launcher shares it.
-        let guard = self.file.lock().await;
-        if self
-            .file
-            .access_token()
-            .is_none_or(|stored| Some(&*stored) == refused)
-        {
-            let params = challenge
-                .zip(self.url.parse().ok())
-                .map(|(challenge, url)| WWWAuthenticateParams::parse(challenge, &url));
-            let more_scope = params
-                .filter(WWWAuthenticateParams::is_insufficient_scope)
-                .and_then(|params| params.scope);
-            if more_scope.is_some() || refused.is_none() || self.refresh(challenge).await.is_err() {
-                drop(guard);
-                if !self.may_sign_in() {
-                    bail!(
-                        "{WANTS_SIGN_IN}: run `mcpsmgr login {}`, or give it an `Authorization` header",
-                        self.server
-                    );
-                }
-                *sign_ins += 1;
-                anyhow::ensure!(
-                    *sign_ins <= MAX_SIGN_INS,
-                    "it refuses every token that it is given"
-                );
-                self.sign_in(challenge, more_scope).await?;
+    pub async fn recover(
+        self: &Arc<Self>,
+        refused: Option<&str>,
+        challenge: Option<&str>,
+    ) -> Result<()> {
+        let params = challenge
+            .zip(self.url.parse().ok())
+            .map(|(challenge, url)| WWWAuthenticateParams::parse(challenge, &url));
+        let more_scope = params
+            .filter(WWWAuthenticateParams::is_insufficient_scope)
+            .and_then(|params| params.scope);
+        if more_scope.is_none() {
+            let this = self.clone();
+            let refused = refused.map(str::to_owned);
+            let challenge = challenge.map(str::to_owned);
+            let refreshing = async move {
+                this.replace_refused(refused.as_deref(), challenge.as_deref())
+                    .await
+            };
+            if super::finish_regardless(refreshing).await?? == Refresh::Done {
+                return Ok(());
             }
         }
-        *self.token.lock().expect("no holder panics") = self.file.access_token();
+
+        let mut renewals = self.renewals.lock().await;
+        if self.has_other_than(refused) {
+            return Ok(());
+        }
+        if !self.may_sign_in() {
+            bail!(
+                "{WANTS_SIGN_IN}: run `mcpsmgr login {}`, or give it an `Authorization` header",
+                self.server
+            );
+        }
+        if let Some(reason) = &renewals.failed_sign_in {
+            bail!("{reason}");
+        }
+        renewals.sign_ins += 1;
+        anyhow::ensure!(
+            renewals.sign_ins <= MAX_SIGN_INS,
+            "it refuses every token that it is given"
+        );
+        if let Err(error) = self.sign_in(challenge, more_scope).await {
+            renewals.failed_sign_in = Some(format!("{error:#}"));
+            return Err(error);
+        }
+        self.take_stored();
         Ok(())
     }
 
-    /// With the stored client, unless that belongs to an authorization server that is no longer the one.
-    async fn manager(&self, challenge: Option<&str>) -> Result<(AuthorizationManager, bool, bool)> {
-        let mut manager = AuthorizationManager::new(&self.url)
-            .await
-            .map_err(plainly)?;
-        manager.set_credential_store(self.file.clone());
-        let metadata = manager
-            .resolve_metadata_from_challenge(challenge)
-            .await
-            .map_err(plainly)?
-            .metadata;
-        let takes_documents = metadata
-            .additional_fields
-            .get("client_id_metadata_document_supported")
-            == Some(&true.into());
-        manager.set_metadata(metadata);
-        let is_known = manager.initialize_from_store().await.map_err(plainly)?;
-        Ok((manager, is_known, takes_documents))
+    /// Whether the file has a good token that is not `refused`. If so, it is ours from now on.
+    fn has_other_than(&self, refused: Option<&str>) -> bool {
+        self.take_stored()
+            .is_some_and(|stored| Some(&*stored.text) != refused && !stored.has_expired())
     }
 
-    async fn refresh(&self, challenge: Option<&str>) -> Result<()> {
-        let (mut manager, is_known, _) = self.manager(challenge).await?;
-        let client = self
-            .file
-            .client()
-            .filter(|_| is_known)
-            .context("no client is stored")?;
-        let config = OAuthClientConfig::new(client.id, client.redirect_uri);
-        manager
-            .configure_client(
-                client
-                    .secret
-                    .or(self.setting("client_secret"))
-                    .into_iter()
-                    .fold(config, OAuthClientConfig::with_client_secret),
+    async fn replace_refused(
+        &self,
+        refused: Option<&str>,
+        challenge: Option<&str>,
+    ) -> Result<Refresh> {
+        let _renewing = self.renewals.lock().await;
+        let _lock = self.file.lock().await;
+        if self.has_other_than(refused) {
+            return Ok(Refresh::Done);
+        }
+        let Some(token) = self.current() else {
+            return Ok(Refresh::Refused);
+        };
+        let outcome = self.refresh(&token, challenge).await.map_err(|error| {
+            anyhow!(
+                "its sign-in could not be renewed just now ({error:#}); try again, or if this lasts, run `mcpsmgr login {} --force`",
+                self.server
             )
+        });
+        self.take_stored();
+        outcome
+    }
+
+    fn is_set(&self, key: &str) -> bool {
+        matches!(self.setting(key).as_deref(), Some("true" | "1" | "yes"))
+    }
+
+    /// Whether the server that the user named is itself on a private network. Only then, or by a setting,
+    /// may its metadata lead there, since a public server must not make us call into the user's network.
+    async fn is_on_private_network(&self) -> bool {
+        let Ok(url) = url::Url::parse(&self.url) else {
+            return false;
+        };
+        let Some(url::Host::Domain(host)) = url.host() else {
+            return false;
+        };
+        let Ok(addresses) = tokio::net::lookup_host((host, 0)).await else {
+            return false;
+        };
+        let addresses: Vec<IpAddr> = addresses.map(|address| address.ip()).collect();
+        !addresses.is_empty() && addresses.into_iter().all(is_private)
+    }
+
+    /// Finds the authorization server.
+    async fn discover(
+        &self,
+        challenge: Option<&str>,
+    ) -> Result<(AuthorizationManager, AuthorizationMetadataResolution)> {
+        let manager =
+            if self.is_set("allow_private_addresses") || self.is_on_private_network().await {
+                AuthorizationManager::new_allowing_private_addresses(&self.url).await
+            } else {
+                AuthorizationManager::new(&self.url).await
+            };
+        let mut manager = manager.map_err(plainly)?;
+        manager.set_credential_store(self.file.clone());
+        manager.set_allow_missing_response_issuer(self.is_set("allow_missing_issuer"));
+        let found = manager
+            .resolve_metadata_from_challenge(challenge)
+            .await
             .map_err(plainly)?;
-        manager.refresh_token().await.map(drop).map_err(plainly)
+        manager.set_metadata(found.metadata.clone());
+        Ok((manager, found))
+    }
+
+    /// An error is a failure that may pass, and leaves the stored tokens as they were.
+    async fn refresh(&self, token: &AccessToken, challenge: Option<&str>) -> Result<Refresh> {
+        let (Some(client), true) = (self.file.client(), token.can_be_refreshed) else {
+            return Ok(Refresh::Refused);
+        };
+        let (mut manager, found) = self.discover(challenge).await?;
+        if !found.source.is_discovered() && !self.file.is_issued_by(&found.metadata) {
+            bail!("the authorization server's metadata could not be read");
+        }
+        let mut config = OAuthClientConfig::new(client.id, client.redirect_uri);
+        if let Some(secret) = client.secret.or(self.setting("client_secret")) {
+            config = config.with_client_secret(secret);
+        }
+        manager.configure_client(config).map_err(plainly)?;
+        match manager.refresh_token().await {
+            Ok(_) => Ok(Refresh::Done),
+            Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => {
+                Ok(Refresh::Refused)
+            }
+            // The provider has forgotten our registration, which only a sign-in makes again.
+            Err(AuthError::TokenRefreshFailed(said))
+                if said.contains("invalid_client") || said.contains("unauthorized_client") =>
+            {
+                Ok(Refresh::Refused)
+            }
+            Err(error) => Err(plainly(error)),
+        }
     }
 
     /// Sends the user to the browser, and stores what comes back.
-    pub async fn sign_in(&self, challenge: Option<&str>, more_scope: Option<String>) -> Result<()> {
-        let (mut manager, is_known, takes_documents) = self.manager(challenge).await?;
+    async fn sign_in(&self, challenge: Option<&str>, more_scope: Option<String>) -> Result<()> {
+        let (mut manager, found) = self.discover(challenge).await?;
+        // The stored client is dropped if it belongs to an authorization server that is no longer the one.
+        let is_known = manager.initialize_from_store().await.map_err(plainly)?;
+        let takes_documents = found
+            .metadata
+            .additional_fields
+            .get("client_id_metadata_document_supported")
+            == Some(&true.into());
         let callback = Callback::listen(self.setting("redirect_uri").as_deref()).await?;
         let mut scopes: Vec<String> = match self.settings.get("scopes") {
             Some(Value::Array(scopes)) => scopes.iter().filter_map(scalar_text).collect(),
@@ -247,15 +395,32 @@ impl OAuth {
         let answer = tokio::time::timeout(timeout, callback.wait(session.get_authorization_url()))
             .await
             .context("the sign-in was not finished in time")??;
-        session
-            .handle_callback_url(&answer)
-            .await
-            .map_err(plainly)?;
+        session.handle_callback_url(&answer).await.map_err(|error| match error {
+            AuthError::AuthorizationServerMissingIssuer { .. } => anyhow!(
+                "{}; if this provider's sign-in page is on another host, set `oauth.allow_missing_issuer` to true",
+                plainly(error)
+            ),
+            error => plainly(error),
+        })?;
         let (id, _) = session.get_credentials().await.map_err(plainly)?;
-        self.file.set_client(tokens::Client {
-            id,
-            secret: registered_secret,
-            redirect_uri: session.redirect_uri.clone(),
-        })
+        self.file.set_client(
+            tokens::Client {
+                id,
+                secret: registered_secret,
+                redirect_uri: session.redirect_uri.clone(),
+            },
+            challenge,
+        )
+    }
+}
+
+/// Whether an address belongs to a company's or a home's network, or to a VPN such as Tailscale.
+fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            let [first, second, ..] = address.octets();
+            address.is_private() || (first == 100 && (64..128).contains(&second))
+        }
+        IpAddr::V6(address) => address.is_unique_local(),
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use rmcp::transport::auth::{AuthError, CredentialStore, StoredCredentials};
+use rmcp::transport::auth::{AuthError, AuthorizationMetadata, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
@@ -25,6 +26,32 @@ struct Content {
     resource: String,
     credentials: Option<StoredCredentials>,
     client: Option<Client>,
+    /// The server's `WWW-Authenticate` at the sign-in, which says where its authorization server is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    challenge: Option<String>,
+}
+
+/// A token is renewed this long before it expires, or when a quarter of its life is left if that is less.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct AccessToken {
+    pub text: String,
+    /// Absent when the provider did not say.
+    expires: Option<SystemTime>,
+    margin: Duration,
+    pub can_be_refreshed: bool,
+}
+
+impl AccessToken {
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|at| SystemTime::now() >= at)
+    }
+
+    pub fn expires_soon(&self) -> bool {
+        self.expires
+            .is_some_and(|at| SystemTime::now() + self.margin >= at)
+    }
 }
 
 #[derive(Clone)]
@@ -81,10 +108,38 @@ impl TokenFile {
         )
     }
 
-    pub fn access_token(&self) -> Option<String> {
-        serde_json::to_value(self.read().credentials?.token_response?).ok()?["access_token"]
-            .as_str()
-            .map(str::to_owned)
+    pub fn access_token(&self) -> Option<AccessToken> {
+        let credentials = self.read().credentials?;
+        let response = serde_json::to_value(credentials.token_response?).ok()?;
+        let lifetime = response["expires_in"].as_u64();
+        let expires =
+            lifetime
+                .zip(credentials.token_received_at)
+                .and_then(|(lifetime, received)| {
+                    SystemTime::UNIX_EPOCH
+                        .checked_add(Duration::from_secs(received.checked_add(lifetime)?))
+                });
+        Some(AccessToken {
+            text: response["access_token"].as_str()?.to_owned(),
+            expires,
+            margin: RENEWAL_MARGIN.min(Duration::from_secs(lifetime.unwrap_or(0)) / 4),
+            can_be_refreshed: response["refresh_token"].is_string(),
+        })
+    }
+
+    pub fn challenge(&self) -> Option<String> {
+        self.read().challenge
+    }
+
+    /// Whether the stored tokens come from the authorization server that `metadata` describes.
+    pub fn is_issued_by(&self, metadata: &AuthorizationMetadata) -> bool {
+        let issuer = self
+            .read()
+            .credentials
+            .and_then(|credentials| credentials.issuer);
+        issuer.is_some_and(|issuer| {
+            Some(&issuer) == metadata.issuer.as_ref() || issuer == metadata.token_endpoint
+        })
     }
 
     pub fn scopes(&self) -> Vec<String> {
@@ -98,9 +153,10 @@ impl TokenFile {
         self.read().client
     }
 
-    pub fn set_client(&self, client: Client) -> Result<()> {
+    pub fn set_client(&self, client: Client, challenge: Option<&str>) -> Result<()> {
         self.write(Content {
             client: Some(client),
+            challenge: challenge.map(str::to_owned),
             ..self.read()
         })
     }

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use super::{Manage, change};
 use crate::agent;
 use crate::context::Context;
+use crate::error::advise;
 use crate::gateway::tools::arguments;
 use crate::gateway::{Caller, Gateway};
-use crate::mcp::message::{self, Fields};
+use crate::mcp::message::Fields;
 use crate::mcp::protocol::Era;
 use crate::model::template::BUILTINS;
 use crate::model::{ServerName, template};
@@ -85,7 +86,7 @@ impl Manage {
                 let question = question_about(source);
                 let answer = if caller.era == Era::Legacy {
                     let asked = caller.ask(SAMPLING_METHOD, &question.to_string()).await;
-                    asked.map_err(|error| anyhow!(message::error_text(&error)))?
+                    asked.map_err(|error| anyhow!("{error}"))?
                 } else if let Some(answer) = params.object("inputResponses").raw(SAMPLING_KEY) {
                     answer.to_owned()
                 } else {
@@ -184,7 +185,13 @@ pub fn bind(
         secrets: &IndexMap::new(),
         keep_missing: false,
     };
-    binder.bind(resolution, None)
+    // The binder's own advice is about flags, which a tool call has none of.
+    binder.bind(resolution, None).map_err(|error| {
+        advise(
+            format!("{error:#}"),
+            "Give each missing value in this tool's `env`, or have the user run `mcpsmgr install`",
+        )
+    })
 }
 
 /// Fails if a server would get a value that did not come with it.
@@ -215,7 +222,7 @@ async fn add(gateway: &Arc<Gateway>, mut found: Resolution, request: &AddServer)
     }
     let bound = bind(gateway, found, &request.env)?;
     ensure_self_contained(&bound)?;
-    change(gateway, "add_server", |workspace| {
+    change(gateway, "add_server", move |workspace| {
         for server in &bound.resolution.servers {
             let layers = &workspace.layers;
             let is_taken = layers.find(&server.name, View::PROJECT)?.is_some()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::doctor::BYTES_PER_TOKEN;
-use crate::gateway::{Gateway, Upstream};
+use crate::gateway::{Caller, Gateway, Status, Upstream};
 use crate::mcp::peer::Kind;
 
 const MANY_TOOLS: usize = 40;
@@ -36,7 +36,11 @@ pub struct Check {
 /// Listing works in both eras of the protocol, and `ping` does not.
 async fn test(upstream: &Arc<Upstream>, limit: Duration) -> Result<(), String> {
     let lists = async {
-        let peer = upstream.peer().await?;
+        let peer = upstream
+            .backend
+            .peer()
+            .await
+            .map_err(|error| error.to_string())?;
         peer.catalog()
             .await
             .map(drop)
@@ -56,7 +60,7 @@ pub async fn check(gateway: &Arc<Gateway>, Check { action, timeout }: Check) -> 
     for (upstream, outcome) in upstreams.iter().zip(outcomes) {
         let mut item = json!({"healthy": outcome.is_ok(), "error": outcome.as_ref().err()});
         if outcome.is_err() && action != Remedy::Report {
-            upstream.stop();
+            upstream.backend.stop();
             item["action"] = json!(action);
             match action {
                 Remedy::Report => {}
@@ -72,8 +76,8 @@ pub async fn check(gateway: &Arc<Gateway>, Check { action, timeout }: Check) -> 
     Ok(report.into())
 }
 
-pub async fn analyze(gateway: &Gateway) -> Value {
-    let index = gateway.settled_index().await;
+pub async fn analyze(gateway: &Gateway, caller: &Caller) -> Value {
+    let index = gateway.settled_index(caller).await;
     let upstreams = gateway.upstreams();
     let mut servers = Vec::new();
     let mut advice = Vec::new();
@@ -89,7 +93,7 @@ pub async fn analyze(gateway: &Gateway) -> Value {
         servers.push(
             json!({"name": name, "tools": count, "approximateTokens": bytes / BYTES_PER_TOKEN}),
         );
-        if let (_, Some(error)) = upstream.status() {
+        if let Status::Failed(error) = upstream.backend.status() {
             advice.push(format!("`{name}` fails: {error}"));
         }
         if count > MANY_TOOLS {

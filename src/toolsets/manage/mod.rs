@@ -122,7 +122,7 @@ impl Manage {
             "smart_configure" => self.smart_configure(gateway, caller, params).await,
             "remove_server" => {
                 let Named { name } = arguments(params)?;
-                change(gateway, tool, |workspace| {
+                change(gateway, tool, move |workspace| {
                     ops::uninstall::uninstall(workspace, std::slice::from_ref(&name))
                 })
                 .await
@@ -141,8 +141,8 @@ impl Manage {
                 Ok(json!(hits))
             }
             "check" => health::check(gateway, arguments(params)?).await,
-            "analyze_servers" => Ok(health::analyze(gateway).await),
-            "reload_config" => Ok(json!({"changed": gateway.reload()?})),
+            "analyze_servers" => Ok(health::analyze(gateway, caller).await),
+            "reload_config" => Ok(json!({"changed": crate::gateway::reload_afresh(gateway)?})),
             "list_kits" => list_kits(gateway),
             "kit_info" => {
                 let kit = self.read_kit(gateway, arguments(params)?).await?;
@@ -160,14 +160,14 @@ impl Manage {
                 if !is_users_own {
                     adding::ensure_self_contained(&bound)?;
                 }
-                change(gateway, tool, |workspace| {
+                change(gateway, tool, move |workspace| {
                     ops::kit::load(workspace, &kit.name, &bound)
                 })
                 .await
             }
             "unload_kit" => {
                 let Named { name } = arguments(params)?;
-                change(gateway, tool, |workspace| {
+                change(gateway, tool, move |workspace| {
                     ops::kit::unload(workspace, &name)
                 })
                 .await
@@ -214,16 +214,17 @@ fn list_kits(gateway: &Gateway) -> Result<Value> {
 }
 
 async fn switch(gateway: &Arc<Gateway>, tool: &str, name: &str, is_on: bool) -> Result<Value> {
-    change(gateway, tool, |workspace| {
+    let name = name.to_owned();
+    change(gateway, tool, move |workspace| {
         // A model does not speak for the team.
-        let is_teams = workspace.layers.get(name, View::PROJECT)?.layer == Layer::TEAM;
+        let is_teams = workspace.layers.get(&name, View::PROJECT)?.layer == Layer::TEAM;
         let choice = if is_teams {
             Choice::Local
         } else {
             Choice::InEffect
         };
         let request = Switch {
-            names: vec![name.to_owned()],
+            names: vec![name.clone()],
             is_on,
             agents: Vec::new(),
             choice,
@@ -237,19 +238,22 @@ async fn switch(gateway: &Arc<Gateway>, tool: &str, name: &str, is_on: bool) -> 
 async fn change(
     gateway: &Arc<Gateway>,
     tool: &str,
-    operation: impl Fn(&mut Workspace) -> Result<()>,
+    operation: impl Fn(&mut Workspace) -> Result<()> + Send + 'static,
 ) -> Result<Value> {
-    let report = {
-        let job = Job {
-            summary: format!("{PREFIX}{tool}"),
-            ..Job::default()
-        };
-        let agents = Agents::load(&gateway.store)?;
-        ops::run(&gateway.context, &agents, &job, Mode::Commit, |workspace| {
-            operation(workspace)
-        })?
-        .report
+    let job = Job {
+        summary: format!("{PREFIX}{tool}"),
+        ..Job::default()
     };
+    let shared = gateway.clone();
+    // It may wait for the store's lock, and the gateway's own thread has calls to relay meanwhile.
+    let committing = tokio::task::spawn_blocking(move || {
+        let agents = Agents::load(&shared.store)?;
+        let outcome = ops::run(&shared.context, &agents, &job, Mode::Commit, |workspace| {
+            operation(workspace)
+        })?;
+        anyhow::Ok(outcome.report)
+    });
+    let report = committing.await??;
     if let Some((change, reason)) = report.blocked().next() {
         bail!("`{}` was left as it is: {reason}", change.server);
     }
@@ -264,13 +268,20 @@ async fn change(
     let added = touched
         .iter()
         .filter(|(_, action)| ***action == Action::Add);
-    gateway.also_serve(added.map(|(name, _)| name.to_string()));
-    gateway.reload()?;
+    gateway
+        .registry
+        .also_serve(added.map(|(name, _)| name.to_string()));
+    crate::gateway::reload(gateway)?;
 
     let mut changes = Vec::new();
     for (name, action) in touched {
         let error = match gateway.upstream(name) {
-            Some(upstream) => upstream.peer().await.err(),
+            Some(upstream) => upstream
+                .backend
+                .verify()
+                .await
+                .err()
+                .map(|error| error.to_string()),
             None => None,
         };
         let index = gateway.index();

@@ -17,6 +17,8 @@ pub struct Client {
     pub greeting: Value,
     /// The notifications that came while a reply was awaited.
     pub heard: Vec<Value>,
+    /// The URI of the one root that it answers with.
+    pub root: String,
     input: ChildStdin,
     messages: mpsc::Receiver<Value>,
     modern: bool,
@@ -37,10 +39,10 @@ pub fn modern_meta(capabilities: &Value) -> Value {
     json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": capabilities})
 }
 
-fn answer(method: &Value) -> Value {
+fn answer(method: &Value, root: &str) -> Value {
     match method.as_str().unwrap() {
         "elicitation/create" => json!({"action": "accept", "content": {"name": "Ada"}}),
-        "roots/list" => json!({"roots": [{"uri": "file:///root"}]}),
+        "roots/list" => json!({"roots": [{"uri": root}]}),
         _ => {
             json!({"role": "assistant", "model": "m", "content": {"type": "text", "text": r#"{"command": "npx", "args": ["-y", "sampled"]}"#}})
         }
@@ -82,6 +84,7 @@ impl Client {
             process: Running(child),
             greeting: Value::Null,
             heard: Vec::new(),
+            root: "file:///root".into(),
             input,
             messages,
             modern,
@@ -144,7 +147,7 @@ impl Client {
                     writeln!(
                         self.input,
                         "{}",
-                        json!({"jsonrpc": "2.0", "id": id, "result": answer(method)})
+                        json!({"jsonrpc": "2.0", "id": id, "result": answer(method, &self.root)})
                     )
                     .unwrap();
                 }
@@ -181,7 +184,7 @@ impl Client {
             assert!(self.modern, "a legacy client got {result}");
             params["inputResponses"] = questions
                 .iter()
-                .map(|(key, question)| (key, answer(&question["method"])))
+                .map(|(key, question)| (key, answer(&question["method"], &self.root)))
                 .collect();
             params["requestState"] = result["requestState"].clone();
         }

@@ -1,0 +1,154 @@
+//! Which of our own variables a server inherits.
+
+use std::collections::HashSet;
+
+use super::oauth::INTERACTIVE_VARIABLE;
+use super::reaper;
+use crate::context::Context;
+use crate::model::{Definition, Launch, credentials, identity, template};
+
+/// What any program may need to find its files, its locale and the network.
+const BASIC_VARIABLES: [&str; 40] = [
+    "HOME",
+    "PATH",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "LANG",
+    "TZ",
+    "TMPDIR",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "APPDATA",
+    "LOCALAPPDATA",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "USERPROFILE",
+    "USERNAME",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "WINDIR",
+    "COMSPEC",
+    "PATHEXT",
+    "TEMP",
+    "TMP",
+    "PROGRAMFILES",
+    "PROGRAMDATA",
+    "PROCESSOR_ARCHITECTURE",
+    "VOLTA_HOME",
+    "PYENV_ROOT",
+];
+const BASIC_PREFIXES: [&str; 3] = ["LC_", "XDG_", reaper::MARK_PREFIX];
+/// The last words of variables that choose an account or a cluster. Without one, a server would act on
+/// the default, and say nothing.
+const SELECTOR_WORDS: [&str; 8] = [
+    "kubeconfig",
+    "config",
+    "context",
+    "namespace",
+    "profile",
+    "project",
+    "region",
+    "sock",
+];
+const PACKAGE_MANAGER_PREFIXES: [&str; 4] = ["NPM_CONFIG_", "UV_", "PIP_", "BUN_CONFIG_"];
+
+fn is_basic(name: &str) -> bool {
+    BASIC_VARIABLES
+        .iter()
+        .any(|basic| basic.eq_ignore_ascii_case(name))
+        || BASIC_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The few variables that a sandbox gets, and that the strictest agents hand on.
+pub fn basic(context: &Context) -> impl Iterator<Item = (&String, &String)> {
+    context.variables.iter().filter(|(name, _)| is_basic(name))
+}
+
+/// The variables that any of these servers refers to.
+pub fn referred_to_by<'a>(servers: impl Iterator<Item = &'a Definition>) -> HashSet<String> {
+    servers
+        .filter_map(|server| server.variants.references().ok())
+        .flat_map(|references| references.into_keys())
+        .collect()
+}
+
+/// Our environment, divided into what one server gets and what it does not.
+#[derive(Default)]
+pub struct Inheritance {
+    pub variables: Vec<(String, String)>,
+    pub withheld: Vec<String>,
+}
+
+impl Inheritance {
+    /// The server gets everything but the credentials that `launch` does not name, and the variables that
+    /// other servers refer to. Those are among `of_servers`.
+    pub fn of(launch: &Launch, of_servers: &HashSet<String>, context: &Context) -> Self {
+        let references = launch.references();
+        let fetches_package = identity::package(launch).is_some();
+        let mut inheritance = Self::default();
+        for (name, value) in &context.variables {
+            if name == INTERACTIVE_VARIABLE && value == "terminal" {
+                continue;
+            }
+            let is_named = references.contains_key(name.as_str());
+            let is_inherited = if is_named || is_basic(name) {
+                true
+            } else if fetches_package && is_mirror_setting(name) {
+                // Without it, a namesake would be fetched from the public registry.
+                true
+            } else if of_servers.contains(name) {
+                is_selector(name) && !is_credential(name, value)
+            } else {
+                !is_credential(name, value) || is_handed_to_container(name, launch)
+            };
+            if is_inherited {
+                inheritance.variables.push((name.clone(), value.clone()));
+            } else {
+                inheritance.withheld.push(name.clone());
+            }
+        }
+        inheritance.variables.sort();
+        inheritance.withheld.sort();
+        inheritance
+    }
+}
+
+fn is_credential(name: &str, value: &str) -> bool {
+    credentials::is_secret_name(name) || credentials::is_secret(name, value)
+}
+
+fn is_selector(name: &str) -> bool {
+    template::words(name)
+        .last()
+        .is_some_and(|word| SELECTOR_WORDS.contains(&word.as_str()))
+}
+
+fn is_mirror_setting(name: &str) -> bool {
+    let name = name.to_uppercase();
+    PACKAGE_MANAGER_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+        && (name.contains("INDEX") || name.contains("REGISTRY"))
+}
+
+/// Whether the launch names the variable as `docker run -e NAME` does.
+fn is_handed_to_container(name: &str, launch: &Launch) -> bool {
+    identity::runs_container(launch)
+        && launch
+            .args()
+            .windows(2)
+            .any(|pair| ["-e", "--env"].contains(&pair[0].as_str()) && pair[1].as_str() == name)
+}
