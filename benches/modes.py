@@ -171,7 +171,7 @@ def other_modes(world, count, port):
             lambda: client.text("call_tool", name="first_echo", arguments={"text": "marco"}), "marco", 501
         )
         figures["Peak memory in search mode, MB"] = peak_mb(client.child)
-    with harness.Client(world, "serve") as client:
+    with harness.Client(world, "serve", "--proxy") as client:
         figures["`proxy` call, ms"] = median_ms(
             lambda: client.text(
                 "proxy", action="call", type="tool", path="first_echo", args={"text": "marco"}

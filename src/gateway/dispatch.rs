@@ -14,8 +14,9 @@ use crate::mcp::peer::Kind;
 use crate::mcp::protocol::*;
 
 const DEFAULT_TTL_MS: u64 = 60_000;
-/// How long the greeting waits for the instructions of servers that have never been started.
-const GREETING_WAIT: Duration = Duration::from_secs(3);
+/// How long the greeting waits for the instructions of servers that have never been started. Claude
+/// Code gives up on `server/discover` after three seconds.
+const GREETING_WAIT: Duration = Duration::from_secs(2);
 
 /// A tool or a prompt, as its own server knows it.
 struct Target {

@@ -86,12 +86,14 @@ fn holdings<'a>(workspace: &Workspace<'a, '_>, targets: Vec<Target<'a>>) -> Resu
 }
 
 /// With no `names`, the gateway serves what the agent has. With no `mode`, an entry keeps the one that it has.
+/// Returns the servers that are behind a gateway now.
 pub fn switch_to_gateway<'a>(
     workspace: &mut Workspace<'a, '_>,
     targets: &[Target<'a>],
     names: &[String],
     mode: Option<GatewayMode>,
-) -> Result<()> {
+) -> Result<IndexSet<String>> {
+    let mut all_served = IndexSet::new();
     let mut request = Request::following([GATEWAY_ENTRY]);
     for &target in targets {
         let had = holdings(workspace, vec![target])?;
@@ -111,6 +113,7 @@ pub fn switch_to_gateway<'a>(
             .names
             .get_or_insert_default()
             .extend(served.iter().cloned());
+        all_served.extend(served.iter().cloned());
         let asked = request.named_target(target);
         for name in had.unrecorded.intersection(&served) {
             asked
@@ -144,7 +147,8 @@ pub fn switch_to_gateway<'a>(
                 .collect();
         }
     }
-    workspace.deploy(request)
+    workspace.deploy(request)?;
+    Ok(all_served)
 }
 
 fn choose_servers<'a>(

@@ -178,3 +178,16 @@ fn doctor_times_a_server_alone_before_it_fails_it() {
     world.ok("add --name b -a cursor -- crowded b.started");
     world.ok("doctor --timeout 2");
 }
+
+#[test]
+fn on_a_terminal_deploying_the_gateway_lists_its_servers_ahead() {
+    let world = World::new();
+    world.program("server", &format!("exec {}", fixture()));
+    world.ok("add --name a -a claude-code -- server");
+    world
+        .on_terminal("deploy --gateway -a claude-code")
+        .answers("Go ahead?", "y")
+        .exits(0);
+    world.program("server", "exit 1");
+    assert!(has(&mut Client::legacy(world.command("serve")), "a_echo"));
+}

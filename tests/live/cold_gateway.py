@@ -5,6 +5,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -63,16 +64,20 @@ def mirror_settings():
     return settings | {"NPM_CONFIG_REGISTRY": asked.stdout.strip()}
 
 
+def deploy_gateway(world, servers):
+    for name in servers:
+        world.run("add", name, "-a", "claude-code", "-y")
+    world.run("deploy", "--gateway", "-a", "claude-code", "-y")
+    with edit_json(world.home / ".claude.json") as state:
+        trust = {"hasTrustDialogAccepted": True, "enabledMcpjsonServers": ["mcpsmgr"]}
+        state["projects"] = {str(world.project): trust}
+
+
 @contextmanager
 def project_with_servers(servers):
     offline = {"NPM_CONFIG_OFFLINE": "true", "UV_OFFLINE": "1", "PATH": PATH}
     with scratch(**PACKAGE_SETTINGS, **mirror_settings(), **offline, BRAVE_API_KEY="BSA7x2Lm9Zr4") as world:
-        for name in servers:
-            world.run("add", name, "-a", "claude-code", "-y")
-        world.run("deploy", "--gateway", "-a", "claude-code", "-y")
-        with edit_json(world.home / ".claude.json") as state:
-            trust = {"hasTrustDialogAccepted": True, "enabledMcpjsonServers": ["mcpsmgr"]}
-            state["projects"] = {str(world.project): trust}
+        deploy_gateway(world, servers)
         yield world
 
 
@@ -113,10 +118,10 @@ def scripted_model(first_call=None):
         server.shutdown()
 
 
-def prompt_claude_code(world, first_call=None, more_roots=None):
+def prompt_claude_code(world, first_call=None, more_roots=None, **settings):
     """Return the requests that Claude Code makes of its model for one prompt."""
     with scripted_model(first_call) as (url, requests):
-        env = world.env | QUIET | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "stand-in"}
+        env = world.env | QUIET | settings | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "stand-in"}
         claude = AGENTS_DIR / "agents/node_modules/.bin/claude"
         argv = [claude, "-p", "Hello", "--allowedTools", "mcp__mcpsmgr"]
         if more_roots:
@@ -135,24 +140,43 @@ def prompt_claude_code(world, first_call=None, more_roots=None):
     return requests
 
 
+def assert_has_every_tool(world, request):
+    """A tool is either defined in the request or, with Claude Code's tool search, named in it."""
+    offered = set(re.findall(r"mcp__mcpsmgr__([\w-]+)", json.dumps(request)))
+    expected = {tool["name"] for tool in json.loads(world.run("tools", "--json"))["tools"]}
+    assert all(any(name.startswith(f"{server}_") for name in expected) for server in SERVERS), expected
+    assert expected <= offered, f"{len(expected - offered)} of {len(expected)} tools are missing"
+    print(f"     {len(expected)} tools of {len(SERVERS)} servers")
+
+
 def first_request_has_every_tool():
     with project_with_servers(SERVERS) as world:
         assert not (world.home / ".mcps-manager/private/catalogs").exists()
-        first = prompt_claude_code(world)[0]
-        offered = {tool["name"].removeprefix("mcp__mcpsmgr__") for tool in first["tools"]}
-        expected = {tool["name"] for tool in json.loads(world.run("tools", "--json"))["tools"]}
-        assert all(any(name.startswith(f"{server}_") for name in expected) for server in SERVERS), expected
-        assert expected <= offered, f"{len(expected - offered)} of {len(expected)} tools are missing"
-        print(f"     {len(expected)} tools of {len(SERVERS)} servers")
+        # Without this, `claude -p` goes ahead after two seconds, and no key of an entry makes it wait.
+        requests = prompt_claude_code(world, CLAUDE_CODE_MCP_STARTUP_WAIT_MS="30000")
+        assert_has_every_tool(world, requests[0])
+
+        # From then on two seconds are enough, even in a new project and with catalogs that have expired.
+        (world.home / ".mcps-manager/config.toml").write_text("[serve]\ncache_seconds = 0")
+        world.project = world.root / "second"
+        world.project.mkdir()
+        deploy_gateway(world, SERVERS)
+        assert_has_every_tool(world, prompt_claude_code(world)[0])
+
+
+def a_model_that_is_told_to_wait_gets_every_tool():
+    with project_with_servers(SERVERS) as world:
+        first, second = prompt_claude_code(world, "WaitForMcpServers", ENABLE_TOOL_SEARCH="false")
+        assert "mcp__mcpsmgr__catalog" not in json.dumps(first), "a part of the list passed for the whole"
+        assert_has_every_tool(world, second)
 
 
 def first_call_has_the_agents_roots():
     with project_with_servers(["filesystem"]) as world:
         (elsewhere := world.root / "elsewhere").mkdir()
         for _ in ("cold", "warm"):
-            requests = prompt_claude_code(
-                world, "mcp__mcpsmgr__filesystem_list_allowed_directories", elsewhere
-            )
+            tool = "mcp__mcpsmgr__filesystem_list_allowed_directories"
+            requests = prompt_claude_code(world, tool, elsewhere)
             assert str(elsewhere) in json.dumps(requests[-1]["messages"][-1]), requests[-1]["messages"][-1]
 
 
@@ -160,5 +184,9 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["install"]:
         install()
     else:
-        checks = (first_request_has_every_tool, first_call_has_the_agents_roots)
+        checks = (
+            first_request_has_every_tool,
+            a_model_that_is_told_to_wait_gets_every_tool,
+            first_call_has_the_agents_roots,
+        )
         tally([(check.__name__, check) for check in checks], workers=1)

@@ -31,13 +31,25 @@ def suite(world, *args):
     )
 
 
-def serves(revision, upstream):
+def run_on_new_gateway(upstream, *args):
     with scratch() as world:
         world.run("install", "--name", "fixture", "--", FIXTURE, "--conformance", f"--{upstream}")
         with world.serving("--no-auth", "--no-prefix") as url:
-            output = suite(world, "server", "--url", url, "--requirements", revision).stdout
+            return suite(world, "server", "--url", url, *args)
+
+
+def serves(revision, upstream):
+    output = run_on_new_gateway(upstream, "--requirements", revision).stdout
     failed = set(required(revision, "server")) - set(re.findall(r"^✓ (\S+):", output, re.M))
-    assert failed == (UNBRIDGEABLE if (revision, upstream) == ("2026-07-28", "legacy") else set()), failed
+    if (revision, upstream) != ("2026-07-28", "legacy"):
+        assert not failed, failed
+        return
+    # Once a legacy server has asked for roots, a client without a session is asked for its own before each
+    # call. The protocol allows that, but these scenarios expect their own question first, so they run alone.
+    assert all(scenario.startswith("input-required-") for scenario in failed), failed
+    for scenario in failed:
+        alone = run_on_new_gateway(upstream, "--scenario", scenario, "--spec-version", revision)
+        assert (alone.returncode != 0) == (scenario in UNBRIDGEABLE), f"{scenario}: {alone.stdout}"
 
 
 def signs_in(revision, scenario):

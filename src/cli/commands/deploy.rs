@@ -7,8 +7,11 @@ use crate::agent::{Scope, Style, Target};
 use crate::cli::apply::Apply;
 use crate::cli::targets::TargetArgs;
 use crate::cli::{App, Exit, gather};
-use crate::error::advise;
+use crate::context::Purpose;
+use crate::error::{advise, with_hint};
+use crate::gateway::{Audience, Gateway, Options, Selection};
 use crate::model::GatewayMode;
+use crate::net;
 use crate::ops::add::{Add, Known};
 use crate::ops::refresh::{self, Coverage, Refresh};
 use crate::ops::{self, status};
@@ -84,11 +87,48 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 fn switch_to_gateway(app: &App, args: &Args) -> Result<Exit> {
     let targets = args.targets.choose(app, &[], |_| true)?;
-    Apply::new(app, "deploy --gateway")
+    let applied = Apply::new(app, "deploy --gateway")
         .asking_first(true)
-        .run(|workspace| {
+        .execute(|workspace| {
             ops::gateway::switch_to_gateway(workspace, &targets, &args.names, args.mode)
-        })
+        })?;
+    let served = applied.outcome.value.iter().cloned().collect();
+    let has_written = applied.outcome.report.writes() && !app.options.dry_run;
+    let exit = applied.report(Default::default())?;
+    if !has_written || app.options.offline {
+        return Ok(exit);
+    }
+    // Claude Code gives any server two seconds before its first request, which only a cached list meets.
+    if app.ui.interactive {
+        let listing = || list_ahead(app, served, args.view());
+        for error in app.ui.waiting(
+            "Listing the servers, so that the first session has their tools",
+            listing,
+        )? {
+            app.ui.warn(&with_hint(&error));
+        }
+    } else {
+        app.ui.note("The first session waits for the servers to start; `mcpsmgr tools` lists them ahead of it");
+    }
+    Ok(exit)
+}
+
+/// Fills the cache of catalogs, and returns why some servers could not be listed.
+fn list_ahead(app: &App, servers: Vec<String>, view: View) -> Result<Vec<anyhow::Error>> {
+    let app = app.guarding_against_project(Purpose::Listing, false)?;
+    let selection = Selection {
+        only: Some(servers),
+        view,
+        ..Selection::default()
+    };
+    let options = Options::new(Audience::Command, selection, app.store.settings()?.serve);
+    net::block_on(async {
+        let gateway = Gateway::new(app.context.clone(), app.store.clone(), options)?;
+        gateway.activate("{}");
+        let failures = gateway.failures().await;
+        gateway.shut_down().await;
+        Ok(failures)
+    })
 }
 
 fn make_portable(app: &App, args: &Args) -> Result<Exit> {
