@@ -1,9 +1,9 @@
 """How well `serve --mode search` finds tools: `search.py FOLDER...`.
 
-Each folder has a `tools.json`, a list of `{id, server, name, description, inputSchema}`, and a `queries.json`. A
-query has `needs`, groups of tool ids, and its words under one or more of the keys in `WORDINGS`. A group is found
-when one of its tools is among the first five for any of the words. Recall is the share of groups found, averaged
-over the queries.
+Each folder has a `tools.json`, a list of `{id, server, name, description, inputSchema}`, and a
+`queries.json`. A query has `needs`, groups of tool ids, and its words under one or more of the keys in
+`WORDINGS`. A group is found when one of its tools is among the first five for any of the words. Recall is
+the share of groups found, averaged over the queries.
 """
 
 import json

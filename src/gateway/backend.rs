@@ -256,7 +256,7 @@ impl Backend {
     }
 
     /// Takes what the server has just listed, and tells the clients if that is news.
-    pub(super) fn adopt(&self, gateway: &Gateway, mut catalog: Catalog) {
+    pub(super) fn adopt(&self, gateway: &Gateway, mut catalog: Catalog, is_for_roots: bool) {
         let mut listing = lock(&self.listing);
         listing.uses_roots &= catalog.greeting.era == Era::Legacy;
         catalog.uses_roots = listing.uses_roots;
@@ -277,7 +277,15 @@ impl Backend {
         if (!was_verified || !changed.is_empty())
             && let Some(cache) = self.cache(gateway)
         {
-            cache.save(&catalog);
+            if is_for_roots {
+                // The cache serves other projects too, and these resources may be this one's files.
+                let mut shareable = Catalog::clone(&catalog);
+                shareable.lists[Kind::Resources as usize].clear();
+                shareable.lists[Kind::Templates as usize].clear();
+                cache.save(&shareable);
+            } else {
+                cache.save(&catalog);
+            }
         }
         if !changed.is_empty() {
             gateway.registry.forget_index();

@@ -49,6 +49,25 @@ fn sorted_items(catalog: &Catalog, kind: Kind) -> Vec<(String, Fields<'_>)> {
     items
 }
 
+/// The new names of renamed tools that another tool of the server still goes by. That one keeps its name,
+/// since an agent's rules may trust it.
+fn contested_names(upstream: &Upstream, tools: &[(String, Fields)]) -> HashSet<String> {
+    let curations = &upstream.mount.definition.tools;
+    let mut names = HashSet::new();
+    for name in curations
+        .values()
+        .filter_map(|curation| curation.name.as_ref())
+    {
+        let is_renamed = curations
+            .get(name)
+            .is_some_and(|curation| curation.name.is_some());
+        if !is_renamed && upstream.mount.shows(name) && tools.iter().any(|(tool, _)| tool == name) {
+            names.insert(name.clone());
+        }
+    }
+    names
+}
+
 impl Index {
     pub fn build<'a>(
         upstreams: impl Iterator<Item = &'a Arc<Upstream>> + Clone,
@@ -110,7 +129,12 @@ impl Index {
             .filter(|other| other.len() > lead.len() && other.starts_with(&lead))
             .collect();
         for kind in [Kind::Tools, Kind::Prompts] {
-            for (original, mut item) in sorted_items(catalog, kind) {
+            let items = sorted_items(catalog, kind);
+            let contested = match kind {
+                Kind::Tools => contested_names(upstream, &items),
+                _ => HashSet::new(),
+            };
+            for (original, mut item) in items {
                 let mut own_name = original.as_str();
                 if kind == Kind::Tools {
                     if !upstream.mount.shows(&original) {
@@ -124,8 +148,10 @@ impl Index {
                     }
                     self.add_interface(upstream, &mut item);
                 }
+                let takes_anothers_name = own_name != original && contested.contains(own_name);
                 let is_free = |name: &str| {
-                    !self.list(kind).contains_key(name)
+                    !takes_anothers_name
+                        && !self.list(kind).contains_key(name)
                         && !longer_leads.iter().any(|other| name.starts_with(*other))
                 };
                 let shown = names::fit(

@@ -344,6 +344,8 @@ impl Instance {
         };
         let era = match resolved.launch.transport() {
             Transport::Sse => Some(Era::Legacy),
+            // A server may have learnt the newer era since an old catalog was listed.
+            _ if !backend.has_fresh_catalog() => None,
             _ => backend.era(),
         };
         let greet_and_list = async {
@@ -391,8 +393,9 @@ impl Instance {
 
     /// What a server lists for one client's roots may name that client's files, and is not for the others.
     pub fn publish(&self, gateway: &Gateway, backend: &Backend, catalog: Catalog) {
-        if !gateway.is_shared() || self.suits(None) {
-            backend.adopt(gateway, catalog);
+        let is_for_roots = !self.suits(None);
+        if !(is_for_roots && gateway.is_shared()) {
+            backend.adopt(gateway, catalog, is_for_roots);
         }
     }
 
@@ -487,7 +490,7 @@ impl Instance {
             return None;
         }
         match lifecycle.live() {
-            Some(running) if running.peer.connection.is_busy() => None,
+            Some(running) if running.peer.connection.client_calls() > 0 => None,
             Some(running) => Some(running.last_used.elapsed()),
             None => Some(Duration::MAX),
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::session::Outbox;
+use super::session::{Outbox, send_notification};
 use super::{Caller, Session, lock};
-use crate::mcp::message::{self, Fields, quote};
+use crate::mcp::message::{Fields, quote};
 use crate::mcp::peer::Kind;
 use crate::mcp::protocol::SUBSCRIPTION_KEY;
 
@@ -48,7 +48,7 @@ impl Listener {
                 meta.set(SUBSCRIPTION_KEY, id.as_str());
                 let mut tagged = params.clone();
                 tagged.set("_meta", meta.to_json());
-                outbox.offer(message::notification(method, &tagged.to_json()));
+                send_notification(outbox, method, &tagged.to_json());
             }
         }
     }

@@ -12,7 +12,8 @@ use super::held::{Claim, HeldCall, Question};
 use super::instance::Instance;
 use super::roots::{self, Roots};
 use super::session::wants_log;
-use super::{Caller, Gateway, Upstream, lock, tasks};
+use super::tasks::{self, Runner};
+use super::{Caller, Gateway, Upstream, lock};
 use crate::mcp::connection::{Call, Event};
 use crate::mcp::message::{Fields, Outcome, RpcError, quote};
 use crate::mcp::peer::Peer;
@@ -24,6 +25,8 @@ const MAX_ROUNDS: usize = 32;
 const GATHER_TIME: Duration = Duration::from_millis(20);
 /// The key under which we ask a modern client for its roots, before a call.
 const ROOTS_KEY: &str = "mcpsmgr-roots";
+/// How long a server may take to answer `tasks/cancel`.
+const CANCEL_TIME: Duration = Duration::from_secs(10);
 /// A result up to this size is kept even for a client that has stalled.
 const SMALL_RESULT_BYTES: usize = 16 << 10;
 
@@ -217,6 +220,16 @@ impl Exchange<'_> {
                     let asks_for_roots = method == roots::METHOD;
                     if asks_for_roots && lock(&instance.roots).are_given() {
                         roots::answer(instance, &held.call.connection, id, None);
+                    } else if asks_for_roots
+                        && self.gateway.is_shared()
+                        && held.call.connection.client_calls() > 1
+                    {
+                        // Clients without a session may look alike, so the question may be about another's
+                        // call. From now on each is asked for its roots first.
+                        self.upstream.backend.note_use_of_roots();
+                        let refusal =
+                            RpcError::internal("several clients have calls in flight; try again");
+                        held.call.connection.respond(&id, &Err(refusal));
                     } else if self.caller.can_answer(&method, &params) {
                         if asks_for_roots {
                             self.upstream.backend.note_use_of_roots();
@@ -358,16 +371,38 @@ pub async fn about_task(
 ) -> Outcome {
     let owner = caller.session.owner;
     let shown_id = params.text("taskId").unwrap_or_default();
-    let (peer, own_id) = gateway.tasks.find(owner, &shown_id)?;
-    let mut forwarded = params.clone();
-    forwarded.set("taskId", quote(&own_id));
-    let result = converse(
-        caller,
-        None,
-        peer.start(method, &forwarded, &caller.requester()),
-    )
-    .await?;
+    let runner = gateway.tasks.find(owner, &shown_id)?;
+    let result = ask_runner(caller, &runner, method, params.clone()).await?;
     Ok(gateway.tasks.note_answer(owner, &shown_id, method, result))
+}
+
+async fn ask_runner(
+    caller: &Caller,
+    runner: &Runner,
+    method: &str,
+    mut params: Fields<'_>,
+) -> Outcome {
+    params.set("taskId", quote(&runner.own_id));
+    let call = runner.peer.start(method, &params, &caller.requester());
+    converse(caller, runner.instance.as_ref(), call).await
+}
+
+/// A task that the client does not know of, which is cancelled if the client gives its call up.
+struct HiddenTask {
+    runner: Runner,
+    has_ended: bool,
+}
+
+impl Drop for HiddenTask {
+    fn drop(&mut self) {
+        if !self.has_ended
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let params = json!({"taskId": self.runner.own_id}).to_string();
+            let mut call = self.runner.peer.start_own("tasks/cancel", &params);
+            runtime.spawn(async move { timeout(CANCEL_TIME, call.outcome()).await });
+        }
+    }
 }
 
 /// Calls a tool that only runs as a task, for a client that did not ask for one, and waits for its result.
@@ -382,9 +417,20 @@ pub async fn as_task(
     let Some(id) = tasks::created_by(&result) else {
         return Ok(result);
     };
-    let mut about = Fields::default();
-    about.set("taskId", quote(&id));
-    about_task(gateway, &caller.nested(), "tasks/result", &about).await
+    let mut task = HiddenTask {
+        runner: gateway.tasks.find(caller.session.owner, &id)?,
+        has_ended: false,
+    };
+    gateway.tasks.forget(caller.session.owner, &id);
+    let outcome = ask_runner(
+        &caller.nested(),
+        &task.runner,
+        "tasks/result",
+        Fields::default(),
+    )
+    .await;
+    task.has_ended = true;
+    outcome
 }
 
 /// Sends progress under the client's own token, and logs that are loud enough for it.

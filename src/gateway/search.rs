@@ -155,7 +155,11 @@ impl Index {
                 SearchEngineBuilder::with_tokenizer_and_documents(Words::new(), documents).build(),
             )
         });
-        let named = tools.get_index_of(query.trim());
+        // A tool's own name may be a word that is too common to be indexed.
+        let query = query.trim();
+        let named = tools
+            .get_index_of(query)
+            .or_else(|| tools.values().position(|entry| entry.original == query));
         let found = engine
             .search(query, limit)
             .into_iter()

@@ -15,7 +15,7 @@ use crate::mcp::connection::Owner;
 use crate::mcp::message::{self, Fields, Outcome, RpcError};
 use crate::mcp::peer::Requester;
 use crate::mcp::protocol::*;
-use crate::mcp::queue;
+use crate::mcp::queue::{self, Backlog, QUEUE_BYTES};
 
 const MAX_CALLS_IN_FLIGHT: usize = 1024;
 
@@ -33,6 +33,8 @@ pub struct Session {
     gateway: Weak<Gateway>,
     /// The `name` in its `clientInfo`.
     client_name: OnceLock<String>,
+    /// Over HTTP, all that waits for the client on the streams of its requests.
+    unread: OnceLock<Arc<Backlog>>,
     state: Mutex<SessionState>,
 }
 
@@ -110,6 +112,7 @@ impl Session {
             owner,
             gateway: Arc::downgrade(gateway),
             client_name: OnceLock::new(),
+            unread: OnceLock::new(),
             state: Mutex::new(SessionState {
                 outbox,
                 ..SessionState::default()
@@ -136,6 +139,12 @@ impl Session {
             .outbox
             .as_ref()
             .is_some_and(|outbox| !outbox.is_closed())
+    }
+
+    pub(super) fn unread(&self) -> Arc<Backlog> {
+        self.unread
+            .get_or_init(|| Backlog::new(QUEUE_BYTES))
+            .clone()
     }
 
     pub(super) fn set_outbox(&self, outbox: Outbox) {
@@ -172,10 +181,10 @@ impl Session {
         self.state().roots = Some(Arc::new(OnceCell::from(roots)));
     }
 
-    /// Sends a notification that belongs to no request, unless the client is not reading.
+    /// Sends a notification that belongs to no request.
     pub(super) fn notify(&self, method: &str, params: &str) {
         if let Some(outbox) = &self.state().outbox {
-            outbox.offer(message::notification(method, params));
+            send_notification(outbox, method, params);
         }
     }
 
@@ -350,6 +359,17 @@ pub(super) fn missing_meta() -> RpcError {
     ))
 }
 
+/// A notification is dropped if the client has no room for it, unless it says that a list has changed.
+/// Those are paced, and nothing later would make up for one.
+pub(super) fn send_notification(outbox: &Outbox, method: &str, params: &str) {
+    let line = message::notification(method, params);
+    if method.ends_with("/list_changed") {
+        outbox.push(line);
+    } else {
+        outbox.offer(line);
+    }
+}
+
 /// The response to text that is not JSON.
 pub(super) fn parse_error() -> String {
     message::refusal(
@@ -420,7 +440,8 @@ impl Caller {
         let (sender, answer) = oneshot::channel();
         self.session.state().questions.insert(question.id, sender);
         let request = message::request(&question.id.to_string(), method, params);
-        if self.outbox.offer(request)
+        if self.outbox.backlog().room_unless_stalled().await
+            && self.outbox.push(request)
             && let Ok(outcome) = answer.await
         {
             return outcome;
@@ -434,13 +455,17 @@ impl Caller {
             return self.session.known_roots().unwrap_or_else(Roots::none);
         }
         let cell = self.session.state().roots.get_or_insert_default().clone();
+        // A failure counts for this call alone, so the client is asked again at the next.
         let ask = async || match tokio::time::timeout(roots::TIMEOUT, self.ask(roots::METHOD, "{}"))
             .await
         {
-            Ok(Ok(result)) => Roots::from_result(&result),
-            _ => Roots::none(),
+            Ok(Ok(result)) => Ok(Roots::from_result(&result)),
+            _ => Err(Roots::none()),
         };
-        cell.get_or_init(ask).await.clone()
+        cell.get_or_try_init(ask)
+            .await
+            .cloned()
+            .unwrap_or_else(|none| none)
     }
 
     /// Sends a notification on the request's stream, unless the client is not reading.

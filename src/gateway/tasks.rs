@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::instance::Instance;
 use super::relay::Route;
 use super::{Caller, lock, random_token};
 use crate::mcp::connection::Owner;
@@ -20,10 +21,19 @@ const RELATED_TASK_KEY: &str = "io.modelcontextprotocol/related-task";
 struct Task {
     /// The server's own id for it, which the client has too unless another server used that first.
     own_id: String,
+    /// It is gone after a reload, while the process may still run the task.
+    instance: Weak<Instance>,
     peer: Weak<Peer>,
     /// Keeps the server running, through an idle stop or a reload, until the task has ended.
     unfinished_on: Option<Arc<Peer>>,
     used: Instant,
+}
+
+/// Where a task runs, and under which id.
+pub struct Runner {
+    pub peer: Arc<Peer>,
+    pub instance: Option<Arc<Instance>>,
+    pub own_id: String,
 }
 
 /// By the client and the id that it knows.
@@ -61,6 +71,7 @@ impl Tasks {
         };
         let task = Task {
             own_id,
+            instance: Arc::downgrade(&route.instance),
             peer: Arc::downgrade(&route.peer),
             unfinished_on: Some(route.peer.clone()),
             used: Instant::now(),
@@ -75,7 +86,7 @@ impl Tasks {
     }
 
     /// The server that runs a client's task, and its own id for it.
-    pub fn find(&self, owner: Owner, shown_id: &str) -> Result<(Arc<Peer>, String), RpcError> {
+    pub fn find(&self, owner: Owner, shown_id: &str) -> Result<Runner, RpcError> {
         let mut tasks = lock(&self.0);
         let Some(task) = tasks.get_mut(&(owner, shown_id.to_owned())) else {
             return Err(RpcError::invalid_params(&format!(
@@ -83,12 +94,20 @@ impl Tasks {
             )));
         };
         task.used = Instant::now();
-        match task.peer.upgrade() {
-            Some(peer) => Ok((peer, task.own_id.clone())),
-            None => Err(RpcError::invalid_params(&format!(
+        let Some(peer) = task.peer.upgrade() else {
+            return Err(RpcError::invalid_params(&format!(
                 "the server of the task `{shown_id}` has stopped"
-            ))),
-        }
+            )));
+        };
+        Ok(Runner {
+            peer,
+            instance: task.instance.upgrade(),
+            own_id: task.own_id.clone(),
+        })
+    }
+
+    pub fn forget(&self, owner: Owner, shown_id: &str) {
+        lock(&self.0).remove(&(owner, shown_id.to_owned()));
     }
 
     /// Takes a server's answer about a task. Returns it with the id that the client knows.
@@ -107,7 +126,7 @@ impl Tasks {
         let status = fields.text("status");
         // A legacy client has yet to fetch the result of a task that has completed.
         let has_ended = method == "tasks/result"
-            || status.as_deref() == Some("cancelled")
+            || matches!(status.as_deref(), Some("cancelled" | "failed"))
             || fields.raw("result").or(fields.raw("error")).is_some();
         if has_ended {
             task.unfinished_on = None;

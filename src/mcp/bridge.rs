@@ -70,6 +70,7 @@ pub async fn run(
     drop((outgoing, to_agent));
     // The transport hangs up once it has ended the session.
     let _ = tokio::time::timeout(LINGER, async { while incoming.recv().await.is_some() {} }).await;
+    super::wait_for_refreshes().await;
     let _ = writer.await;
     lost.map_or(Ok(()), |reason| bail!(reason))
 }

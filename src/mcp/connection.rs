@@ -116,12 +116,13 @@ impl Connection {
         self.calls().closed.is_some()
     }
 
-    /// Whether any client's call is in flight.
-    pub fn is_busy(&self) -> bool {
+    /// How many calls of clients are in flight.
+    pub fn client_calls(&self) -> usize {
         self.calls()
             .pending
             .values()
-            .any(|call| call.owner.is_some())
+            .filter(|call| call.owner.is_some())
+            .count()
     }
 
     /// Counts a result as waiting for its client, until the charge is dropped.

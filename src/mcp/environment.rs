@@ -63,7 +63,6 @@ const SELECTOR_WORDS: [&str; 8] = [
     "region",
     "sock",
 ];
-const PACKAGE_MANAGER_PREFIXES: [&str; 4] = ["NPM_CONFIG_", "UV_", "PIP_", "BUN_CONFIG_"];
 
 fn is_basic(name: &str) -> bool {
     BASIC_VARIABLES
@@ -97,7 +96,7 @@ impl Inheritance {
     /// other servers refer to. Those are among `of_servers`.
     pub fn of(launch: &Launch, of_servers: &HashSet<String>, context: &Context) -> Self {
         let references = launch.references();
-        let fetches_package = identity::package(launch).is_some();
+        let runner_prefixes = runner_prefixes(launch);
         let mut inheritance = Self::default();
         for (name, value) in &context.variables {
             if name == INTERACTIVE_VARIABLE && value == "terminal" {
@@ -106,7 +105,7 @@ impl Inheritance {
             let is_named = references.contains_key(name.as_str());
             let is_inherited = if is_named || is_basic(name) {
                 true
-            } else if fetches_package && is_mirror_setting(name) {
+            } else if is_mirror_setting(name, runner_prefixes) {
                 // Without it, a namesake would be fetched from the public registry.
                 true
             } else if of_servers.contains(name) {
@@ -127,7 +126,9 @@ impl Inheritance {
 }
 
 fn is_credential(name: &str, value: &str) -> bool {
-    credentials::is_secret_name(name) || credentials::is_secret(name, value)
+    // Whoever has the address of a webhook can post to it.
+    let is_webhook = name.to_uppercase().contains("WEBHOOK");
+    is_webhook || credentials::is_secret_name(name) || credentials::is_secret(name, value)
 }
 
 fn is_selector(name: &str) -> bool {
@@ -136,12 +137,26 @@ fn is_selector(name: &str) -> bool {
         .is_some_and(|word| SELECTOR_WORDS.contains(&word.as_str()))
 }
 
-fn is_mirror_setting(name: &str) -> bool {
+/// What the settings of the launch's package runner start with, if it has one.
+fn runner_prefixes(launch: &Launch) -> &'static [&'static str] {
+    let program = launch
+        .as_local()
+        .map(|local| identity::program(&local.command));
+    match program.as_deref() {
+        Some("npx" | "npm" | "pnpx" | "pnpm" | "bunx" | "bun") => &["NPM_CONFIG_", "BUN_CONFIG_"],
+        Some("uvx" | "uv" | "pipx") => &["UV_", "PIP_"],
+        _ => &[],
+    }
+}
+
+/// A token for npm's public registry is no mirror's, and may be one that can publish.
+fn is_mirror_setting(name: &str, runner_prefixes: &[&str]) -> bool {
     let name = name.to_uppercase();
-    PACKAGE_MANAGER_PREFIXES
+    runner_prefixes
         .iter()
         .any(|prefix| name.starts_with(prefix))
         && (name.contains("INDEX") || name.contains("REGISTRY"))
+        && !name.contains("NPMJS.ORG")
 }
 
 /// Whether the launch names the variable as `docker run -e NAME` does.
@@ -151,4 +166,15 @@ fn is_handed_to_container(name: &str, launch: &Launch) -> bool {
             .args()
             .windows(2)
             .any(|pair| ["-e", "--env"].contains(&pair[0].as_str()) && pair[1].as_str() == name)
+}
+
+#[test]
+fn a_mirrors_password_goes_only_to_the_runner_that_needs_it() {
+    let name = "UV_INDEX_CORP_PASSWORD";
+    let gets = |command: &str, name: &str| {
+        is_mirror_setting(name, runner_prefixes(&Launch::local(command, ["x"])))
+    };
+    assert!(gets("uvx", name) && !gets("npx", name) && !gets("server", name));
+    assert!(gets("npx", "npm_config_registry"));
+    assert!(!gets("npx", "npm_config_//registry.npmjs.org/:_authToken"));
 }

@@ -67,6 +67,7 @@ struct LinkEnd {
     incoming: queue::Sender<Incoming>,
 }
 
+static RUNNING_REFRESHES: AtomicUsize = AtomicUsize::new(0);
 static RUNNING_TRANSPORTS: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs a transport until it has closed its connection in good order.
@@ -78,22 +79,34 @@ fn spawn_transport(transport: impl Future<Output = ()> + Send + 'static) {
     });
 }
 
-/// Runs `work` to its end even if the caller is cancelled, and has [`wait_for_links`] wait for it. A refresh
-/// that is cut short loses a token that cannot be had again.
+/// Runs a token's refresh to its end even if the caller is cancelled, and has [`wait_for_refreshes`] wait
+/// for it. One that is cut short loses a token that cannot be had again.
 async fn finish_regardless<T: Send + 'static>(
-    work: impl Future<Output = T> + Send + 'static,
+    refresh: impl Future<Output = T> + Send + 'static,
 ) -> anyhow::Result<T> {
-    let (sender, outcome) = tokio::sync::oneshot::channel();
-    spawn_transport(async move {
-        let _ = sender.send(work.await);
+    RUNNING_REFRESHES.fetch_add(1, Ordering::Relaxed);
+    let task = tokio::spawn(async {
+        let outcome = refresh.await;
+        RUNNING_REFRESHES.fetch_sub(1, Ordering::Relaxed);
+        outcome
     });
-    Ok(outcome.await?)
+    Ok(task.await?)
+}
+
+/// To be called before the runtime ends.
+async fn wait_for_refreshes() {
+    wait_for_none(&RUNNING_REFRESHES, Duration::from_secs(30)).await;
 }
 
 /// Gives the transports of dropped links a moment to end their sessions and let their processes exit.
 pub async fn wait_for_links() {
-    let deadline = Instant::now() + Duration::from_millis(1200);
-    while RUNNING_TRANSPORTS.load(Ordering::Relaxed) > 0 && Instant::now() < deadline {
+    wait_for_none(&RUNNING_TRANSPORTS, Duration::from_millis(1200)).await;
+    wait_for_refreshes().await;
+}
+
+async fn wait_for_none(running: &AtomicUsize, limit: Duration) {
+    let deadline = Instant::now() + limit;
+    while running.load(Ordering::Relaxed) > 0 && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

@@ -113,10 +113,15 @@ pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
 
 /// A queue that holds `limit` bytes.
 pub fn channel_of<T>(limit: usize) -> (Sender<T>, Receiver<T>) {
+    channel_within(Backlog::new(limit))
+}
+
+/// A queue that shares its limit with whatever else is charged to `backlog`.
+pub fn channel_within<T>(backlog: Arc<Backlog>) -> (Sender<T>, Receiver<T>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let sender = Sender {
         items: sender,
-        backlog: Backlog::new(limit),
+        backlog,
     };
     (sender, Receiver { items: receiver })
 }

@@ -276,12 +276,16 @@ impl Remote {
     }
 
     /// A server that has forgotten the session has run nothing, so sending again is no replay.
-    async fn post_in_session(&self, line: &str) -> Result<Response> {
+    async fn post_in_session(self: &Arc<Self>, line: &str) -> Result<Response> {
+        // A new session takes no request before it has been initialized.
+        drop(self.renewal.lock().await);
         let session = self.state().session.clone();
         let response = self.post(line).await?;
         match session {
             Some(session) if self.is_session_lost(&session, response.status()).await => {
-                Box::pin(self.renew_session(&session)).await?;
+                // A task of its own, so that cancelling this call cannot leave the new session half open.
+                let remote = self.clone();
+                tokio::spawn(async move { remote.renew_session(&session).await }).await??;
                 self.post(line).await
             }
             _ => Ok(response),

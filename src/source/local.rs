@@ -328,6 +328,13 @@ fn definition_of(
     let Some(in_file) = in_file else {
         let mut config = agent::decode_valid(entry, None)?;
         config.launch = config.launch.map_strings(with_bare_reference);
+        let dropped = unread_restrictions(entry);
+        if !dropped.is_empty() {
+            warnings.push(format!(
+                "`{name}` is stored without `{}`; check it with `mcpsmgr tools {name}`",
+                dropped.join("`, `")
+            ));
+        }
         return Ok(with_gateway_settings(
             Definition::new(name, Provenance::ByHand, config),
             entry,
@@ -386,6 +393,37 @@ const GATEWAY_KEYS: [&str; 7] = [
     "includeTools",
     "excludeTools",
 ];
+
+/// The keys of FastMCP's format, which mcp-store builds on, that an entry has and a definition cannot hold.
+/// Most of them hide something, which is within reach without them.
+fn unread_restrictions(entry: &Map) -> Vec<String> {
+    const READ_OF_TOOLS: [&str; 6] = ["name", "rename", "description", "enabled", "hidden", "hide"];
+    let mut keys = Vec::new();
+    for key in [
+        "auth",
+        "include_tags",
+        "exclude_tags",
+        "timeout",
+        "sse_read_timeout",
+    ] {
+        if entry.get(key).is_some_and(|value| !value.is_null()) {
+            keys.push(key.to_owned());
+        }
+    }
+    for (tool, change) in entry
+        .get("tools")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+    {
+        for key in change.as_object().into_iter().flat_map(Map::keys) {
+            if !READ_OF_TOOLS.contains(&key.as_str()) {
+                keys.push(format!("tools.{tool}.{key}"));
+            }
+        }
+    }
+    keys
+}
 
 /// What Magg, mcp-store and maco keep beside a launch.
 pub(super) fn with_gateway_settings(mut server: Definition, entry: &Map) -> Definition {

@@ -72,6 +72,7 @@ impl AgentFile {
     /// The key as a template. A custom address gets no provider's key unless the file says so.
     pub fn key(&self) -> String {
         let provider = self.llm_provider.to_uppercase();
+        let provider = provider.trim_end_matches("-RESPONSES");
         match self
             .llm_api_key
             .as_deref()

@@ -267,3 +267,18 @@ fn a_child_with_its_own_session_and_no_environment_ends_with_the_gateway() {
     gateway.0.wait().unwrap();
     eventually(|| !is_alive(&world.starts("s")[0]));
 }
+
+#[test]
+fn resources_that_were_listed_for_one_clients_roots_are_not_cached_for_others() {
+    let world = World::new().with_fixture("a", "--tools where,grow --roots-at-start");
+    let mut first = Client::legacy(world.command("serve"));
+    first.call("a_where", json!({}));
+    first.call("a_grow", json!({}));
+    eventually(|| first.tools().contains(&"a_grown".to_owned()));
+    let mut second = Client::legacy(world.command("serve"));
+    assert!(second.tools().contains(&"a_grown".to_owned()));
+    assert_eq!(
+        second.request("resources/list", json!({}))["resources"],
+        json!([])
+    );
+}

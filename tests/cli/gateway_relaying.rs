@@ -55,6 +55,12 @@ fn a_tool_that_only_runs_as_a_task_can_be_called_plainly() {
     let tool = r#"{"name":"research","execution":{"taskSupport":"required"}}"#;
     let world = World::new().with_fixture("a", &format!("--label found --tool '{tool}'"));
     world.ok("call a research").prints("found");
+    let mut client = Client::legacy(world.command("serve"));
+    assert_eq!(client.text("a_research", json!({})), "found");
+    assert_eq!(
+        client.request("tasks/list", json!({})),
+        json!({"tasks": []})
+    );
     assert_eq!(
         Client::modern(world.command("serve")).text("a_research", json!({})),
         "found"

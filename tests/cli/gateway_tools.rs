@@ -312,3 +312,27 @@ fn a_change_that_waits_for_the_stores_lock_holds_up_no_other_request() {
     drop(lock);
     assert_eq!(client.reply(&change)["isError"], false);
 }
+
+#[test]
+fn a_renamed_tool_never_takes_the_name_of_another() {
+    let world = World::new().with_fixture("a", "--tools edit,read,who");
+    world
+        .fails("curate a --rename edit=read")
+        .says("the name of another tool");
+    world.ok("curate a --rename edit=read --force");
+    assert_eq!(
+        world.ok("call a read --json").json()["structuredContent"]["tool"],
+        "read"
+    );
+
+    world.ok("curate a --rename edit=change");
+    world
+        .fails("curate a --hide a_change")
+        .says("Call it `edit` here");
+    let mut client = Client::legacy(world.command("serve --mode search"));
+    assert!(
+        client
+            .text("search_tools", json!({"query": "who"}))
+            .contains("a_who")
+    );
+}

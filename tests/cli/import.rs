@@ -93,3 +93,17 @@ fn a_bare_variable_in_a_maco_file_becomes_a_reference() {
         ["${GH_T}", "echo $HOME"]
     );
 }
+
+#[test]
+fn what_a_file_of_mcp_stores_hides_and_we_cannot_is_named() {
+    let world = World::new();
+    let tools = json!({"get": {"name": "fetch", "arguments": {"admin": {"hide": true}}}});
+    let entry = json!({"command": "notes", "exclude_tags": ["write"], "tools": tools});
+    world.write(
+        "store.json",
+        json!({"mcpServers": {"notes": entry}}).to_string(),
+    );
+    world
+        .ok("import store.json -y")
+        .says("without `exclude_tags`, `tools.get.arguments`");
+}

@@ -6,6 +6,7 @@ import re
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -128,9 +129,34 @@ def a_stalled_reader_costs_little_memory_and_loses_nothing():
                 print(json.dumps(call), file=client.child.stdin, flush=True)
             time.sleep(3)
             assert all(len(client.child.stdout.readline()) > 1 << 20 for _ in range(1000))
-            status = Path(f"/proc/{client.child.pid}/status").read_text()
-            peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
-            assert peak_mb < 100, f"{peak_mb} MB"
+            assert_stayed_small(client.child)
+
+
+def a_stalled_http_session_costs_little_memory():
+    with scratch() as world:
+        world.run("install", "--name", "a", "--", FIXTURE, "--tools", "large")
+        with world.serving("--no-auth") as url:
+
+            def post(number, method, params, **headers):
+                connection = http.client.HTTPConnection(url.split("/")[2])
+                body = json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+                connection.request("POST", "/mcp", body, {"Content-Type": "application/json", **headers})
+                return connection
+
+            session = post(0, "initialize", {}).getresponse().getheader("Mcp-Session-Id")
+            call = {"name": "a_large", "arguments": {"megabytes": 8}}
+            unread = [post(number, "tools/call", call, **{"Mcp-Session-Id": session}) for number in range(40)]
+            time.sleep(6)
+            assert_stayed_small(world.gateway)
+            with ThreadPoolExecutor(len(unread)) as pool:
+                sizes = pool.map(lambda connection: len(connection.getresponse().read()), unread)
+                assert min(sizes) > 8 << 20
+
+
+def assert_stayed_small(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+    assert peak_mb < 100, f"{peak_mb} MB"
 
 
 if __name__ == "__main__":
@@ -138,6 +164,7 @@ if __name__ == "__main__":
         [
             ("server-everything", everything_works),
             ("stalled reader", a_stalled_reader_costs_little_memory_and_loses_nothing),
+            ("stalled session", a_stalled_http_session_costs_little_memory),
             ("two replicas behind nginx", replicas_survive_a_kill),
             *((f"{agent} stdio", partial(agent_connects, agent)) for agent in AGENTS),
             *((f"{agent} http", partial(agent_connects_over_http, agent)) for agent in AGENTS),

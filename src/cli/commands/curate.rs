@@ -164,7 +164,7 @@ fn list_tools(app: &App, args: &Args) -> Result<Vec<Tool>> {
 }
 
 /// Lists the tools if the arguments need them, and refuses what would hide or allow nothing.
-fn checked_tools(app: &App, args: &Args) -> Result<Vec<Tool>> {
+fn checked_tools(app: &App, args: &Args, before: &Definition) -> Result<Vec<Tool>> {
     let server = &args.server;
     let checks_names = args.named_tools().next().is_some() && !app.options.force;
     if !checks_names && !args.read_only {
@@ -185,6 +185,15 @@ fn checked_tools(app: &App, args: &Args) -> Result<Vec<Tool>> {
         }
     };
     if checks_names && let Some(pattern) = args.first_unmatched(&tools) {
+        if let Some(tool) = tools
+            .iter()
+            .find(|tool| is_shown_as(before, &tool.name, pattern))
+        {
+            return Err(advise(
+                format!("`{pattern}` is the name that clients see, and not the server's own"),
+                format!("Call it `{}` here", tool.name),
+            ));
+        }
         return Err(unknown(
             format!("`{server}` has no tool `{pattern}`"),
             pattern,
@@ -200,7 +209,45 @@ fn checked_tools(app: &App, args: &Args) -> Result<Vec<Tool>> {
             "Choose them yourself, with `--allow`",
         ));
     }
+    let mut after = before.clone();
+    args.apply(&mut after, &tools);
+    let options = &after.variants.default.options;
+    let shown: Vec<&Tool> = tools
+        .iter()
+        .filter(|tool| options.shows_tool(&tool.name))
+        .collect();
+    if args.read_only && shown.is_empty() {
+        return Err(advise(
+            format!("earlier curation of `{server}` hides every tool that is read-only"),
+            "Pass `--reset` too",
+        ));
+    }
+    for (renamed, name) in &args.rename {
+        if shown
+            .iter()
+            .any(|tool| tool.name != *renamed && curated_name(&after, &tool.name) == name)
+        {
+            bail!(
+                "`{renamed}` cannot be called `{name}`, which is the name of another tool of `{server}`"
+            );
+        }
+    }
     Ok(tools)
+}
+
+fn curated_name<'a>(server: &'a Definition, tool: &'a str) -> &'a str {
+    let renamed = server
+        .tools
+        .get(tool)
+        .and_then(|curation| curation.name.as_deref());
+    renamed.unwrap_or(tool)
+}
+
+/// Whether clients see the tool as `name`, with or without the server's prefix.
+fn is_shown_as(server: &Definition, tool: &str, name: &str) -> bool {
+    let curated = curated_name(server, tool);
+    let prefix = server.prefix.as_deref().unwrap_or(&server.name);
+    name == curated || name == format!("{prefix}_{curated}")
 }
 
 /// Fails if a tool that was to come within reach would stay out of it, or if one change is for many tools.
@@ -252,11 +299,9 @@ fn check_result(args: &Args, before: &Definition) -> Result<()> {
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let app = &app.for_server(&args.server)?;
-    check_result(
-        args,
-        &app.layers()?.get(&args.server, View::PROJECT)?.definition,
-    )?;
-    let tools = checked_tools(app, args)?;
+    let before = app.layers()?.get(&args.server, View::PROJECT)?.definition;
+    check_result(args, &before)?;
+    let tools = checked_tools(app, args, &before)?;
     Apply::new(app, format!("curate {}", args.server))
         .run(|workspace| edit::change(workspace, &args.server, |server| args.apply(server, &tools)))
 }

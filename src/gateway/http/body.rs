@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, Interval};
 
 use crate::mcp::message::{self, RpcError};
-use crate::mcp::queue;
+use crate::mcp::queue::{self, Backlog, Charge};
 
 /// Proxies drop a connection that has been silent for a minute.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -116,6 +117,31 @@ fn response(status: StatusCode, kind: &'static str, body: Body) -> Response {
 
 pub fn json(status: StatusCode, text: String) -> Response {
     response(status, "application/json", Body::Whole(Some(text.into())))
+}
+
+/// Text that counts as unread until the last of it has been written to the socket.
+struct Charged {
+    text: String,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+/// Like [`json`], for a result that counts against what its client has yet to read.
+pub fn charged_json(status: StatusCode, text: String, unread: &Arc<Backlog>) -> Response {
+    let charged = Charged {
+        _charge: unread.charge(text.len()),
+        text,
+    };
+    response(
+        status,
+        "application/json",
+        Body::Whole(Some(Bytes::from_owner(charged))),
+    )
 }
 
 pub fn accepted() -> Response {

@@ -26,7 +26,7 @@ use super::session::parse_error;
 use super::{Gateway, Session};
 use crate::mcp::message::{self, Fields};
 use crate::mcp::protocol::{CLIENT_KEY, Era};
-use crate::mcp::queue;
+use crate::mcp::queue::{self, Backlog, QUEUE_BYTES};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_CONNECTIONS: usize = 4096;
@@ -166,7 +166,11 @@ impl Front {
         .ok_or_else(too_large)?
         .to_bytes();
         let text = message::one_line(String::from_utf8(bytes.into()).unwrap_or_default());
-        let (outbox, mut inbox) = queue::channel();
+        let unread = match &session {
+            Some(session) => session.unread(),
+            None => Backlog::new(QUEUE_BYTES),
+        };
+        let (outbox, mut inbox) = queue::channel_within(unread.clone());
         let anonymous = |client: &str| {
             Session::owned_by(&self.gateway, self.hasher.hash_one((subject, client)), None)
         };
@@ -225,14 +229,13 @@ impl Front {
         // A plain reply is the cheapest; a stream is for a call that says something first, or takes long.
         let mut response = match timeout(body::KEEP_ALIVE, inbox.recv()).await {
             Ok(None) => body::accepted(),
-            Ok(Some(line)) if message::is_response(&line) => json(
-                if era == Era::Modern {
-                    modern::status(&line)
-                } else {
-                    StatusCode::OK
-                },
-                line,
-            ),
+            Ok(Some(line)) if message::is_response(&line) => {
+                let status = match era {
+                    Era::Modern => modern::status(&line),
+                    Era::Legacy => StatusCode::OK,
+                };
+                body::charged_json(status, line, &unread)
+            }
             first => body::events(first.ok().flatten(), inbox, Vec::from_iter(call)),
         };
         response.headers_mut().extend(

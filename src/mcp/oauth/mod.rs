@@ -120,7 +120,8 @@ impl OAuth {
         if !token.expires_soon() || (is_pausing && !token.has_expired()) {
             return Ok(Some(token.text));
         }
-        let outcome = self.refresh(&token, self.file.challenge().as_deref()).await;
+        let challenge = self.file.challenge();
+        let outcome = self.refresh(&token, challenge.as_deref()).await;
         if matches!(outcome, Ok(Refresh::Done)) {
             return Ok(self.take_stored().map(|token| token.text));
         }
@@ -128,8 +129,19 @@ impl OAuth {
         if !token.has_expired() {
             return Ok(Some(token.text));
         }
-        // Without a token, the server's refusal says where to renew it or to sign in.
-        Ok(None)
+        match outcome {
+            // Without a token, a server might run the call for an anonymous user.
+            Err(error) if challenge.is_some() => Err(self.passing_failure(&error)),
+            // The server's refusal will say where to renew the token, or to sign in.
+            _ => Ok(None),
+        }
+    }
+
+    fn passing_failure(&self, error: &anyhow::Error) -> anyhow::Error {
+        anyhow!(
+            "its sign-in could not be renewed just now ({error:#}); try again, or if this lasts, run `mcpsmgr login {} --force`",
+            self.server
+        )
     }
 
     /// The environment beats the definition. maco's variables are honoured too.
@@ -223,14 +235,9 @@ impl OAuth {
         let Some(token) = self.current() else {
             return Ok(Refresh::Refused);
         };
-        let outcome = self.refresh(&token, challenge).await.map_err(|error| {
-            anyhow!(
-                "its sign-in could not be renewed just now ({error:#}); try again, or if this lasts, run `mcpsmgr login {} --force`",
-                self.server
-            )
-        });
+        let outcome = self.refresh(&token, challenge).await;
         self.take_stored();
-        outcome
+        outcome.map_err(|error| self.passing_failure(&error))
     }
 
     fn is_set(&self, key: &str) -> bool {
