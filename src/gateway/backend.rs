@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio::sync::Semaphore;
-use tokio::task::AbortHandle;
+
 use tokio::time::Instant;
 
 use super::cache::Cache;
@@ -21,37 +20,6 @@ use crate::model::Launch;
 use crate::project::Layers;
 
 const MAX_INSTANCES: usize = 32;
-const STARTS_PER_PROCESSOR: usize = 4;
-/// A server that takes longer than this is probably waiting for something, so the next one may start.
-const SLOT_TIME: Duration = Duration::from_secs(2);
-
-/// Limits how many servers start at once only to be listed.
-#[derive(Default)]
-pub(super) struct StartSlots(std::sync::OnceLock<Arc<Semaphore>>);
-
-/// Frees its slot when it is dropped.
-pub(super) struct Slot(AbortHandle);
-
-impl StartSlots {
-    pub(super) async fn take(&self) -> Slot {
-        let slots = self.0.get_or_init(|| {
-            let processors = std::thread::available_parallelism().map_or(2, usize::from);
-            Arc::new(Semaphore::new(processors * STARTS_PER_PROCESSOR))
-        });
-        let permit = slots.clone().acquire_owned().await;
-        let holder = tokio::spawn(async move {
-            tokio::time::sleep(SLOT_TIME).await;
-            drop(permit);
-        });
-        Slot(holder.abort_handle())
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 pub struct Backend {
     pub(super) name: String,

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::backend::Backend;
 use super::roots::{Roots, RootsState};
 use super::session::next_id;
+use super::start_slots::Slot;
 use super::{Gateway, lock, subscriptions, unasked};
 use crate::error::with_hint;
 use crate::mcp::connection::Call;
@@ -263,7 +264,7 @@ impl Instance {
             let mut slot = None;
             if urgency == Urgency::InTurn && is_local {
                 tokio::select! {
-                    taken = gateway.start_slots.take() => slot = Some(taken),
+                    taken = Slot::take() => slot = Some(taken),
                     () = this.hurry.notified() => {}
                 }
             }

@@ -27,6 +27,7 @@ mod reload;
 mod roots;
 mod search;
 mod session;
+mod start_slots;
 pub mod stdio;
 mod subscriptions;
 mod tasks;
@@ -137,7 +138,7 @@ pub struct Gateway {
     own_tools: Vec<OwnTool>,
     /// A client has had a list, and so must be told of every catalog that arrives from now on.
     has_listed: AtomicBool,
-    start_slots: backend::StartSlots,
+
     listeners: Arc<listeners::Listeners>,
     held: held::HeldCalls,
     tasks: tasks::Tasks,
@@ -171,7 +172,7 @@ impl Gateway {
             capabilities: OnceLock::new(),
             own_tools,
             has_listed: AtomicBool::new(false),
-            start_slots: Default::default(),
+
             listeners: Default::default(),
             held: Default::default(),
             tasks: Default::default(),
