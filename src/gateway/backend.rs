@@ -20,6 +20,8 @@ use crate::model::Launch;
 use crate::project::Layers;
 
 const MAX_INSTANCES: usize = 32;
+/// An old catalog is renewed after this long. The agent is starting too, and needs the processors first.
+const RENEWAL_DELAY: Duration = Duration::from_secs(3);
 
 pub struct Backend {
     pub(super) name: String,
@@ -179,15 +181,29 @@ impl Backend {
         drop(listing);
         gateway.registry.forget_index();
 
-        if !self.has_fresh_catalog()
-            && let Ok(instance) = self.main_instance()
-        {
-            instance.start_to_list();
+        if self.catalog().is_none() {
+            self.list_unless_fresh();
+        } else if !self.has_fresh_catalog() {
+            let backend = Arc::downgrade(self);
+            tokio::spawn(async move {
+                tokio::time::sleep(RENEWAL_DELAY).await;
+                if let Some(backend) = backend.upgrade() {
+                    backend.list_unless_fresh();
+                }
+            });
         }
         for instance in self.instances() {
             if instance.has_subscriptions() {
                 instance.start_to_list();
             }
+        }
+    }
+
+    fn list_unless_fresh(self: &Arc<Self>) {
+        if !self.has_fresh_catalog()
+            && let Ok(instance) = self.main_instance()
+        {
+            instance.start_to_list();
         }
     }
 
@@ -247,10 +263,7 @@ impl Backend {
         {
             if is_for_roots {
                 // The cache serves other projects too, and these resources may be this one's files.
-                let mut shareable = Catalog::clone(&catalog);
-                shareable.lists[Kind::Resources as usize].clear();
-                shareable.lists[Kind::Templates as usize].clear();
-                cache.save(&shareable);
+                cache.save(&Catalog::clone(&catalog).without_resources());
             } else {
                 cache.save(&catalog);
             }

@@ -1,6 +1,7 @@
 //! Servers' catalogs on disk, so that a warm start spawns nothing.
 //!
-//! Each launch has a folder, with a file for each set of client capabilities that it was listed for.
+//! Each launch has a folder, with a file for each set of client capabilities that it was listed for, and for
+//! each directory if it is told to work on that.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -48,9 +49,16 @@ impl Cache {
     /// `capabilities` are those that are declared to the server, as JSON.
     pub fn new(context: &Context, resolved: &ResolvedLaunch, capabilities: &str) -> Self {
         let root = resolved.stand_in_root.as_ref().unwrap_or(&context.project);
+        let mut occasion = capabilities.to_owned();
         let place = match &resolved.launch {
-            Launch::Local(local) if is_tied_to_directory(local, root) => root,
-            Launch::Local(_) => Path::new(""),
+            Launch::Local(local) => match dependence_on(root, local) {
+                Dependence::Identity => root,
+                Dependence::Data => {
+                    occasion += &root.to_string_lossy();
+                    Path::new("")
+                }
+                Dependence::None => Path::new(""),
+            },
             // Each account may have other tools.
             Launch::Remote(remote) => token_path(&resolved.tokens, &remote.url),
         };
@@ -64,13 +72,13 @@ impl Cache {
             .private("catalogs")
             .join(files::digest(&key.to_string()));
         Self {
-            file: folder.join(format!("{}.json", files::digest(capabilities))),
+            file: folder.join(format!("{}.json", files::digest(&occasion))),
             folder,
             store,
         }
     }
 
-    /// The catalog for this kind of client, or else the newest for any other.
+    /// The catalog for this kind of client and directory, or else the tools and prompts of the newest other one.
     pub fn load(&self, max_age: Duration) -> Option<Cached> {
         let read = |path: &Path| serde_json::from_str(&fs::read_to_string(path).ok()?).ok();
         if let Some(catalog) = read(&self.file) {
@@ -84,7 +92,7 @@ impl Cache {
             })
             .min_by_key(|path| age(path))?;
         Some(Cached {
-            catalog: read(&newest)?,
+            catalog: read(&newest).map(Catalog::without_resources)?,
             is_fresh: false,
         })
     }
@@ -121,33 +129,54 @@ impl Cache {
     }
 }
 
-/// Whether the same launch may be another server in another directory than `root`.
-fn is_tied_to_directory(local: &LocalLaunch<String>, root: &Path) -> bool {
-    let names_file_here = |word: &String| {
+/// What a launch takes from the directory that it starts in.
+enum Dependence {
+    None,
+    /// It is the same package everywhere, and is only told to work on a folder here.
+    Data,
+    /// Its code or its configuration is here, so elsewhere it may be another server.
+    Identity,
+}
+
+fn dependence_on(root: &Path, local: &LocalLaunch<String>) -> Dependence {
+    let path_here = |word: &String| {
         let path = word.rsplit('=').next().unwrap_or(word);
-        !path.is_empty() && identity::is_relative_path(path) && root.join(path).exists()
+        let is_here =
+            !path.is_empty() && identity::is_relative_path(path) && root.join(path).exists();
+        is_here.then(|| root.join(path))
     };
-    if local
-        .env_file
-        .as_deref()
-        .is_some_and(identity::is_relative_path)
-    {
-        return true;
+    let mut settings = local.env_file.iter().chain(&local.cwd);
+    if settings.any(|path| identity::is_relative_path(path)) {
+        return Dependence::Identity;
     }
-    if let Some(cwd) = &local.cwd {
-        return identity::is_relative_path(cwd);
+    if local.cwd.is_some() {
+        return Dependence::None;
     }
     let program = identity::program(&local.command);
+    let paths: Vec<PathBuf> = local.args.iter().filter_map(path_here).collect();
+    if PACKAGE_RUNNERS.contains(&program.as_str()) {
+        let package = local
+            .args
+            .iter()
+            .find(|arg| !arg.starts_with('-') || arg.contains('='));
+        return if paths.is_empty() {
+            Dependence::None
+        } else if package.and_then(path_here).is_none() && paths.iter().all(|path| path.is_dir()) {
+            Dependence::Data
+        } else {
+            Dependence::Identity
+        };
+    }
     // `python -m server` and `npm run mcp` name no file, and still run the project's own code.
-    let runs_code_from_here = match local.args.first().map(String::as_str) {
-        _ if PACKAGE_RUNNERS.contains(&program.as_str())
-            || identity::is_container(&local.command) =>
-        {
-            false
-        }
-        first => matches!(first, Some("-m" | "run" | "exec" | "start")) || program == "make",
-    };
+    let verb = local.args.first().map(String::as_str);
+    let runs_code_from_here = program == "make"
+        || (matches!(verb, Some("-m" | "run" | "exec" | "start"))
+            && !identity::is_container(&local.command));
     let is_relative_command =
-        local.command.contains(['/', '\\']) && names_file_here(&local.command);
-    runs_code_from_here || is_relative_command || local.args.iter().any(names_file_here)
+        local.command.contains(['/', '\\']) && path_here(&local.command).is_some();
+    if runs_code_from_here || is_relative_command || !paths.is_empty() {
+        Dependence::Identity
+    } else {
+        Dependence::None
+    }
 }

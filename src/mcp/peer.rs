@@ -76,6 +76,13 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Only its tools and prompts. Resources are often one project's files.
+    pub fn without_resources(mut self) -> Self {
+        self.lists[Kind::Resources as usize].clear();
+        self.lists[Kind::Templates as usize].clear();
+        self
+    }
+
     pub fn items(&self, kind: Kind) -> impl Iterator<Item = &str> {
         self.lists[kind as usize].iter().map(|item| item.get())
     }

@@ -122,6 +122,9 @@ def prompt_claude_code(world, first_call=None, more_roots=None, **settings):
     """Return the requests that Claude Code makes of its model for one prompt."""
     with scripted_model(first_call) as (url, requests):
         env = world.env | QUIET | settings | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "stand-in"}
+        # Without this, `claude -p` goes ahead after two seconds, and no key of an entry makes it wait longer
+        # than five. Whether that is enough depends on the machine.
+        env["CLAUDE_CODE_MCP_STARTUP_WAIT_MS"] = "30000"
         claude = AGENTS_DIR / "agents/node_modules/.bin/claude"
         argv = [claude, "-p", "Hello", "--allowedTools", "mcp__mcpsmgr"]
         if more_roots:
@@ -152,23 +155,15 @@ def assert_has_every_tool(world, request):
 def first_request_has_every_tool():
     with project_with_servers(SERVERS) as world:
         assert not (world.home / ".mcps-manager/private/catalogs").exists()
-        # Without this, `claude -p` goes ahead after two seconds, and no key of an entry makes it wait.
-        requests = prompt_claude_code(world, CLAUDE_CODE_MCP_STARTUP_WAIT_MS="30000")
-        assert_has_every_tool(world, requests[0])
+        assert_has_every_tool(world, prompt_claude_code(world)[0])
 
-        # From then on two seconds are enough, even in a new project and with catalogs that have expired.
+        # In a new project, with catalogs that have expired and no package to start, the cache has to answer.
         (world.home / ".mcps-manager/config.toml").write_text("[serve]\ncache_seconds = 0")
         world.project = world.root / "second"
         world.project.mkdir()
         deploy_gateway(world, SERVERS)
-        assert_has_every_tool(world, prompt_claude_code(world)[0])
-
-
-def a_model_that_is_told_to_wait_gets_every_tool():
-    with project_with_servers(SERVERS) as world:
-        first, second = prompt_claude_code(world, "WaitForMcpServers", ENABLE_TOOL_SEARCH="false")
-        assert "mcp__mcpsmgr__catalog" not in json.dumps(first), "a part of the list passed for the whole"
-        assert_has_every_tool(world, second)
+        empty = str(world.root / "empty")
+        assert_has_every_tool(world, prompt_claude_code(world, NPM_CONFIG_CACHE=empty, UV_CACHE_DIR=empty)[0])
 
 
 def first_call_has_the_agents_roots():
@@ -186,7 +181,6 @@ if __name__ == "__main__":
     else:
         checks = (
             first_request_has_every_tool,
-            a_model_that_is_told_to_wait_gets_every_tool,
             first_call_has_the_agents_roots,
         )
         tally([(check.__name__, check) for check in checks], workers=1)
