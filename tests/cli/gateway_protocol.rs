@@ -125,7 +125,10 @@ fn prompts_resources_completions_and_changes_are_relayed() {
         assert_eq!(client.hear("resources/updated")["uri"], "test://note");
         client.call("s_grow", json!({}));
         client.hear("tools/list_changed");
-        assert!(client.tools().contains(&"s_grown".to_owned()));
+        // That may have been about the cache, which an earlier story has left with a tool too many.
+        while !client.tools().contains(&"s_grown".to_owned()) {
+            client.hear("tools/list_changed");
+        }
     });
 }
 
