@@ -13,6 +13,7 @@ pub mod mcp;
 pub mod model;
 pub mod net;
 pub mod ops;
+pub mod packages;
 pub mod programs;
 pub mod project;
 pub mod source;

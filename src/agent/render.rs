@@ -14,6 +14,7 @@ use crate::model::template::BUILTINS;
 use crate::model::{
     Config, Definition, Launch, LocalLaunch, Options, OwnReferences, Template, credentials,
 };
+use crate::packages::{PackageLaunch, Pin};
 use crate::store::Secret;
 
 /// How an entry gets its server's secrets.
@@ -38,6 +39,8 @@ pub struct Recipe<'a> {
     pub is_on: bool,
     /// Only the launcher can do right by it, as when the project has a sign-in of its own.
     pub wants_launcher: bool,
+    /// A locked server has one.
+    pub pin: Option<&'a Pin>,
 }
 
 /// An entry, and what the user should know of it.
@@ -94,6 +97,11 @@ impl Renderer<'_> {
         let name = &recipe.definition.name;
         let mut config = recipe.definition.variants.for_agent(&agent.id)?;
         config.launch = config.launch.effective();
+        if recipe.style == Style::Portable
+            && let Some(exact) = recipe.pin.and_then(|pin| pin.exact_launch(&config.launch))
+        {
+            config.launch = exact;
+        }
         config.options.enabled = (!recipe.is_on).then_some(false);
         config.options.own_references =
             references::answered_by(agent, &config.options.own_references);
@@ -111,7 +119,7 @@ impl Renderer<'_> {
         } else if guarded && self.reads_environment && recipe.style != Style::Portable {
             Some("the agent would corrupt an exported value")
         } else {
-            self.need_of_launcher(&recipe, &direct, &config.options.plain)
+            self.need_of_launcher(&recipe, &direct, &config)
         };
         let mut rendered = match need.map_or_else(|| self.direct_entry(&direct, &config), Err) {
             Ok(rendered) => rendered,
@@ -247,7 +255,7 @@ impl Renderer<'_> {
         &self,
         recipe: &Recipe,
         direct: &Launch,
-        plain: &[String],
+        config: &Config,
     ) -> Option<&'static str> {
         if recipe.definition.is_plugin() {
             return Some("it is a plugin");
@@ -255,6 +263,11 @@ impl Renderer<'_> {
         if recipe.style == Style::Portable {
             return None;
         }
+        let has_trees = recipe.pin.is_some_and(|pin| !pin.trees.is_empty());
+        if has_trees && PackageLaunch::of(&config.launch).is_some() {
+            return Some("it is locked");
+        }
+        let plain = &config.options.plain;
         let uses_stored_secret = direct
             .references()
             .keys()

@@ -67,6 +67,14 @@ impl App {
         }
     }
 
+    /// The same, as if `--dry-run` had been given.
+    pub fn as_dry_run(&self) -> Self {
+        let mut app = self.with_context(self.context.clone());
+        app.options.dry_run = true;
+        app.ui = Ui::new(&app.options);
+        app
+    }
+
     /// Finds the project, the store and the view for a process that an agent's entry has started.
     pub fn open_entry(
         &self,

@@ -3,13 +3,15 @@
 use anyhow::{Result, bail};
 
 use super::ui::{count, report};
-use super::{App, Exit, review};
+use super::{App, Exit, locking, review};
 use crate::agent::Scope;
+use crate::context::Purpose;
 use crate::deploy::{Change, Destination, Note, Overwrite, Reason, Report};
 use crate::edit::Map;
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::ops::import::{self, Found};
+use crate::ops::lock::{self, NewPin, Wish};
 use crate::ops::{self, Job, Mode, Outcome, Workspace};
 use crate::txn::files;
 
@@ -25,6 +27,8 @@ pub struct Apply<'a> {
     kept: Vec<Found<'a>>,
     /// The warnings that came with the plan, and need not be repeated.
     shown: Vec<Note>,
+    /// What is wanted of the pins of the servers that the operation adds or changes.
+    locking: Wish,
 }
 
 /// An operation that has run, and has not been reported yet.
@@ -50,6 +54,7 @@ impl<'a> Apply<'a> {
             goes_ahead_by_default: true,
             kept: Vec::new(),
             shown: Vec::new(),
+            locking: Wish::default(),
         }
     }
 
@@ -76,6 +81,18 @@ impl<'a> Apply<'a> {
         if self.app.options.yes && !self.app.options.force {
             self.job.consent.overwrite = Overwrite::Named;
         }
+        self
+    }
+
+    /// Has the operation start from locks that hold these pins.
+    pub fn with_pins(mut self, pins: Vec<NewPin>) -> Self {
+        self.job.pins = pins;
+        self
+    }
+
+    /// Locks servers in the same change, where `wish` makes that due.
+    pub fn locking(mut self, wish: Wish) -> Self {
+        self.locking = wish;
         self
     }
 
@@ -118,6 +135,7 @@ impl<'a> Apply<'a> {
                 }
             }
         }
+        self.lock_servers(&operation)?;
         let outcome = ops::run(
             &app.context,
             app.agents()?,
@@ -129,6 +147,32 @@ impl<'a> Apply<'a> {
             apply: self,
             outcome,
         })
+    }
+
+    /// Finds the pins for the servers as the operation would leave them. That starts them, so it comes
+    /// after the user has agreed to the plan.
+    fn lock_servers<T>(
+        &mut self,
+        operation: &impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
+    ) -> Result<()> {
+        let app = self.app;
+        if self.locking.names.is_empty() {
+            return Ok(());
+        }
+        let before = app.layers()?;
+        if !self.locking.may_apply(&before) {
+            return Ok(());
+        }
+        let preview = self.preview(|workspace| {
+            operation(workspace)?;
+            lock::due(workspace, &before, &self.locking)
+        })?;
+        if preview.value.is_empty() || self.job.open_blocks(&preview.report).next().is_some() {
+            return Ok(());
+        }
+        let guarded = app.guarding_against_project(Purpose::Listing, self.locking.sets_up_here)?;
+        self.job.pins = locking::lock_due(&guarded, preview.value)?;
+        Ok(())
     }
 
     /// Asks about each thing that is in the way, and returns the plan that results.

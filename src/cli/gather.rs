@@ -139,6 +139,7 @@ fn present(app: &App, resolution: &Resolution, earlier: &Earlier) -> Result<()> 
     for server in &resolution.servers {
         let old = earlier.replaced.iter().find(|old| old.name == server.name);
         proposals.push(Proposal {
+            pin: Vec::new(),
             new: server.clone(),
             old: old.cloned(),
         });

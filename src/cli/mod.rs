@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod gather;
 mod help;
+mod locking;
 mod repl;
 mod review;
 mod serving;

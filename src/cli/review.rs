@@ -30,10 +30,11 @@ pub fn show(app: &App, origin: &str, proposals: &[Proposal]) -> Result<()> {
         Masking::Cautious
     };
     let mut lines = vec![format!("From {origin}:")];
-    for Proposal { new, old } in proposals {
+    for Proposal { new, old, pin } in proposals {
         for (sign, line) in signed_lines(old.as_ref(), new, masking)? {
             lines.push(format!("{sign} {}", line.replace('\n', "\\n")));
         }
+        lines.extend(pin.iter().map(|line| format!("    {line}")));
     }
     let text = lines.join("\n");
     // `--quiet` does not hide what the user is about to be asked.

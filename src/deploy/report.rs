@@ -10,6 +10,7 @@ use crate::agent::Scope;
 use crate::edit::{Format, Map};
 use crate::error::{advise, hint_of};
 use crate::model::credentials::Mask;
+use crate::packages::LOCK_FILE;
 use crate::project::{LIST_FILE, Layer};
 
 /// Why something is left as it is.
@@ -29,6 +30,10 @@ pub enum Reason {
     ListedElsewhere,
     /// The definition cannot be read, with this error.
     BrokenDefinition(String),
+    /// The server is locked, and cannot start until this command has locked its new packages.
+    StalePin(String),
+    /// The server is locked, and cannot start until this command has installed it.
+    NotInstalled(String),
     /// The entry is to be portable, and needs mcpsmgr for this reason.
     NeedsLauncher(&'static str),
     /// The agent uses the name for something else.
@@ -58,6 +63,8 @@ impl Reason {
                 | Self::Undefined(_)
                 | Self::ListedElsewhere
                 | Self::BrokenDefinition(_)
+                | Self::StalePin(_)
+                | Self::NotInstalled(_)
                 | Self::NeedsLauncher(_)
                 | Self::ReservedName
                 | Self::KeyTaken(_)
@@ -107,6 +114,8 @@ impl Reason {
             Self::ListedElsewhere => format!(
                 "Bring {LIST_FILE} into this checkout, or use the stored one with `mcpsmgr add {name}`"
             ),
+            Self::StalePin(command) => format!("Lock them with `{command}`"),
+            Self::NotInstalled(command) => format!("Install them with `{command}`"),
             Self::NotAccepted => "Review and accept it with `mcpsmgr sync`".into(),
             Self::Undefined(server) => {
                 format!(
@@ -168,12 +177,16 @@ impl fmt::Display for Reason {
             ),
             Self::NotAccepted => write!(
                 f,
-                "it is new or changed in {LIST_FILE}, and you have not accepted it"
+                "it is new or changed in {LIST_FILE} or {LOCK_FILE}, and you have not accepted it"
             ),
             Self::Undefined(server) => write!(
                 f,
                 "it cannot start, because no server named `{server}` is defined"
             ),
+            Self::StalePin(_) => {
+                write!(f, "it asks for other packages than {LOCK_FILE} has for it")
+            }
+            Self::NotInstalled(_) => write!(f, "it is locked, and its packages are not installed"),
             Self::BrokenDefinition(error) => write!(f, "{error}"),
             Self::NeedsLauncher(why) => write!(f, "it cannot work without mcpsmgr, because {why}"),
             Self::NeedsCopy(variable) => write!(

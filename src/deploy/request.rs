@@ -88,6 +88,8 @@ pub struct Request<'a> {
     pub is_local: bool,
     /// Compare with the list whether or not the user has accepted it. Nothing may be written then.
     pub ignores_acceptance: bool,
+    /// The command goes on to install the locked servers, and reports what it cannot.
+    pub installs_afterwards: bool,
 }
 
 impl<'a> Request<'a> {

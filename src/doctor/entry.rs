@@ -251,11 +251,13 @@ fn check_program(
         return Ok(());
     };
     let program = resolved
-        .command(context)?
+        .command(context, None)?
         .get_program()
         .to_string_lossy()
         .into_owned();
-    let is_bare = !local.command.contains(['/', '\\']) && !local.env.contains_key("PATH");
+    let is_bare = resolved.locked.is_none()
+        && !local.command.contains(['/', '\\'])
+        && !local.env.contains_key("PATH");
     if agent.checks.desktop
         && is_bare
         && VERSION_MANAGERS

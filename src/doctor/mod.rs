@@ -2,6 +2,7 @@
 
 mod entry;
 mod files;
+mod locked;
 mod probe;
 
 use std::collections::HashSet;
@@ -70,14 +71,6 @@ impl Start {
     }
 }
 
-/// The variables that any server in view refers to.
-fn variables_of_servers(layers: &Layers, view: View) -> Result<HashSet<String>> {
-    let catalog = layers.catalog(view)?;
-    Ok(environment::referred_to_by(
-        catalog.servers.iter().map(|server| &server.definition),
-    ))
-}
-
 /// The check of one server in one agent or, with an empty name, of the agent's files themselves.
 #[derive(Default, Serialize)]
 pub struct Check<'a> {
@@ -97,6 +90,9 @@ pub struct Check<'a> {
     pub label: String,
     #[serde(skip)]
     pub start: Option<Start>,
+    /// The tools that the server is locked to.
+    #[serde(skip)]
+    recorded: Option<locked::Recorded>,
     /// It came with the project, and the user has not accepted it.
     #[serde(skip)]
     pub needs_consent: bool,
@@ -255,6 +251,14 @@ fn examine_target<'a>(
                 &mut check,
             );
         }
+        if row.is_some_and(|row| row.is_trusted) {
+            locked::attach(
+                layers,
+                View::of(target.scope),
+                locked::Seen::AsEntry,
+                &mut check,
+            );
+        }
         let behind = examine_served(layers, inventory, target, &check)?;
         if check.start.is_some() || !check.findings.is_empty() {
             checks.push(check);
@@ -296,7 +300,7 @@ fn examine_served<'a>(
     theirs
         .variables
         .extend(start.resolved.launch.settings().clone());
-    let of_servers = variables_of_servers(layers, view)?;
+    let of_servers = environment::referred_to_in(layers, view);
     let id = &target.agent.id;
 
     let mut checks = Vec::new();
@@ -316,6 +320,7 @@ fn examine_served<'a>(
             Ok(start) => check.start = Some(start),
             Err(error) => check.fail(&error),
         }
+        locked::attach(layers, view, locked::Seen::Directly, &mut check);
         checks.push(check);
     }
     Ok(checks)
@@ -361,8 +366,7 @@ fn examine_undeployed<'a>(
         );
         checks.push(check);
     }
-    let of_servers =
-        environment::referred_to_by(catalog.servers.iter().map(|server| &server.definition));
+    let of_servers = environment::referred_to_in(layers, View::PROJECT);
     for server in &catalog.servers {
         if is_due(server.name()) && (server.is_on(None) || !only.is_empty()) {
             let mut check = Check::without_agent("Store", server.name());
@@ -370,6 +374,7 @@ fn examine_undeployed<'a>(
                 Ok(start) => check.start = Some(start),
                 Err(error) => check.fail(&error),
             }
+            locked::attach(layers, View::PROJECT, locked::Seen::Directly, &mut check);
             checks.push(check);
         }
     }

@@ -8,21 +8,19 @@ use futures_util::StreamExt;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::{Check, Measurements, Severity, Start};
+use super::{Check, Measurements, Severity, Start, locked};
 use crate::agent::{is_gateway, launched_server};
 use crate::context::Context;
 use crate::gateway::cache::Cache;
 use crate::mcp::launch::KEPT_OUTSIDE;
+use crate::mcp::listing::{NO_CAPABILITIES, list_once};
 use crate::mcp::message::Fields;
-use crate::mcp::peer::{Catalog, Dialer, Kind};
-use crate::mcp::protocol::Era;
+use crate::mcp::peer::{Catalog, Kind};
 use crate::mcp::{self, process};
 use crate::txn::files;
 
 /// Enough that a usual run takes as long as its slowest server, and few enough not to exhaust the machine.
 const AT_ONCE: usize = 16;
-/// What is declared to a server, as by the commands that share its cached catalog.
-const NO_CAPABILITIES: &str = "{}";
 /// The usual rule of thumb for English and JSON.
 pub const BYTES_PER_TOKEN: usize = 4;
 
@@ -72,7 +70,10 @@ pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration,
     let outcomes = run_trials(trials.into_values().collect(), context, limit).await;
     for (check, index) in checks.iter_mut().zip(indexes) {
         match index.map(|index| &outcomes[index]) {
-            Some(Ok((catalog, elapsed))) => assess(check, catalog, *elapsed),
+            Some(Ok((catalog, elapsed))) => {
+                assess(check, catalog, *elapsed);
+                locked::compare(check, catalog, context);
+            }
             // An agent keeps tokens of its own, which we cannot see.
             Some(Err(error))
                 if check.agent.is_some()
@@ -169,6 +170,7 @@ fn way_of_starting(start: &Start) -> String {
     files::digest_data(json!([
         launch,
         inherited,
+        start.resolved.fingerprint,
         start.resolved.stand_in_root.is_some()
     ]))
 }
@@ -182,31 +184,7 @@ async fn attempt(
     context: &Context,
     limit: Duration,
 ) -> Result<(Catalog, Duration)> {
-    let launch = resolved.ready(context).await?;
-    let log = launch.log(None);
-    let began = Instant::now();
-    let (unasked, _ignored) = mcp::queue::channel();
-    let open = || launch.open(context, inherited, &log);
-    let greet = async {
-        Dialer {
-            open: &open,
-            log: log.clone(),
-            unasked,
-            capabilities: NO_CAPABILITIES,
-        }
-        .connect(Some(Era::Legacy))
-        .await?
-        .catalog()
-        .await
-    };
-    let late = |_| {
-        crate::error::advise(
-            log.explain(&format!("it did not answer within {} s", limit.as_secs())),
-            "Check that it speaks MCP on this transport, or wait longer with `--timeout`",
-        )
-    };
-    let catalog = tokio::time::timeout(limit, greet).await.map_err(late)??;
-    let elapsed = began.elapsed();
+    let (catalog, elapsed) = list_once(resolved, inherited, context, limit).await?;
     // An entry of ours lists what curation has made of a catalog, which no gateway would look for.
     if !is_gateway(written) && launched_server(written).is_none() {
         Cache::new(context, resolved, NO_CAPABILITIES).save(&catalog);

@@ -283,12 +283,11 @@ impl Backend {
         }
         let of_servers = gateway.registry.variables(|| {
             let selection = &gateway.options.selection;
-            let stored = Layers::load(&gateway.context)
-                .and_then(|layers| layers.catalog(selection.view))
-                .map(|catalog| catalog.servers)
-                .unwrap_or_default();
-            let definitions = stored.iter().map(|server| &server.definition);
-            environment::referred_to_by(definitions.chain(&selection.extra))
+            let mut variables = environment::referred_to_by(selection.extra.iter());
+            if let Ok(layers) = Layers::load(&gateway.context) {
+                variables.extend(environment::referred_to_in(&layers, selection.view));
+            }
+            variables
         });
         Inheritance::of(&self.written, &of_servers, &gateway.context)
     }

@@ -6,6 +6,7 @@ use super::oauth::INTERACTIVE_VARIABLE;
 use super::reaper;
 use crate::context::Context;
 use crate::model::{Definition, Launch, credentials, identity, template};
+use crate::project::{Layers, View};
 
 /// What any program may need to find its files, its locale and the network.
 const BASIC_VARIABLES: [&str; 40] = [
@@ -82,6 +83,15 @@ pub fn referred_to_by<'a>(servers: impl Iterator<Item = &'a Definition>) -> Hash
         .filter_map(|server| server.variants.references().ok())
         .flat_map(|references| references.into_keys())
         .collect()
+}
+
+/// The variables that any server in view refers to. One that cannot be read refers to none.
+pub fn referred_to_in(layers: &Layers, view: View) -> HashSet<String> {
+    let servers = layers
+        .catalog(view)
+        .map(|catalog| catalog.servers)
+        .unwrap_or_default();
+    referred_to_by(servers.iter().map(|server| &server.definition))
 }
 
 /// Our environment, divided into what one server gets and what it does not.

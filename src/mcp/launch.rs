@@ -17,6 +17,7 @@ use crate::context::{Context, Purpose};
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::model::{Launch, LocalLaunch, credentials, identity, template};
+use crate::packages::LockedStart;
 use crate::project::{Server, TokenFiles};
 use crate::store::{Secret, Store};
 use crate::txn::{Access, files};
@@ -42,6 +43,8 @@ pub struct ResolvedLaunch {
     pub tokens: TokenFiles,
     /// The empty directory that stands in for a project which may not supply the server's code.
     pub stand_in_root: Option<PathBuf>,
+    /// What starts a locked server, in place of the command of `launch`.
+    pub locked: Option<LockedStart>,
     deferred: Option<Deferred>,
 }
 
@@ -106,6 +109,7 @@ impl ResolvedLaunch {
         let name = server.name();
         let config = server.definition.variants.for_optional_agent(agent)?;
         let launch = config.launch.effective();
+        let locked = server.locked_start(&launch, &Store::at(&context.store))?;
         let stand_in_root = stand_in_root(name, &launch, context);
         let reads_from_project = launch
             .as_local()
@@ -147,6 +151,9 @@ impl ResolvedLaunch {
             secrets, commands, ..
         } = values;
         let mut fingerprint = format!("{commands:?}");
+        if let Some(locked) = &locked {
+            fingerprint += &locked.id;
+        }
 
         if let (Launch::Local(local), true) = (&mut filled, server.definition.is_plugin()) {
             let folder = Store::at(&context.store).plugins_dir().join(name);
@@ -161,6 +168,7 @@ impl ResolvedLaunch {
             fingerprint,
             tokens: server.tokens.clone(),
             stand_in_root,
+            locked,
             deferred: (!commands.is_empty()).then_some(Deferred {
                 launch: filled,
                 commands,
@@ -220,8 +228,13 @@ impl ResolvedLaunch {
         ready.with_env_file(context)
     }
 
-    /// The command, found on the `PATH` that the server itself will have. It runs in the project's root.
-    pub fn command(&self, context: &Context) -> Result<Command> {
+    /// The command, found on the `PATH` that the server itself will have. It runs in the project's root,
+    /// with its own variables on top of the `inherited` ones, or else of ours.
+    pub fn command(
+        &self,
+        context: &Context,
+        inherited: Option<&[(String, String)]>,
+    ) -> Result<Command> {
         let Launch::Local(local) = &self.launch else {
             bail!("`{}` is a remote server, and has no command", self.server);
         };
@@ -235,27 +248,18 @@ impl ResolvedLaunch {
             "the working directory `{}` does not exist",
             cwd.display()
         );
-        let path = local
-            .env
-            .get("PATH")
-            .map(String::as_str)
-            .or(context.var("PATH"));
-        let Ok(program) = which::which_in(context.expand_home(local.command.as_ref()), path, &cwd)
-        else {
-            let hint = match local.command.as_str() {
-                "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/",
-                "npx" | "node" => {
-                    "Install Node.js, or give the command's full path in the definition"
-                }
-                _ => "Install it, or give its full path in the definition",
-            };
-            return Err(advise(
-                format!("the command `{}` was not found on PATH", local.command),
-                hint,
-            ));
+        let (mut command, search_path) = match &self.locked {
+            Some(locked) => {
+                let (command, search_path) = locked.command(&self.server, local, &cwd, context)?;
+                (command, Some(search_path))
+            }
+            None => (command_as_written(local, &cwd, context)?, None),
         };
-        let mut command = Command::new(program);
-        command.args(&local.args).current_dir(cwd);
+        if let Some(inherited) = inherited {
+            command.env_clear().envs(inherited.iter().cloned());
+        }
+        command.current_dir(cwd).envs(&local.env);
+        command.envs(search_path.map(|path| ("PATH", path)));
         Ok(command)
     }
 
@@ -282,25 +286,19 @@ impl ResolvedLaunch {
                     .then(|| OAuth::new(&self.server, remote, &self.tokens, context));
                 remote::connect(remote, oauth)
             }
-            Launch::Local(local) => {
+            Launch::Local(_) => {
                 if let Some(root) = &self.stand_in_root {
                     Store::at(&context.store).prepare_private()?;
                     files::create_dirs(root, Access::Private)?;
                 }
-                let mut command = self.command(context)?;
-                command
-                    .env_clear()
-                    .envs(inherited.iter().cloned())
-                    .envs(&local.env);
-                process::connect(command, log.clone())
+                process::connect(self.command(context, Some(inherited))?, log.clone())
             }
         }
     }
 
     /// Becomes the server, so that the launcher costs nothing afterwards.
     pub fn exec(&self, context: &Context) -> Result<u8> {
-        let mut command = self.command(context)?;
-        command.envs(self.launch.settings());
+        let mut command = self.command(context, None)?;
         #[cfg(unix)]
         let outcome: std::io::Result<u8> =
             Err(std::os::unix::process::CommandExt::exec(&mut command));
@@ -310,6 +308,29 @@ impl ResolvedLaunch {
             .map(|status| status.code().map_or(1, |code| code as u8));
         outcome.with_context(|| format!("cannot start `{}`", command.get_program().display()))
     }
+}
+
+fn command_as_written(
+    local: &LocalLaunch<String>,
+    cwd: &Path,
+    context: &Context,
+) -> Result<Command> {
+    let own_path = local.env.get("PATH").map(String::as_str);
+    let program = context.expand_home(local.command.as_ref());
+    let Ok(program) = which::which_in(program, own_path.or(context.var("PATH")), cwd) else {
+        let hint = match local.command.as_str() {
+            "uv" | "uvx" => "Install uv: https://docs.astral.sh/uv/",
+            "npx" | "node" => "Install Node.js, or give the command's full path in the definition",
+            _ => "Install it, or give its full path in the definition",
+        };
+        return Err(advise(
+            format!("the command `{}` was not found on PATH", local.command),
+            hint,
+        ));
+    };
+    let mut command = Command::new(program);
+    command.args(&local.args);
+    Ok(command)
 }
 
 /// The command runs in the home directory, so that no project's files can steer it.

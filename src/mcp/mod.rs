@@ -10,6 +10,7 @@ pub mod environment;
 mod events;
 pub mod headers;
 pub mod launch;
+pub mod listing;
 pub mod log;
 pub mod message;
 pub mod oauth;

@@ -185,6 +185,12 @@ impl Definition {
             || is_password_prompt()
     }
 
+    /// Whether the launcher has to hide, rename or redescribe tools for the variant `config`.
+    pub fn is_curated(&self, config: &Config) -> bool {
+        let options = &config.options;
+        !self.tools.is_empty() || options.include_tools.is_some() || options.exclude_tools.is_some()
+    }
+
     pub fn is_plugin(&self) -> bool {
         self.provenance == Provenance::Plugin
     }

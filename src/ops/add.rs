@@ -71,6 +71,22 @@ impl Add<'_> {
         SaveFor::of(&self.targets, self.is_local)
     }
 
+    /// The names that the servers get.
+    pub fn names(&self) -> Vec<String> {
+        let known = self
+            .known
+            .iter()
+            .map(|known| self.copy_name.as_deref().unwrap_or(&known.name));
+        let fresh = self
+            .fresh
+            .iter()
+            .flat_map(|fresh| &fresh.bound.resolution.servers);
+        known
+            .chain(fresh.map(|server| &*server.name))
+            .map(str::to_owned)
+            .collect()
+    }
+
     /// The values that one agent asks its user for, that a target cannot ask for, and that nothing supplies.
     pub fn unanswered_prompts(&self, layers: &Layers) -> Result<Vec<Input>> {
         let mut inputs: IndexMap<String, Input> = IndexMap::new();
@@ -230,7 +246,12 @@ fn is_changed(workspace: &Workspace, name: &str) -> Result<bool> {
     });
     let is_changed_in_store = layers.library.changes().contains_key(name)
         || !layers.secrets.changed_keys(name).is_empty();
+    let has_new_pin = layers
+        .changed_pins()
+        .iter()
+        .any(|(_, pins)| pins.changes().contains_key(name));
     Ok(is_listed
+        || has_new_pin
         || is_changed_here
         || (is_changed_in_store && !matches!(layers.library.find_saved(name), Ok(None))))
 }

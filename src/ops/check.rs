@@ -6,10 +6,10 @@ use super::sync::request;
 use crate::agent::{self, Agents, EntryInFile};
 use crate::deploy::{self, Action, Change, Decision, Inventory, Report, Request, Site, Survey};
 use crate::edit::Map;
+use crate::error::with_hint;
 use crate::model::credentials;
-use crate::project::{
-    LOCK_FILE, Layers, ListKind, ServerList, has_secret_among_own_keys, machine_paths_in,
-};
+use crate::packages::{LOCK_FILE, requests_of};
+use crate::project::{Layers, ListKind, ServerList, has_secret_among_own_keys, machine_paths_in};
 
 /// What `sync --check` found.
 pub struct Check {
@@ -86,6 +86,7 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
             report.warn(finding);
         }
     }
+    problems.extend(audit_pins(layers, list)?);
     if !is_lock_current {
         problems.push(format!("{LOCK_FILE} is out of date"));
     }
@@ -93,6 +94,31 @@ pub fn check(layers: &Layers, agents: &Agents, kind: ListKind) -> Result<Check> 
         report.secrets.extend(layers.values_to_mask());
     }
     Ok(Check { report, problems })
+}
+
+/// Finds the pins that `sync` would refuse to install.
+fn audit_pins(layers: &Layers, list: &ServerList) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for name in list.servers.keys() {
+        let Some(server) = layers.find_listed(name, list.kind)? else {
+            continue;
+        };
+        let whole = layers.whole_pin(name, server.layer)?.unwrap_or_default();
+        let mut outcomes = vec![server.ensure_pin_is_current()];
+        for request in requests_of(&server.definition) {
+            outcomes.extend(
+                whole
+                    .tree_for(&request)
+                    .map(|(_, tree)| tree.ensure_answers(&request)),
+            );
+        }
+        problems.extend(
+            outcomes
+                .iter()
+                .filter_map(|outcome| outcome.as_ref().err().map(with_hint)),
+        );
+    }
+    Ok(problems)
 }
 
 /// Whether the change would put the launcher in the place of a direct entry.

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Workspace;
 use crate::error::advise;
 use crate::model::Definition;
+use crate::packages::launch_digest;
 use crate::project::{Layer, ListKind, View, machine_paths_in, shareable};
 
 impl Workspace<'_, '_> {
@@ -75,9 +76,48 @@ impl Workspace<'_, '_> {
             }
             _ => earlier.and_then(|listed| listed.definition.description.clone()),
         };
-        list.put(shared, declared)?;
+        let is_new = earlier.is_none();
+        list.put(shared.clone(), declared)?;
         if kind == ListKind::Team {
             self.layers.accept(name)?;
+            self.bring_pin(definition, layer, &shared, is_new)?;
+        }
+        Ok(())
+    }
+
+    /// A locked server stays locked when it goes from `layer` into the team's list, as `shared`.
+    fn bring_pin(
+        &mut self,
+        definition: &Definition,
+        layer: Layer,
+        shared: &Definition,
+        is_new: bool,
+    ) -> Result<()> {
+        let name = &definition.name;
+        if is_new && !self.layers.is_pin_accepted(name)? {
+            // The lock came with a pin for a server that the list did not have.
+            self.layers.set_pin(name, Layer::TEAM, None)?;
+        }
+        let team_pin = self.layers.own_pin(name, Layer::TEAM)?;
+        let needs_pin = team_pin.map_or(is_new, |pin| pin.is_stale_for(shared));
+        if !needs_pin
+            || layer == Layer::TEAM
+            || !self.layers.require_list(ListKind::Team)?.has_lock()?
+        {
+            return Ok(());
+        }
+        let server = self
+            .layers
+            .complete(definition.clone(), layer, View::PROJECT)?;
+        if let Some(own) = server
+            .pin
+            .filter(|own| own.layer != Layer::TEAM && own.pin.covers(shared))
+            && let Some(mut whole) = self.layers.whole_pin(name, own.layer)?
+        {
+            if whole.pin.has_tools_of(definition) {
+                whole.pin.tools_of = Some(launch_digest(shared));
+            }
+            self.layers.set_pin(name, Layer::TEAM, Some(whole))?;
         }
         Ok(())
     }

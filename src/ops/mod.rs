@@ -15,6 +15,7 @@ pub mod init;
 pub mod kit;
 pub mod launch;
 mod listing;
+pub mod lock;
 mod merge;
 mod proposal;
 pub mod refresh;

@@ -6,4 +6,16 @@ use crate::model::Definition;
 pub struct Proposal {
     pub new: Definition,
     pub old: Option<Definition>,
+    /// What a lock lets it run, in lines for the user to read.
+    pub pin: Vec<String>,
+}
+
+impl Proposal {
+    pub fn new(new: Definition, old: Option<Definition>) -> Self {
+        Self {
+            new,
+            old,
+            pin: Vec::new(),
+        }
+    }
 }

@@ -67,6 +67,7 @@ pub fn rename(
     let is_stored = layers.contains(&Layer::Store);
     // Lists come first: while they have the old name, the store keeps its values for them.
     for version in versions.iter().rev() {
+        workspace.layers.copy_pin(from, to, version.layer)?;
         match version.layer {
             Layer::Store => rename_stored(workspace, version, to)?,
             Layer::List(kind) => rename_listed(workspace, version, to, kind, is_stored)?,

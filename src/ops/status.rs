@@ -11,7 +11,8 @@ use crate::agent::{self, Agents, Scope, Target};
 use crate::context::Context;
 use crate::deploy::{Decision, Holds, Reason, Report, Slot, Survey, Wanted, is_lock_current};
 use crate::model::template::BUILTINS;
-use crate::project::{LOCK_FILE, Layer, Layers, ListKind, PersonalPart, Server, View};
+use crate::packages::LOCK_FILE;
+use crate::project::{Layer, Layers, ListKind, PersonalPart, Server, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(into = "&str")]
@@ -249,7 +250,7 @@ pub fn status<'a>(
         };
         let reason = match &slot.decision {
             Decision::Blocked { reason, .. } => Some(reason.clone()),
-            _ => None,
+            _ => slot.cannot_start.clone(),
         };
         if let Some(bar) = &slot.bar {
             report.info(format!(
@@ -405,6 +406,7 @@ fn state_of(slot: &Slot) -> Option<State> {
         {
             State::Off
         }
+        (Decision::Keep, Wanted::Entry(_)) if slot.cannot_start.is_some() => State::Broken,
         (Decision::Keep, Wanted::Entry(_)) => State::InSync,
         (Decision::Keep, Wanted::AnotherWorktrees) if slot.is_present => State::InSync,
         (Decision::Keep, Wanted::Gone) if slot.site.is_machine_wide() && slot.server.is_some() => {

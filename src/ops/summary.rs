@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use indexmap::IndexSet;
+use serde_json::json;
 
 use super::users::{User, Users, describe_users};
 use crate::deploy::{Action, Change, Destination, Owner, Report};
-use crate::edit::Map;
+use crate::edit::{Format, Map};
 use crate::model::{Definition, credentials};
-use crate::project::{LOCK_FILE, Layer, Layers, ListKind, ServerList, View};
+use crate::packages::{LOCK_FILE, WholePin};
+use crate::project::{Layer, Layers, ListKind, ServerList, View};
 use crate::store::{Library, Secrets};
 
 /// What a diff shows of a definition.
@@ -77,6 +79,58 @@ fn list_changes(list: &ServerList) -> Vec<Change> {
         .collect()
 }
 
+/// What a diff shows of a pin.
+fn shown_pin(whole: &WholePin) -> Map {
+    let mut map = Map::new();
+    for (id, tree) in &whole.trees {
+        let mut shown = json!({"packages": tree.packages.len(), "id": id});
+        if !tree.allow_scripts.is_empty() {
+            shown["allow-scripts"] = json!(tree.allow_scripts);
+        }
+        map.insert(tree.headline(), shown);
+    }
+    if whole.pin.tools_of.is_some() {
+        map.insert("tools".into(), json!(whole.tools));
+    }
+    map
+}
+
+/// A change for each server whose pin differs from the disk's.
+fn pin_changes(layers: &Layers) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (layer, pins) in layers.changed_pins() {
+        for (name, after) in pins.changes() {
+            let before = pins.saved_whole(name).unwrap_or(Some(WholePin::default()));
+            let mut change = Change::in_layer(
+                layer,
+                name,
+                pins.path().to_owned(),
+                before.as_ref().map(shown_pin),
+                after.as_ref().map(shown_pin),
+            );
+            change.action = Action::between(before.as_ref(), after.as_ref());
+            change.format = Format::Toml;
+            change.section = vec!["pins".to_owned()];
+            change.label = match layer {
+                Layer::List(_) => LOCK_FILE.to_owned(),
+                _ => format!(
+                    "{} {LOCK_FILE}",
+                    if layer == Layer::Store {
+                        "the store's"
+                    } else {
+                        "your local"
+                    }
+                ),
+            };
+            if let Some(after) = after {
+                change.label += &format!(" ({})", after.summary());
+            }
+            changes.push(change);
+        }
+    }
+    changes
+}
+
 pub fn team_list_changes(layers: &Layers) -> Vec<Change> {
     let team = layers
         .open_lists()
@@ -93,9 +147,12 @@ pub fn has_changed_layers(layers: &Layers) -> Result<bool> {
     }
     let has_changed_personal = layers.personal().is_some_and(|personal| {
         personal.state.accepted != personal.saved_state().accepted
+            || personal.state.accepted_pins != personal.saved_state().accepted_pins
             || !personal.secrets.changed_servers().is_empty()
     });
-    Ok(has_changed_personal || !layers.secrets.changed_servers().is_empty())
+    Ok(has_changed_personal
+        || !layers.changed_pins().is_empty()
+        || !layers.secrets.changed_servers().is_empty())
 }
 
 /// Puts the layers' changes before those of the agents' files.
@@ -137,10 +194,16 @@ pub fn add_layer_changes(layers: &Layers, users: &Users, report: &mut Report) ->
                 report.info(format!(
                     "Commit {LOCK_FILE} too: with it, `sync --check` sees what was removed"
                 ));
-            } else if !list.is_changed() {
+            } else if !list.is_changed() && layers.changed_pins().is_empty() {
                 report.info(format!("Updated {LOCK_FILE}"));
             }
         }
+    }
+    for change in pin_changes(layers) {
+        if change.destination == Destination::Layer(Layer::Store) {
+            name_affected_projects(layers, users, &change, report)?;
+        }
+        changes.push(change);
     }
     // An operation may have said that a server is unchanged before it knew better.
     let known: HashSet<(&str, &Destination)> = changes

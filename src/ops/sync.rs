@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
 use super::values::Audience;
-use super::{Proposal, Workspace};
+use super::{Proposal, Workspace, lock};
 use crate::agent::{Agents, Inherits};
 use crate::deploy::{Extent, Request, machine_wide_targets, project_targets};
 use crate::error::advise;
-use crate::project::{Layer, Layers, ListKind, Listed, Server, StoredSecret, version};
+use crate::project::{Layer, Layers, ListKind, Listed, Server, StoredSecret, View, version};
 use crate::store::{Grant, Secret};
 
 /// A secret by the names of its server and of itself.
@@ -22,6 +22,8 @@ pub struct Pending {
     /// Every secret that the list declares.
     pub declared: Vec<SecretKey>,
     pub missing: Vec<Missing>,
+    /// Some listed server is locked.
+    pub has_pins: bool,
 }
 
 /// A secret that a listed server needs and does not get.
@@ -29,6 +31,15 @@ pub struct Missing {
     pub key: SecretKey,
     /// A value is stored under these names, but it was given for another command or host.
     pub is_stored_for_another: bool,
+}
+
+/// Changes with all that the user is shown of a server.
+fn shown_version(server: &Server) -> String {
+    let code = server
+        .pin
+        .as_ref()
+        .and_then(|pinned| pinned.pin.code_digest());
+    version(&server.definition) + &code.unwrap_or_default()
 }
 
 fn listed_servers(layers: &Layers, kind: ListKind) -> Result<Vec<(&Listed, Server)>> {
@@ -80,9 +91,11 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
         unaccepted: Vec::new(),
         declared: Vec::new(),
         missing: Vec::new(),
+        has_pins: false,
     };
     for (listed, server) in listed_servers(layers, kind)? {
-        pending.versions.push(version(&server.definition));
+        pending.versions.push(shown_version(&server));
+        pending.has_pins |= server.pin.is_some();
         let is_hidden = kind == ListKind::Team
             && layers
                 .personal()
@@ -104,6 +117,7 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
         }
         if !server.is_accepted {
             pending.unaccepted.push(Proposal {
+                pin: lock::describe_pin(layers, server.name())?,
                 new: server.definition,
                 old: None,
             });
@@ -118,6 +132,20 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
         }
     }
     Ok(pending)
+}
+
+/// The listed servers, with the user's own version where that follows the list's lock.
+pub fn servers_to_install(layers: &Layers, kind: ListKind) -> Result<Vec<Server>> {
+    let mut servers = Vec::new();
+    for (_, listed) in listed_servers(layers, kind)? {
+        let in_effect = layers.get(listed.name(), View::of(kind.scope()))?;
+        let follows_lock = in_effect
+            .pin
+            .as_ref()
+            .is_some_and(|pinned| pinned.layer == listed.layer);
+        servers.push(if follows_lock { in_effect } else { listed });
+    }
+    Ok(servers)
 }
 
 pub struct Sync {
@@ -139,7 +167,7 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
         .collect();
     let is_as_shown = servers
         .iter()
-        .map(|server| version(&server.definition))
+        .map(shown_version)
         .eq(sync.versions.iter().cloned());
     ensure!(
         is_as_shown,
@@ -151,6 +179,7 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
         if kind == ListKind::Team {
             mention_borrowed_values(workspace, server.name(), sync)?;
             workspace.layers.accept(server.name())?;
+            workspace.layers.accept_pin(server.name())?;
         }
     }
     for Missing {
@@ -268,6 +297,7 @@ pub(super) fn request<'a>(
 ) -> Result<Request<'a>> {
     let mut request = Request {
         extent: Extent::Listed,
+        installs_afterwards: true,
         ..Request::default()
     };
     request.add_targets(match kind {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Mode;
 use crate::context::Context;
+use crate::packages::LOCK_FILE;
 use crate::project::Checkout;
 use crate::store::Store;
 use crate::txn::{PastChange, Transaction, Undone, files};
@@ -29,6 +30,7 @@ fn is_users_file(path: &Path, private: &Path) -> bool {
     match path.strip_prefix(private) {
         Ok(within) => {
             within.ends_with("secrets.json")
+                || within.ends_with(LOCK_FILE)
                 || within.parent().is_some_and(|dir| dir.ends_with("servers"))
         }
         Err(_) => !path.ends_with(".git/mcpsmgr.json"),

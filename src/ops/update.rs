@@ -21,8 +21,9 @@ pub struct Renewal {
 pub struct Tally {
     /// Each definition that changes, or would if it were not blocked.
     pub proposals: Vec<Proposal>,
-    pub updated: usize,
-    pub current: usize,
+    /// A name stands here once for each layer that has the server.
+    pub updated: Vec<String>,
+    pub current: Vec<String>,
     pub blocked: usize,
 }
 
@@ -89,7 +90,8 @@ fn check_source(layers: &Layers, server: &Server) -> Result<()> {
     Ok(())
 }
 
-fn version_in(layers: &Layers, name: &str, layer: Layer) -> Result<Option<Server>> {
+/// The version of a server that one layer has, even where another hides it.
+pub(super) fn version_in(layers: &Layers, name: &str, layer: Layer) -> Result<Option<Server>> {
     let server = match layer {
         Layer::Store => layers.find(name, View::STORE)?,
         Layer::List(kind) => layers.find_listed(name, kind)?,
@@ -120,6 +122,7 @@ pub fn update(workspace: &mut Workspace, renewals: &[Renewal]) -> Result<Tally> 
             let is_news = is_news(workspace.layers, &current, &incoming)?;
             if is_news {
                 tally.proposals.push(Proposal {
+                    pin: Vec::new(),
                     new: incoming.definition.clone(),
                     old: Some(current.definition.clone()),
                 });
@@ -141,16 +144,20 @@ pub fn update(workspace: &mut Workspace, renewals: &[Renewal]) -> Result<Tally> 
             workspace.mention(*layer, current.name())?;
             let layers = renew(workspace, &current, incoming)?;
             if is_news {
-                tally.updated += 1;
+                tally.updated.push(current.name().to_owned());
                 names.push(current.name().to_owned());
                 changed.extend(layers);
             } else {
-                tally.current += 1;
+                tally.current.push(current.name().to_owned());
             }
         }
         if *layer == Layer::Store {
             workspace.record_bundle(bound, members)?;
         }
+    }
+    for (layer, pins) in workspace.layers.changed_pins() {
+        names.extend(pins.changes().keys().cloned());
+        changed.push(layer);
     }
     if !names.is_empty() {
         workspace.follow_unless_only_stored(&names, &changed, Choice::InEffect)?;

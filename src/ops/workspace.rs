@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::lock::{self, NewPin};
 use super::summary;
 use super::users::Users;
 use crate::agent::Agents;
@@ -32,6 +33,8 @@ pub struct Job {
     pub declined: HashSet<(PathBuf, String)>,
     /// Write the rest even when a part is blocked or has failed.
     pub allows_partial: bool,
+    /// What goes into the locks before the operation is planned.
+    pub pins: Vec<NewPin>,
 }
 
 pub struct Outcome<T> {
@@ -191,6 +194,7 @@ fn plan<'a, T>(
     operation: &impl Fn(&mut Workspace<'a, '_>) -> Result<T>,
 ) -> Result<Outcome<T>> {
     let mut layers = Layers::load(context)?;
+    lock::set_pins(&mut layers, &job.pins)?;
     let users = Users::default();
     let mut workspace = Workspace {
         layers: &mut layers,

@@ -9,6 +9,7 @@ use once_cell::unsync::OnceCell;
 use super::{Checkout, Layer, ListKind, Personal, ServerList, enter_at, version};
 use crate::context::Context;
 use crate::error::advise;
+use crate::packages::{LOCK_FILE, Pins};
 use crate::store::{Library, Secrets, Store};
 use crate::txn::Transaction;
 
@@ -22,6 +23,7 @@ pub struct Layers {
     /// The store's values, which projects have in common.
     pub secrets: Secrets,
     machine_list: OnceCell<Option<ServerList>>,
+    pub(super) store_pins: OnceCell<Pins>,
     project: Option<OpenProject>,
     /// By project id. Worktrees share one, and some commands change other projects'.
     personal: IndexMap<String, Personal>,
@@ -30,6 +32,7 @@ pub struct Layers {
 struct OpenProject {
     checkout: Checkout,
     team_list: OnceCell<Option<ServerList>>,
+    team_pins: OnceCell<Pins>,
     /// Something outside the personal layer, such as a deployment record, is being saved under the id.
     needs_id: bool,
 }
@@ -43,6 +46,7 @@ impl Layers {
             secrets: Secrets::new(&store.private_dir()),
             store,
             machine_list: OnceCell::new(),
+            store_pins: OnceCell::new(),
             project: None,
             personal: IndexMap::new(),
         };
@@ -61,6 +65,7 @@ impl Layers {
         self.project = Some(OpenProject {
             checkout,
             team_list: OnceCell::new(),
+            team_pins: OnceCell::new(),
             needs_id: false,
         });
         Ok(())
@@ -178,6 +183,14 @@ impl Layers {
         }
     }
 
+    pub(super) fn team_pins(&self) -> Option<&OnceCell<Pins>> {
+        self.project.as_ref().map(|project| &project.team_pins)
+    }
+
+    pub(super) fn team_pins_mut(&mut self) -> Option<&mut OnceCell<Pins>> {
+        self.project.as_mut().map(|project| &mut project.team_pins)
+    }
+
     /// The directory that has, or would have, the list.
     pub fn list_dir(&self, kind: ListKind) -> Result<&Path> {
         match kind {
@@ -250,15 +263,18 @@ impl Layers {
             self.secrets.grants_path(),
             self.store.kits_path(),
             self.store.root().join(super::LIST_FILE),
+            self.store.root().join(LOCK_FILE),
         ];
         if let Some(checkout) = self.checkout() {
             paths.push(checkout.root.join(super::LIST_FILE));
+            paths.push(checkout.root.join(LOCK_FILE));
         }
         if let Some(personal) = self.personal().filter(|personal| personal.exists()) {
             paths.push(personal.library.dir().to_owned());
             paths.push(personal.secrets.values_path());
             paths.push(personal.secrets.grants_path());
             paths.push(personal.state_path());
+            paths.push(personal.dir.join(LOCK_FILE));
         }
         paths
     }
@@ -269,6 +285,7 @@ impl Layers {
         if let Some(Some(list)) = self.machine_list.get() {
             list.save(txn)?;
         }
+        self.save_pins(Layer::Store, txn)?;
         self.settle_linked_grants()?;
         self.library.save(txn)?;
         self.secrets.save(txn)?;
@@ -280,6 +297,8 @@ impl Layers {
 
     /// Saves the project's list, and where the checkout is if the store has anything for it.
     fn save_checkout(&mut self, txn: &mut Transaction) -> Result<()> {
+        self.save_pins(Layer::TEAM, txn)?;
+        self.save_pins(Layer::Personal, txn)?;
         let (Some(project), Some(personal)) = (&self.project, self.personal()) else {
             return Ok(());
         };

@@ -12,11 +12,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::listed::canonical_ids;
-use super::{LOCK_FILE, Listed, Lock, share};
+use super::{Listed, Lock, share};
 use crate::agent::{GATEWAY_ENTRY, Scope};
 use crate::edit::{self, Document, Format, Map};
 use crate::error::advise;
 use crate::model::{Definition, GatewayMode, Origin, ServerName};
+use crate::packages::LOCK_FILE;
 use crate::store::from_data;
 use crate::txn::{Access, Transaction, files};
 
@@ -388,13 +389,14 @@ impl ServerList {
         if let Some(lock) = &self.changed_lock
             && self.is_lock_changed()?
         {
-            self.write(txn, &self.lock_path(), lock.to_text()?)?;
+            let earlier = txn.read(&self.lock_path())?.unwrap_or_default();
+            self.write(txn, &self.lock_path(), lock.splice(&earlier)?)?;
         }
         Ok(())
     }
 
     /// A clone could have made either file a link to one of the user's own.
-    fn write(&self, txn: &mut Transaction, path: &Path, text: String) -> Result<()> {
+    pub(super) fn write(&self, txn: &mut Transaction, path: &Path, text: String) -> Result<()> {
         let root = self.path.parent().unwrap_or(&self.path);
         let real = files::resolve_links(path);
         let is_inside = real.starts_with(root) && !real.starts_with(root.join(".git"));

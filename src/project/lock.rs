@@ -1,4 +1,4 @@
-//! `mcpsmgr.lock`: what was last written to the agents' files from `mcpsmgr.toml`.
+//! The first section of `mcpsmgr.lock`: what was last written to the agents' files from `mcpsmgr.toml`.
 //!
 //! A store knows that from its own records. The lock lets a machine without them, such as CI, see
 //! that a server or a key was removed. It names no machine and holds no secret.
@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub const LOCK_FILE: &str = "mcpsmgr.lock";
+use crate::packages::{LOCK_FILE, Sections};
 const VERSION: u32 = 1;
-const HEADER: &str = "# Written by `mcpsmgr sync`. Commit it, and do not edit it.\n";
+const HEADER: &str = "# Written by mcpsmgr. Commit it, and do not edit it.\n";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
@@ -68,7 +68,7 @@ impl Lock {
     /// A lock that does not parse, as after a merge conflict, reads as empty. That makes it out of
     /// date, and `sync` writes it anew.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = Sections::of(text).entries;
         crate::edit::check_toml_limits(text).with_context(|| format!("cannot read {LOCK_FILE}"))?;
         let lock: Self = toml_edit::de::from_str(text).unwrap_or_default();
         ensure!(
@@ -78,10 +78,18 @@ impl Lock {
         Ok(lock)
     }
 
-    pub(super) fn to_text(&self) -> Result<String> {
-        Ok(format!(
-            "{HEADER}{}",
-            toml_edit::ser::to_string_pretty(self)?
-        ))
+    /// The text of a lock that has this in place of the first section of `earlier`.
+    pub(super) fn splice(&self, earlier: &str) -> Result<String> {
+        let entries = format!("{HEADER}{}", toml_edit::ser::to_string_pretty(self)?);
+        let sections = Sections {
+            entries: &entries,
+            ..Sections::of(earlier)
+        };
+        Ok(sections.to_text())
     }
+}
+
+/// The first section of a lock that is kept only for its pins.
+pub(super) fn empty_section() -> Result<String> {
+    Lock::default().splice("")
 }

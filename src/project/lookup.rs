@@ -204,9 +204,14 @@ impl Layers {
     pub fn complete(&self, definition: Definition, layer: Layer, view: View) -> Result<Server> {
         let name = definition.name.clone();
 
+        let pin = self.pin_for(&definition, layer, view)?;
+        let follows_team_lock =
+            layer == Layer::TEAM || pin.as_ref().is_some_and(|pin| pin.layer == Layer::TEAM);
         let mut server = Server {
             secrets: self.secrets_for(&definition, layer, view)?,
-            is_accepted: layer != Layer::TEAM || self.is_accepted(&definition),
+            is_accepted: (layer != Layer::TEAM || self.is_accepted(&definition))
+                && (!follows_team_lock || self.is_pin_accepted(&name)?),
+            pin,
             is_set_up_here: layer == Layer::Personal
                 || self
                     .personal()

@@ -6,11 +6,13 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use once_cell::unsync::OnceCell;
 use serde::{Deserialize, Serialize};
 
 use super::version;
 use crate::error::advise;
 use crate::model::{Definition, ServerName, credentials};
+use crate::packages::Pins;
 use crate::store::{Library, Secret, Secrets, Store, read_json};
 use crate::txn::{Access, Transaction, files};
 
@@ -29,6 +31,9 @@ pub struct PersonalState {
     pub lost_root: Option<PathBuf>,
     /// For each server of `mcpsmgr.toml`, every version that the user has accepted.
     pub accepted: BTreeMap<String, Vec<String>>,
+    /// For each server of `mcpsmgr.toml` that has been locked, the pins that the user has accepted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub accepted_pins: BTreeMap<String, AcceptedPins>,
     /// For each server of `mcpsmgr.toml`, the last version at which the stored server was the same.
     pub matched_store: BTreeMap<String, String>,
     /// For each server of `mcpsmgr.toml` that has stored values here, where its last version sent them.
@@ -45,6 +50,14 @@ pub struct PersonalState {
     pub not_from_store: BTreeMap<String, BTreeSet<String>>,
     /// The servers that have OAuth tokens of their own here.
     pub own_sign_in: BTreeSet<String>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AcceptedPins {
+    pub digests: BTreeSet<String>,
+    /// The ids of the last one's trees, to compare the next with.
+    pub last_trees: Vec<String>,
 }
 
 /// What `--local` was used for, of one server. None of it may show in a file that others get.
@@ -76,6 +89,7 @@ pub struct Personal {
     pub set_aside: Library,
     pub secrets: Secrets,
     pub state: PersonalState,
+    pub(super) pins: OnceCell<Pins>,
     /// The versions that version 0.5.0 let have the stored server's secrets, by server.
     pub(super) linked_before_upgrade: BTreeMap<String, String>,
     /// The listed definitions that this command has accepted.
@@ -108,6 +122,7 @@ impl Personal {
             set_aside: Library::new(&dir.join("set-aside")),
             secrets: Secrets::new(&dir),
             dir,
+            pins: OnceCell::new(),
             saved: state.clone(),
             state,
             linked_before_upgrade: BTreeMap::new(),

@@ -8,10 +8,11 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ALL_AGENTS, LIST_FILE, ListKind};
+use super::{ALL_AGENTS, LIST_FILE, ListKind, ServerPin};
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::model::{Definition, Launch, identity};
+use crate::packages::{Installs, LOCK_FILE, LockedStart, PackageLaunch, requests_of};
 use crate::store::{Secret, Secrets, Store};
 use crate::txn::files;
 
@@ -94,6 +95,8 @@ pub struct Server {
     /// The user's switches in this project, by agent or [`ALL_AGENTS`].
     pub switches: BTreeMap<String, bool>,
     pub tokens: TokenFiles,
+    /// A locked server has one.
+    pub pin: Option<ServerPin>,
 }
 
 impl Server {
@@ -111,6 +114,7 @@ impl Server {
             is_set_up_here: true,
             secrets: IndexMap::new(),
             switches: BTreeMap::new(),
+            pin: None,
         }
     }
 
@@ -165,11 +169,68 @@ impl Server {
         }
         Err(advise(
             format!(
-                "`{}` is new or changed in {LIST_FILE}, and you have not accepted it",
+                "`{}` is new or changed in {LIST_FILE} or {LOCK_FILE}, and you have not accepted it",
                 self.name()
             ),
             "Review and accept it with `mcpsmgr sync`",
         ))
+    }
+
+    /// Whether the server is locked, and its definition has come to ask for other packages.
+    pub fn has_stale_pin(&self) -> bool {
+        self.pin
+            .as_ref()
+            .is_some_and(|pinned| pinned.pin.is_stale_for(&self.definition))
+    }
+
+    pub fn ensure_pin_is_current(&self) -> Result<()> {
+        if self.has_stale_pin() {
+            return Err(self.stale_pin_error());
+        }
+        Ok(())
+    }
+
+    fn stale_pin_error(&self) -> anyhow::Error {
+        let name = self.name();
+        advise(
+            format!("`{name}` asks for other packages than {LOCK_FILE} has for it"),
+            format!("Lock them with `{}`", self.layer.lock_command(name)),
+        )
+    }
+
+    /// Whether every tree that the server's pin has for it is installed.
+    pub fn is_installed(&self, installs: &Installs) -> bool {
+        let Some(ServerPin { pin, .. }) = &self.pin else {
+            return true;
+        };
+        requests_of(&self.definition).iter().all(|request| {
+            pin.tree_for(request)
+                .is_none_or(|tree| installs.is_installed(&tree.id, request))
+        })
+    }
+
+    /// What starts `launch`, an effective one of this server's, if its packages are pinned. A locked
+    /// server never falls back to `npx` or `uvx`.
+    pub fn locked_start(&self, launch: &Launch, store: &Store) -> Result<Option<LockedStart>> {
+        let Some(ServerPin { pin, layer }) = self
+            .pin
+            .as_ref()
+            .filter(|pinned| !pinned.pin.trees.is_empty())
+        else {
+            return Ok(None);
+        };
+        let Some(launch) = PackageLaunch::of(launch) else {
+            return Ok(None);
+        };
+        let tree = pin
+            .tree_for(&launch.request)
+            .ok_or_else(|| self.stale_pin_error())?;
+        Ok(Some(LockedStart {
+            installs: Installs::new(store),
+            id: tree.id.clone(),
+            launch,
+            remedy: layer.install_command(self.name()),
+        }))
     }
 
     /// Fails on a server that is off, and says how to switch it on.

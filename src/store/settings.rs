@@ -15,6 +15,20 @@ use crate::txn::files;
 pub struct Settings {
     pub serve: Serve,
     pub code: Code,
+    pub lock: Lock,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lock {
+    /// Younger releases are passed over. Most malicious ones are found and withdrawn within days.
+    pub min_age_days: u16,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self { min_age_days: 3 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -23,6 +23,7 @@ mod import_scopes;
 mod import_terminal;
 mod kits;
 mod launcher;
+mod locking;
 mod lossless;
 mod namesakes;
 mod original;

@@ -42,16 +42,17 @@ PACKAGE_SETTINGS = {
 PATH = f"{NODE_PATH}:{TOOLS / 'python/bin'}"
 
 
-def install():
+def fill_runner_caches(names):
     env = os.environ | PACKAGE_SETTINGS | {"PATH": PATH}
     CACHES.mkdir(parents=True, exist_ok=True)
-    for name in SERVERS:
+    for name in names:
         manifest = json.loads((ROOT / f"manifests/catalog/{name}.json").read_text())
         launch = manifest["agents"]["*"]["servers"][0]["config"]
         if launch["command"] == "npx":
             argv = ["npx", "-y", "--package", launch["args"][1], "-c", "true"]
         else:
-            argv = ["uvx", "--from", launch["args"][0], "python", "-c", ""]
+            package = next(word for word in launch["args"] if word != "--from")
+            argv = ["uvx", "--from", package, "python", "-c", ""]
         subprocess.run(argv, env=env, cwd=CACHES, check=True)
 
 
@@ -177,7 +178,7 @@ def first_call_has_the_agents_roots():
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["install"]:
-        install()
+        fill_runner_caches(SERVERS)
     else:
         checks = (
             first_request_has_every_tool,

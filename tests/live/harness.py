@@ -45,7 +45,7 @@ class Scratch:
 
     def run(self, *args, stdin=None):
         done = self.attempt(*args, stdin=stdin)
-        assert done.returncode == 0, f"mcpsmgr {args[0]} failed: {done.stderr}"
+        assert done.returncode == 0, f"mcpsmgr {args[0]} failed: {done.stdout}{done.stderr}"
         return done.stdout
 
     @contextmanager
@@ -95,7 +95,9 @@ class Client:
         self.child = subprocess.Popen(
             [BINARY, *map(str, args)], env=world.env, cwd=world.project, text=True, **pipes
         )
-        self.request("initialize", protocolVersion="2025-11-25", capabilities={})
+        about = {"name": "test", "version": "1"}
+        self.request("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=about)
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=self.child.stdin)
 
     def __enter__(self):
         return self
@@ -109,7 +111,7 @@ class Client:
             file=self.child.stdin,
             flush=True,
         )
-        reply = next(message for message in map(json.loads, self.child.stdout) if "id" in message)
+        reply = next((message for message in map(json.loads, self.child.stdout) if "id" in message), {})
         assert "result" in reply, reply
         return reply["result"]
 

@@ -12,6 +12,7 @@ use crate::cli::{App, Exit};
 use crate::error::{advise, unknown};
 use crate::net;
 use crate::ops::add::{self, Add, Fresh, Known};
+use crate::ops::lock::{Choices, Wish};
 use crate::project::{Layers, Selected, View};
 use crate::source::successors::successors;
 use crate::source::{Basis, Resolution, Source, catalog, kit, manifest};
@@ -23,9 +24,15 @@ use crate::store::Instructions;
   mcpsmgr add owner/repo -a codex,cursor --var API_KEY=... -y
   mcpsmgr add --name docs --url https://example.com/mcp -a gemini-cli --local")]
 pub struct Args {
-    /// A stored or well-known name, owner/repo, a URL or a path
+    /// A stored or well-known name, owner/repo, a URL or a path; NAME@VERSION locks it at that version
     #[arg(value_name = "SOURCE", required_unless_present_any = ["url", "command"])]
     pub sources: Vec<String>,
+    /// Pin and install its packages, as `mcpsmgr lock` does
+    #[arg(long)]
+    pub lock: bool,
+    /// With --lock: let this package run its install scripts, or be built; repeatable
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',', requires = "lock")]
+    pub allow_scripts: Vec<String>,
     #[command(flatten)]
     pub targets: TargetArgs,
     #[command(flatten)]
@@ -107,12 +114,16 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     } else {
         Scope::Project
     };
+    let mut choices = Choices {
+        allow_scripts: args.allow_scripts.iter().cloned().collect(),
+        ..Choices::default()
+    };
     let mut found = Found::default();
     let Refinements { given, amendments } = if args.source.is_by_hand(&layers, &args.sources)? {
         found.push_fresh(args.source.by_hand(app, &args.sources, scope)?, None);
         args.source.refine_by_hand(&mut found.fresh)?
     } else {
-        for typed in &args.sources {
+        for typed in &choices.take_versions(&args.sources) {
             find(app, &layers, view, typed, &args.source, &mut found)?;
         }
         let known_servers = found
@@ -159,7 +170,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     } else {
         Default::default()
     };
-    let exit = Apply::new(app, summary(&request))
+    let summary = format!("add {}", request.names().join(" "));
+    let exit = Apply::new(app, summary)
+        .locking(lock_wish(args, &request, choices)?)
         .asking_first(asks_first)
         .replacing_named_on_yes()
         .execute(|workspace| add::add(workspace, &request))?
@@ -173,25 +186,23 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-fn summary(request: &Add) -> String {
-    let mut words = vec!["add"];
-    words.extend(
-        request
-            .known
-            .iter()
-            .map(|known| request.copy_name.as_deref().unwrap_or(&known.name)),
-    );
-    for fresh in &request.fresh {
-        words.extend(
-            fresh
-                .bound
-                .resolution
-                .servers
+fn lock_wish(args: &Args, request: &Add, mut choices: Choices) -> Result<Wish> {
+    let mut wish = Wish::for_added(request);
+    for (typed, version) in std::mem::take(&mut choices.versions) {
+        // The word may be in another letter case than the server's name, which `--name` replaces too.
+        let name = match &wish.names[..] {
+            [only] => Some(only),
+            several => several
                 .iter()
-                .map(|server| &*server.name),
-        );
+                .find(|name| name.eq_ignore_ascii_case(&typed)),
+        };
+        let name =
+            name.with_context(|| format!("`{typed}` is several servers, and has no one version"))?;
+        choices.versions.insert(name.clone(), version);
     }
-    words.join(" ")
+    wish.is_explicit = args.lock || !choices.versions.is_empty();
+    wish.choices = choices;
+    Ok(wish)
 }
 
 fn choose_targets<'a>(app: &'a App, args: &Args, found: &Found) -> Result<Vec<Target<'a>>> {

@@ -84,7 +84,7 @@ fn ask_for_consent(app: &App, checks: &[Check]) -> Result<bool> {
         if let Some(start) = &check.start {
             let name = ServerName::nearest(&check.server).map_or_else(|| "entry".parse(), Ok)?;
             let new = Definition::new(name, Provenance::Unstated, start.written.clone());
-            proposals.push(Proposal { new, old: None });
+            proposals.push(Proposal::new(new, None));
         }
     }
     if proposals.is_empty() {

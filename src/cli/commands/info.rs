@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::cli::{App, Exit};
 use crate::deploy::{Deployment, Usage};
 use crate::model::credentials::Mask;
+use crate::ops::lock;
 use crate::ops::status::{self, Variable};
 use crate::project::{ALL_AGENTS, Layer, ListKind, Server, View};
 
@@ -27,6 +28,8 @@ struct Info {
     variables: Vec<Variable>,
     deployed: Vec<Deployment>,
     mask: Mask,
+    /// What its lock has for it, in lines.
+    pin: Vec<String>,
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
@@ -56,6 +59,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         variables: status::variables(&server, &app.context)?,
         deployed,
         mask: server.mask(),
+        pin: lock::describe_locked(&layers, &server)?,
         server,
     };
     if app.ui.json {
@@ -75,6 +79,7 @@ fn print_json(app: &App, info: &Info) {
     output["accepted"] = json!(server.is_accepted);
     output["switches"] = json!(server.switches);
     output["variables"] = json!(info.variables);
+    output["lock"] = json!(server.pin.as_ref().map(|pinned| &pinned.pin));
     output["deployed"] = json!(info.deployed);
     app.ui.print_json(&output);
 }
@@ -170,6 +175,9 @@ fn usage_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
                 if *is_on { "on" } else { "off" }
             ),
         ));
+    }
+    for line in &info.pin {
+        fields.push(("locked", line.clone()));
     }
     for deployment in &info.deployed {
         fields.push((

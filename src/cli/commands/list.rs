@@ -50,8 +50,20 @@ fn server_to_json(server: &Server) -> Value {
         "enabled": server.is_on(None),
         "overrides": definition.variants.overrides.keys().collect::<Vec<_>>(),
         "source": source_of(server),
-        "layer": server.layer,
+        "layer": server.layer, "locked": server.pin.is_some(),
     })
+}
+
+fn locked_version(server: &Server) -> String {
+    let Some(pinned) = &server.pin else {
+        return "no".to_owned();
+    };
+    let version = pinned
+        .pin
+        .trees
+        .first()
+        .and_then(|tree| tree.versions.first());
+    version.map_or("tools".to_owned(), String::clone)
 }
 
 fn print_servers(app: &App, servers: &[Server]) {
@@ -59,6 +71,10 @@ fn print_servers(app: &App, servers: &[Server]) {
     let mut header = vec!["NAME", "TRANSPORT", "OVERRIDES", "SOURCE"];
     if shows_layers {
         header.push("FROM");
+    }
+    let shows_pins = servers.iter().any(|server| server.pin.is_some());
+    if shows_pins {
+        header.push("LOCKED");
     }
     let mut rows = Vec::new();
     for server in servers {
@@ -75,6 +91,9 @@ fn print_servers(app: &App, servers: &[Server]) {
         ];
         if shows_layers {
             row.push(server.layer.label().to_owned());
+        }
+        if shows_pins {
+            row.push(locked_version(server));
         }
         rows.push(row);
     }

@@ -16,6 +16,7 @@ mod init;
 mod install;
 mod kit;
 mod list;
+mod lock;
 mod login;
 mod manifest;
 mod new_plugin;
@@ -49,10 +50,12 @@ pub enum Command {
     /// Take a server out of agents' files
     #[command(visible_alias = "rm")]
     Remove(remove::Args),
-    /// Resolve servers again from their sources
+    /// Take newer definitions from servers' sources, and newer packages for locked ones
     Update(update::Args),
     /// Serve the stored servers as one MCP endpoint
     Serve(serve::Args),
+    /// Pin servers' packages, and install them to start without npx or uvx
+    Lock(lock::Args),
     /// Take the last change back
     Undo(undo::Args),
     /// Find servers in the catalog, the MCP Registry, GitHub, npm and Glama
@@ -77,7 +80,7 @@ pub enum Command {
     Kit(kit::Args),
     /// Write mcpsmgr.toml from what this project has deployed
     Init(init::Args),
-    /// Rebuild the agents' files from mcpsmgr.toml
+    /// Rebuild the agents' files from mcpsmgr.toml, and install what is locked
     Sync(sync::Args),
     /// Adopt the servers that agents, Magg or mcp-store already hold
     Import(import::Args),
@@ -150,6 +153,7 @@ impl Command {
             Self::Deploy(args) => deploy::run(app, &args),
             Self::List(args) => list::run(app, &args),
             Self::Remove(args) => remove::run(app, &args),
+            Self::Lock(args) => lock::run(app, &args),
             Self::Update(args) => update::run(app, &args),
             Self::Undo(args) => undo::run(app, &args),
             Self::Install(args) => install::run(app, &args),

@@ -1,15 +1,20 @@
 //! `mcpsmgr run`: the launcher.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use crate::agent::{self, Agents};
 use crate::cli::{App, Exit, serving};
+use crate::context::Context;
+use crate::gateway::cache::Cache;
 use crate::gateway::{Audience, Gateway, Options, Selection};
 use crate::mcp::bridge;
 use crate::mcp::launch::ResolvedLaunch;
+use crate::mcp::listing::NO_CAPABILITIES;
 use crate::net;
 use crate::ops::launch::Opened;
-use crate::project::{Layers, View};
+use crate::project::{Layers, Server, View};
 use crate::store::settings::Serve;
 
 #[derive(clap::Args)]
@@ -43,23 +48,25 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         server.ensure_on(agent)?;
     }
     let config = server.definition.variants.for_optional_agent(agent)?;
-    let is_curated = !server.definition.tools.is_empty()
-        || config.options.include_tools.is_some()
-        || config.options.exclude_tools.is_some();
-    if server.definition.is_plugin() || is_curated {
-        let selection = Selection {
-            agent: agent.map(str::to_owned),
-            view,
-            ..Selection::of(name)
-        };
+    let selection = Selection {
+        agent: agent.map(str::to_owned),
+        view,
+        ..Selection::of(name)
+    };
+    if server.definition.is_plugin() || server.definition.is_curated(&config) {
         return run_behind_gateway(app, &layers, selection);
     }
-
     ensure!(
         agent::launched_server(&config.launch) != Some(name),
         "the definition of `{name}` only starts itself"
     );
     let resolved = ResolvedLaunch::resolve(&server, agent, context)?;
+    if let Some(locked) = &resolved.locked {
+        locked.ensure_installed(name)?;
+        if is_unlisted(&server, &resolved, context) {
+            return run_behind_gateway(app, &layers, selection);
+        }
+    }
     let resolved = if resolved.runs_commands() {
         net::block_on(resolved.ready(context))?
     } else {
@@ -72,7 +79,19 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// A gateway of its own reloads a plugin after an edit, and applies curation.
+/// Whether this is the first start of a server that was locked while it could not be started.
+fn is_unlisted(server: &Server, resolved: &ResolvedLaunch, context: &Context) -> bool {
+    let has_no_tools = server
+        .pin
+        .as_ref()
+        .is_some_and(|pinned| pinned.pin.tools_of.is_none());
+    has_no_tools
+        && Cache::new(context, resolved, NO_CAPABILITIES)
+            .load(Duration::MAX)
+            .is_none()
+}
+
+/// A gateway of its own lists a server, reloads a plugin after an edit, and applies curation.
 fn run_behind_gateway(app: &App, layers: &Layers, selection: Selection) -> Result<Exit> {
     let settings = Serve {
         max_name_length: usize::MAX,

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::cli::apply::Apply;
 use crate::cli::source_args::assignment;
 use crate::cli::ui::{count, report};
-use crate::cli::{App, Exit, review};
+use crate::cli::{App, Exit, locking, review};
 use crate::error::advise;
 use crate::ops::check::{self, Check};
 use crate::ops::sync::{self, Missing, Pending, Sync};
@@ -52,7 +52,18 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         &args.vars.iter().cloned().collect(),
         &mut request,
     )?;
-    Apply::new(app, format!("sync{}", kind.flag())).run(|workspace| sync::sync(workspace, &request))
+    let exit = Apply::new(app, format!("sync{}", kind.flag()))
+        .run(|workspace| sync::sync(workspace, &request))?;
+    if app.options.dry_run || !pending.has_pins {
+        return Ok(exit);
+    }
+    let layers = app.layers()?;
+    let failures = locking::install(app, &layers, sync::servers_to_install(&layers, kind)?);
+    for failure in &failures {
+        app.ui.error(failure);
+    }
+    locking::sweep(app);
+    Ok(Exit::unless(exit != Exit::Done || !failures.is_empty()))
 }
 
 /// Finds values for the list's secrets: in `--var`, and for those that are missing, at a prompt. An exported

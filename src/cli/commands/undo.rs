@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, locking};
 use crate::ops::Mode;
 use crate::ops::undo::{self, Undo};
+use crate::packages::LOCK_FILE;
 use crate::txn::Undone;
 
 #[derive(clap::Args)]
@@ -73,6 +74,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             "`{}` was edited since, and is left as it is",
             app.context.show(path)
         ));
+    }
+    if !app.options.dry_run && undone.restored.iter().any(|path| path.ends_with(LOCK_FILE)) {
+        locking::install_what_came_back(app)?;
     }
     Ok(Exit::Done)
 }

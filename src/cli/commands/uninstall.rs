@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::cli::apply::Apply;
-use crate::cli::{App, Exit};
+use crate::cli::{App, Exit, locking};
 use crate::ops::uninstall::uninstall;
 
 #[derive(clap::Args)]
@@ -19,7 +19,9 @@ pub struct Args {
 }
 
 pub fn run(app: &App, args: &Args) -> Result<Exit> {
-    Apply::new(app, format!("uninstall {}", args.names.join(" ")))
-        .asking_before_deleting()
-        .run(|workspace| uninstall(workspace, &args.names))
+    locking::releasing_trees(app, || {
+        Apply::new(app, format!("uninstall {}", args.names.join(" ")))
+            .asking_before_deleting()
+            .run(|workspace| uninstall(workspace, &args.names))
+    })
 }

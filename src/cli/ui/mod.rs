@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod interrupt;
 mod matrix;
+mod progress;
 mod prompt;
 pub mod report;
 
@@ -15,6 +16,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 pub use matrix::Matrix;
+pub use progress::Progress;
 
 use super::Options;
 use crate::error::hint_of;

@@ -36,6 +36,7 @@ pub(super) fn recipe<'s>(server: &'s Server, agent: &str, style: Style) -> Recip
         style,
         is_on: server.definition.is_on_for(agent),
         wants_launcher: false,
+        pin: server.pin.as_ref().map(|pinned| &pinned.pin),
     }
 }
 

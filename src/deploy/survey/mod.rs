@@ -27,6 +27,7 @@ use super::{Bar, Decision, Inventory, Note, Reason, Report, Request, Site};
 use crate::agent::{Agents, Launcher, Readers, Rendered, Scope, Style, Target, means_the_same};
 use crate::edit::Map;
 use crate::model::merge::{Winner, three_way};
+use crate::packages::Installs;
 use crate::project::{Layers, ListKind, Server, ServerList, View};
 
 /// An entry that a file should have, with what is to be recorded of it.
@@ -113,6 +114,8 @@ pub struct Slot<'a> {
     pub is_imported: bool,
     /// The keys that the present entry has beyond what we would write, as far as they say anything.
     pub extra_keys: Vec<String>,
+    /// What is wrong with the packages of the locked server that it starts.
+    pub cannot_start: Option<Reason>,
     /// A setting of the agent keeps the present entry from loading.
     pub bar: Option<Bar>,
     /// The list gives the entry this key, and it stands under another.
@@ -385,6 +388,7 @@ impl<'a> Surveyor<'a, '_> {
                     .is_some_and(|written| written.is_imported),
             is_to_be_mended,
             extra_keys: Vec::new(),
+            cannot_start: None,
             bar: None,
             new_key: None,
             seen_for: vec![id.clone()],
@@ -460,7 +464,7 @@ impl<'a> Surveyor<'a, '_> {
                         .is_some_and(|desired| desired.rendered.launcher_reason.is_some()) =>
                 {
                     self.note(Note::Warning(format!(
-                        "`{name}` is new or changed in mcpsmgr.toml, and will not start until you accept it with `mcpsmgr sync`"
+                        "`{name}` is new or changed in mcpsmgr.toml or mcpsmgr.lock, and will not start until you accept it with `mcpsmgr sync`"
                     )));
                     Decision::Keep
                 }
@@ -468,10 +472,42 @@ impl<'a> Surveyor<'a, '_> {
             };
         }
         slot.decision = decision;
+        if !self.request.ignores_acceptance && !self.request.installs_afterwards {
+            self.check_packages(slot);
+        }
         if !is_only_claimed {
             self.hold_back_secrets(slot);
         }
         Ok(())
+    }
+
+    /// Says so if the entry starts a locked server that could not start. The entry is right all the same.
+    fn check_packages(&mut self, slot: &mut Slot<'a>) {
+        let (Some(server), Some(desired)) = (&slot.server, slot.wanted.desired()) else {
+            return;
+        };
+        let Some(pinned) = server
+            .pin
+            .as_ref()
+            .filter(|_| server.is_accepted && desired.is_on)
+        else {
+            return;
+        };
+        let name = &slot.name;
+        let reason = if server.has_stale_pin() {
+            Reason::StalePin(server.layer.lock_command(name))
+        } else if desired.style != Style::Portable
+            && !server.is_installed(&Installs::new(&self.layers.store))
+        {
+            Reason::NotInstalled(pinned.layer.install_command(name))
+        } else {
+            return;
+        };
+        self.note(Note::Warning(format!(
+            "`{name}` cannot start: {reason}. {}",
+            reason.remedy(name, "")
+        )));
+        slot.cannot_start = Some(reason);
     }
 
     fn compare(&self, slot: &Slot<'a>, goal: Goal) -> Result<Decision> {

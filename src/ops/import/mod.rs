@@ -51,6 +51,7 @@ pub fn to_review(layers: &Layers, found: &[Found]) -> Result<Vec<Proposal>> {
         }
         let config = entry.secrecy.conceal(&entry.config, &entry.name);
         let proposal = proposals.entry(&entry.name).or_insert_with(|| Proposal {
+            pin: Vec::new(),
             new: Definition::new(entry.name.clone(), Provenance::ByHand, config.clone()),
             old: current.map(|server| server.definition),
         });

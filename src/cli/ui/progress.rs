@@ -1,0 +1,48 @@
+//! Showing what is being done to several servers at once.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar};
+
+use super::{Ui, printable};
+
+/// On a terminal each server has a spinner, which goes when it is done. Elsewhere each step is a line.
+pub struct Progress {
+    ui: Ui,
+    terminal: Option<MultiProgress>,
+    spinners: Mutex<HashMap<String, ProgressBar>>,
+}
+
+impl Progress {
+    pub fn new(ui: Ui) -> Self {
+        Self {
+            ui,
+            terminal: (!ui.quiet && io::stderr().is_terminal()).then(MultiProgress::new),
+            spinners: Mutex::default(),
+        }
+    }
+
+    pub fn step(&self, server: &str, step: &str) {
+        let line = format!("{server}: {step}");
+        let Some(terminal) = &self.terminal else {
+            return self.ui.say(&line);
+        };
+        let mut spinners = self.spinners.lock().expect("no holder panics");
+        let spinner = spinners.entry(server.to_owned()).or_insert_with(|| {
+            let spinner = terminal.add(ProgressBar::new_spinner());
+            spinner.enable_steady_tick(Duration::from_millis(80));
+            spinner
+        });
+        spinner.set_message(printable(&line));
+    }
+
+    pub fn finish(&self, server: &str) {
+        let mut spinners = self.spinners.lock().expect("no holder panics");
+        if let Some(spinner) = spinners.remove(server) {
+            spinner.finish_and_clear();
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! Installing a server's trees, starting it once, and recording its tools.
+
+use anyhow::{Result, anyhow};
+
+use super::installing::{install_tree, manager_for};
+use super::resolving::{Candidate, Choice, Resolved, Variant, as_released};
+use super::tools::Tools;
+use super::{Goal, Locker, NewPin, Task};
+use crate::error::{advise, hint_of};
+use crate::gateway::cache::Cache;
+use crate::mcp::environment::Inheritance;
+use crate::mcp::launch::{KEPT_OUTSIDE, ResolvedLaunch};
+use crate::mcp::listing::{NO_CAPABILITIES, list_once};
+use crate::mcp::{self, oauth};
+use crate::net;
+use crate::packages::{Pin, WholePin, launch_digest};
+use crate::project::{Server, ServerPin};
+
+/// A server that is ready to be locked.
+pub struct Tried {
+    pub new: NewPin,
+    /// A line for each package that differs from the earlier pin's.
+    pub package_changes: Vec<String>,
+    /// A line for each tool that differs from the earlier pin's, with its description.
+    pub tool_changes: Vec<String>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// It differs from the earlier pin.
+    pub is_changed: bool,
+}
+
+impl Tried {
+    pub(super) fn new(task: &Task, whole: WholePin) -> Self {
+        Self {
+            is_changed: task.earlier.as_ref() != Some(&whole),
+            new: NewPin {
+                name: task.server.name().to_owned(),
+                layer: task.layer(),
+                pin: Some(whole),
+            },
+            package_changes: Vec::new(),
+            tool_changes: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// What starting a server came to.
+enum Start {
+    Listed(Tools),
+    /// It could not be tried. The text completes "its tools are not recorded, because".
+    NotTried(String),
+}
+
+struct Trial<'t> {
+    task: &'t Task,
+    locker: &'t Locker<'t>,
+    notes: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub fn try_out(candidate: Candidate, locker: &Locker) -> Result<Tried> {
+    let Candidate {
+        task,
+        mut choices,
+        notes,
+        warnings,
+    } = candidate;
+    let mut trial = Trial {
+        task: &task,
+        locker,
+        notes,
+        warnings,
+    };
+    let mut whole = WholePin::default();
+    let mut own_start = None;
+    for choice in &mut choices {
+        let start = trial.settle(choice)?;
+        let variant = &choice.variant;
+        if variant.agent.is_none() && variant.server.layer == task.server.layer {
+            own_start = start;
+        }
+        whole.add_tree(choice.chosen.pinned.clone(), choice.chosen.tree.clone());
+    }
+    let tool_changes = trial.record_tools(&mut whole, own_start)?;
+    Ok(Tried {
+        package_changes: choices
+            .iter()
+            .flat_map(|choice| choice.changes(&task))
+            .collect(),
+        tool_changes,
+        notes: trial.notes,
+        warnings: trial.warnings,
+        ..Tried::new(&task, whole)
+    })
+}
+
+impl Trial<'_> {
+    fn name(&self) -> &str {
+        self.task.server.name()
+    }
+
+    /// Installs the chosen tree. A new one is started too, and may give way to another that works.
+    fn settle(&mut self, choice: &mut Choice) -> Result<Option<Start>> {
+        if !choice.is_new() {
+            install_tree(&choice.variant, &choice.chosen, self.locker)?;
+            return Ok(None);
+        }
+        let start = match self.try_tree(&choice.variant, &choice.chosen)? {
+            Ok(start) => Some(start),
+            Err(error) => self.fall_back(choice, error)?,
+        };
+        if choice.is_new() {
+            self.mention_unrun_scripts(choice);
+            self.mention_written_files(choice);
+        }
+        Ok(start)
+    }
+
+    /// The outer error is the install's, and the inner one the start's.
+    fn try_tree(&self, variant: &Variant, resolved: &Resolved) -> Result<Result<Start>> {
+        install_tree(variant, resolved, self.locker)?;
+        let pin = Pin {
+            tools_of: None,
+            trees: vec![resolved.pinned.clone()],
+        };
+        Ok(self.start(&variant.server, variant.agent.as_deref(), pin))
+    }
+
+    /// Finds something to pin in place of a tree that has failed to start with `error`.
+    fn fall_back(&mut self, choice: &mut Choice, error: anyhow::Error) -> Result<Option<Start>> {
+        let name = self.name().to_owned();
+        let failed = choice.chosen.clone();
+        let earlier = choice.earlier.clone();
+        let earlier = earlier.filter(|earlier| earlier.pinned.versions == failed.pinned.versions);
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.pinned.held_back)
+            && self.task.choices.goal == Goal::Update
+        {
+            self.notes.push(format!(
+                "`{name}` still does not start with newer dependencies, and keeps those that it has"
+            ));
+            self.discard(&failed);
+            choice.chosen = earlier.clone();
+            return self.settle(choice);
+        }
+        // The same release has a tree already, which is newer than that of its release date.
+        if earlier.is_none()
+            && let Some((older, start)) = self.try_as_released(&choice.variant, &failed)
+        {
+            self.warnings.push(format!(
+                "`{name}` does not start with today's dependencies, so it gets those of {}, when {} was released",
+                older.pinned.as_of.strftime("%Y-%m-%d"),
+                older.tree.headline()
+            ));
+            self.discard(&failed);
+            choice.chosen = older;
+            return Ok(Some(start));
+        }
+        if self.task.choices.is_forced {
+            return Ok(Some(Start::NotTried(format!(
+                "it did not start: {error:#}"
+            ))));
+        }
+        let error = self.explain(choice, &error);
+        self.discard(&failed);
+        Err(error)
+    }
+
+    /// Returns `None` unless the server starts with the dependencies that it was released with.
+    fn try_as_released(&self, variant: &Variant, failed: &Resolved) -> Option<(Resolved, Start)> {
+        (self.locker.progress)(self.name(), "resolving as of its release");
+        let manager = manager_for(variant, self.locker.context).ok()?;
+        let mut older = as_released(&manager, &variant.launch.request, failed).ok()??;
+        if older.pinned.id == failed.pinned.id {
+            return None;
+        }
+        older.pinned.held_back = true;
+        match self.try_tree(variant, &older) {
+            Ok(Ok(start)) => Some((older, start)),
+            _ => {
+                self.discard(&older);
+                None
+            }
+        }
+    }
+
+    /// Removes a tree that did not work, unless it was there before, for some other use.
+    fn discard(&self, resolved: &Resolved) {
+        if !self.task.installed_before.contains(&resolved.pinned.id) {
+            let _ = self.locker.installs().remove(&resolved.pinned.id);
+        }
+    }
+
+    fn explain(&self, choice: &Choice, error: &anyhow::Error) -> anyhow::Error {
+        let name = self.name();
+        let Resolved { pinned, tree } = &choice.chosen;
+        let unrun = self
+            .locker
+            .installs()
+            .unrun_scripts(&pinned.id, tree.runner);
+        let mut message = format!("it does not start with {}", tree.headline());
+        if choice.earlier.is_some() {
+            message += ", so it keeps the packages that it has";
+        }
+        let hint = match hint_of(error) {
+            _ if !unrun.is_empty() => format!(
+                "It may need install scripts, which were not run. If you trust them, lock it with `--allow-scripts {}`",
+                unrun.join(",")
+            ),
+            Some(hint) => hint.to_owned(),
+            None if self.task.choices.goal == Goal::Update => {
+                "Try again after its next release".to_owned()
+            }
+            None => format!(
+                "Correct what it says above, or pin it all the same with `mcpsmgr lock {name} --force`"
+            ),
+        };
+        advise(format!("{message}: {error:#}"), hint)
+    }
+
+    fn mention_unrun_scripts(&mut self, choice: &Choice) {
+        let Resolved { pinned, tree } = &choice.chosen;
+        let unrun = self
+            .locker
+            .installs()
+            .unrun_scripts(&pinned.id, tree.runner);
+        if !unrun.is_empty() {
+            self.notes.push(format!(
+                "The install scripts of {} were not run. If `{name}` needs them, run `mcpsmgr lock {name} --allow-scripts {}`",
+                unrun.join(", "),
+                unrun.join(","),
+                name = self.name()
+            ));
+        }
+    }
+
+    fn mention_written_files(&mut self, choice: &Choice) {
+        let Some(earlier) = &choice.earlier else {
+            return;
+        };
+        if let Some(path) = self
+            .locker
+            .installs()
+            .written_files(&earlier.pinned.id)
+            .first()
+        {
+            self.warnings.push(format!(
+                "`{}` has written `{}` among its old packages. That is kept, but the new ones start without it",
+                self.name(),
+                self.locker.context.show_from_home(path)
+            ));
+        }
+    }
+
+    /// Gives the pin its tools, and returns a line for each that has changed. `start` is what came of
+    /// the server's start, if it has been started already.
+    fn record_tools(&mut self, whole: &mut WholePin, start: Option<Start>) -> Result<Vec<String>> {
+        let Task {
+            server,
+            earlier,
+            choices,
+            ..
+        } = self.task;
+        let earlier = earlier.clone().unwrap_or_default();
+        let is_same_code = start.is_none() && earlier.pin.has_tools_of(&server.definition);
+        let start = match start {
+            Some(start) => start,
+            None if is_same_code && choices.goal == Goal::Complete => {
+                whole.pin.tools_of = earlier.pin.tools_of;
+                whole.tools = earlier.tools;
+                return Ok(Vec::new());
+            }
+            None => match self.start(server, None, whole.pin.clone()) {
+                Ok(start) => start,
+                Err(error) if choices.is_forced || !whole.trees.is_empty() => {
+                    Start::NotTried(format!("it did not start: {error:#}"))
+                }
+                Err(error) => return Err(error.context("its tools cannot be listed")),
+            },
+        };
+        match start {
+            Start::Listed(tools) => {
+                whole.pin.tools_of = Some(launch_digest(&server.definition));
+                whole.tools = tools.digests();
+                let store = self.locker.store();
+                tools.remember(&store);
+                if earlier.pin.tools_of.is_some() {
+                    return Ok(tools.changes_from(&earlier.tools, &store));
+                }
+            }
+            Start::NotTried(reason) if is_same_code => {
+                self.notes.push(format!(
+                    "The tools of `{}` were not compared, because {reason}",
+                    server.name()
+                ));
+                whole.pin.tools_of = earlier.pin.tools_of;
+                whole.tools = earlier.tools;
+            }
+            Start::NotTried(reason) => self.warnings.push(format!(
+                "`{}` is locked without its tools, because {reason}; the next `mcpsmgr lock` records them",
+                server.name()
+            )),
+        }
+        Ok(Vec::new())
+    }
+
+    /// Starts a variant of the server with `pin`, and lists its tools.
+    fn start(&self, server: &Server, agent: Option<&str>, pin: Pin) -> Result<Start> {
+        let context = self.locker.context;
+        let mut server = server.clone();
+        server.pin = Some(ServerPin {
+            pin,
+            layer: server.layer,
+        });
+        // This fails for what the user has yet to give, and never for the server's own faults.
+        let resolved = ResolvedLaunch::resolve(&server, agent, context).and_then(|resolved| {
+            resolved.clone().with_env_file(context)?;
+            Ok(resolved)
+        });
+        let resolved = match resolved {
+            Ok(resolved) if resolved.launch.is_remote() && context.is_offline => {
+                return Ok(Start::NotTried("`--offline` was given".to_owned()));
+            }
+            Ok(resolved) => resolved,
+            Err(error) => return Ok(Start::NotTried(format!("{error:#}"))),
+        };
+        let written = server.definition.variants.for_optional_agent(agent)?.launch;
+        let inherited = Inheritance::of(&written.effective(), &self.task.of_servers, context);
+
+        (self.locker.progress)(server.name(), "starting");
+        let limit = self.task.choices.start_time();
+        let outcome = net::block_on(async {
+            let outcome = list_once(&resolved, &inherited.variables, context, limit).await;
+            mcp::wait_for_links().await;
+            outcome
+        });
+        match outcome {
+            Ok((catalog, _)) => {
+                Cache::new(context, &resolved, NO_CAPABILITIES).save(&catalog);
+                Ok(Start::Listed(Tools::of(&catalog, &resolved, context)))
+            }
+            Err(error) if format!("{error:#}").contains(oauth::WANTS_SIGN_IN) => {
+                Ok(Start::NotTried(format!(
+                    "it wants a sign-in, which `mcpsmgr login {}` does",
+                    server.name()
+                )))
+            }
+            Err(error) if resolved.stand_in_root.is_some() && hint_of(&error).is_none() => {
+                Err(anyhow!("{error:#}\nIt is {KEPT_OUTSIDE}"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
