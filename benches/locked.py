@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT / "tests/live"))
 from harness import BINARY  # noqa: E402
 from locked_catalog import local_servers, offline_machine  # noqa: E402
 
-RUNS = 15
+RUNS = 9
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
 INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": GREETING}) + "\n"
 

@@ -263,8 +263,9 @@ impl Renderer<'_> {
         if recipe.style == Style::Portable {
             return None;
         }
-        let has_trees = recipe.pin.is_some_and(|pin| !pin.trees.is_empty());
-        if has_trees && PackageLaunch::of(&config.launch).is_some() {
+        if let Some(pin) = recipe.pin.filter(|pin| !pin.trees.is_empty())
+            && (PackageLaunch::of(&config.launch).is_some() || pin.is_stale_for(recipe.definition))
+        {
             return Some("it is locked");
         }
         let plain = &config.options.plain;

@@ -11,7 +11,7 @@ use crate::edit::Map;
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::ops::import::{self, Found};
-use crate::ops::lock::{self, NewPin, Wish};
+use crate::ops::lock::{self, LockRequest, NewPin};
 use crate::ops::{self, Job, Mode, Outcome, Workspace};
 use crate::txn::files;
 
@@ -28,7 +28,7 @@ pub struct Apply<'a> {
     /// The warnings that came with the plan, and need not be repeated.
     shown: Vec<Note>,
     /// What is wanted of the pins of the servers that the operation adds or changes.
-    locking: Wish,
+    locking: LockRequest,
 }
 
 /// An operation that has run, and has not been reported yet.
@@ -54,7 +54,7 @@ impl<'a> Apply<'a> {
             goes_ahead_by_default: true,
             kept: Vec::new(),
             shown: Vec::new(),
-            locking: Wish::default(),
+            locking: LockRequest::default(),
         }
     }
 
@@ -91,8 +91,10 @@ impl<'a> Apply<'a> {
     }
 
     /// Locks servers in the same change, where `wish` makes that due.
-    pub fn locking(mut self, wish: Wish) -> Self {
+    pub fn locking(mut self, wish: LockRequest) -> Self {
         self.locking = wish;
+        self.locking.options.is_forced = self.app.options.force;
+        self.job.has_tried_locking = true;
         self
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::App;
 use super::ui::{Progress, count};
 use crate::error::with_hint;
-use crate::ops::lock::{self, Candidate, Locker, NewPin, Swept, Task, Tried};
+use crate::ops::lock::{self, Candidate, Locker, NewPin, Prepared, Remarks, Swept, Task};
 use crate::packages::Removal;
 use crate::project::{Layers, Server, View};
 
@@ -19,23 +19,23 @@ pub fn for_each<Item: Send, Outcome: Send>(
     work: impl Fn(Item, &Locker) -> Result<Outcome> + Sync,
 ) -> Vec<Result<Outcome>> {
     let progress = Progress::new(app.ui);
-    let locker = Locker {
-        context: &app.context,
-        progress: &|server, step| progress.step(server, step),
-    };
-    lock::in_parallel(items, |item| {
+    let step = |server: &str, step: &str| progress.step(server, step);
+    let locker = Locker::new(&app.context, &step);
+    let outcomes = lock::in_parallel(items, |item| {
         let name = name_of(&item).to_owned();
         let outcome = work(item, &locker);
         progress.finish(&name);
         outcome
-    })
+    });
+    locker.finish();
+    outcomes
 }
 
 pub fn resolve_all(app: &App, tasks: Vec<Task>) -> Vec<Result<Candidate>> {
     for_each(app, tasks, |task| task.server.name(), lock::resolve)
 }
 
-pub fn try_all(app: &App, candidates: Vec<Candidate>) -> Vec<Result<Tried>> {
+pub fn try_all(app: &App, candidates: Vec<Candidate>) -> Vec<Result<Prepared>> {
     for_each(
         app,
         candidates,
@@ -59,10 +59,10 @@ pub fn lock_all(app: &App, tasks: Vec<Task>) -> Vec<Result<NewPin>> {
             lock::try_out(candidate, locker)
         },
     );
-    let report = |tried: Tried| {
+    let report = |tried: Prepared| {
         let changes = [&*tried.package_changes, &tried.tool_changes].concat();
         show_changes(app, &tried.new.name, &changes);
-        show_notes(app, &tried);
+        show_remarks(app, &tried.remarks);
         tried.new
     };
     outcomes
@@ -96,6 +96,9 @@ pub fn lock_due(app: &App, tasks: Vec<Task>) -> Result<Vec<NewPin>> {
             }
         }
     }
+    if let Some(task) = tasks.first() {
+        task.options.ensure_allowed_are_in(&pins)?;
+    }
     Ok(pins)
 }
 
@@ -112,11 +115,11 @@ pub fn show_changes(app: &App, server: &str, changes: &[String]) {
     }
 }
 
-pub fn show_notes(app: &App, tried: &Tried) {
-    for warning in &tried.warnings {
+pub fn show_remarks(app: &App, remarks: &Remarks) {
+    for warning in &remarks.warnings {
         app.ui.warn(warning);
     }
-    for note in &tried.notes {
+    for note in &remarks.notes {
         app.ui.note(note);
     }
 }

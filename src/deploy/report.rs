@@ -333,6 +333,8 @@ pub struct Report {
     pub notes: Vec<Note>,
     /// Parts of the work that failed without stopping the rest.
     pub failures: Vec<anyhow::Error>,
+    /// The command has more to do or to say, so it is not up to date even with no changes.
+    pub is_partial: bool,
     /// Secret values that the changes may hold, for masking.
     pub secrets: Vec<String>,
 }

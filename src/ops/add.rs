@@ -246,12 +246,8 @@ fn is_changed(workspace: &Workspace, name: &str) -> Result<bool> {
     });
     let is_changed_in_store = layers.library.changes().contains_key(name)
         || !layers.secrets.changed_keys(name).is_empty();
-    let has_new_pin = layers
-        .changed_pins()
-        .iter()
-        .any(|(_, pins)| pins.changes().contains_key(name));
     Ok(is_listed
-        || has_new_pin
+        || layers.has_changed_pin(name)
         || is_changed_here
         || (is_changed_in_store && !matches!(layers.library.find_saved(name), Ok(None))))
 }

@@ -90,7 +90,7 @@ fn shown_pin(whole: &WholePin) -> Map {
         map.insert(tree.headline(), shown);
     }
     if whole.pin.tools_of.is_some() {
-        map.insert("tools".into(), json!(whole.tools));
+        map.insert("tools".into(), json!(Vec::from_iter(whole.tools.keys())));
     }
     map
 }

@@ -8,6 +8,7 @@ use super::{Proposal, Workspace, lock};
 use crate::agent::{Agents, Inherits};
 use crate::deploy::{Extent, Request, machine_wide_targets, project_targets};
 use crate::error::advise;
+use crate::packages::Pins;
 use crate::project::{Layer, Layers, ListKind, Listed, Server, StoredSecret, View, version};
 use crate::store::{Grant, Secret};
 
@@ -22,8 +23,6 @@ pub struct Pending {
     /// Every secret that the list declares.
     pub declared: Vec<SecretKey>,
     pub missing: Vec<Missing>,
-    /// Some listed server is locked.
-    pub has_pins: bool,
 }
 
 /// A secret that a listed server needs and does not get.
@@ -91,11 +90,10 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
         unaccepted: Vec::new(),
         declared: Vec::new(),
         missing: Vec::new(),
-        has_pins: false,
     };
     for (listed, server) in listed_servers(layers, kind)? {
         pending.versions.push(shown_version(&server));
-        pending.has_pins |= server.pin.is_some();
+
         let is_hidden = kind == ListKind::Team
             && layers
                 .personal()
@@ -117,7 +115,7 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
         }
         if !server.is_accepted {
             pending.unaccepted.push(Proposal {
-                pin: lock::describe_pin(layers, server.name())?,
+                pin: lock::describe_pin(layers, &server)?,
                 new: server.definition,
                 old: None,
             });
@@ -134,11 +132,15 @@ pub fn pending(layers: &Layers, kind: ListKind) -> Result<Pending> {
     Ok(pending)
 }
 
-/// The listed servers, with the user's own version where that follows the list's lock.
+/// The listed servers that are locked, with the user's own version where that follows the list's lock.
 pub fn servers_to_install(layers: &Layers, kind: ListKind) -> Result<Vec<Server>> {
     let mut servers = Vec::new();
-    for (_, listed) in listed_servers(layers, kind)? {
-        let in_effect = layers.get(listed.name(), View::of(kind.scope()))?;
+    let pins = layers.pins(Layer::List(kind))?;
+    for name in pins.map(Pins::names).unwrap_or_default() {
+        let Some(listed) = layers.find_listed(&name, kind)? else {
+            continue;
+        };
+        let in_effect = layers.get(&name, View::of(kind.scope()))?;
         let follows_lock = in_effect
             .pin
             .as_ref()
@@ -180,6 +182,7 @@ pub fn sync(workspace: &mut Workspace, sync: &Sync) -> Result<()> {
             mention_borrowed_values(workspace, server.name(), sync)?;
             workspace.layers.accept(server.name())?;
             workspace.layers.accept_pin(server.name())?;
+            lock::follow_rename(workspace.layers, server)?;
         }
     }
     for Missing {

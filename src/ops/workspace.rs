@@ -35,6 +35,8 @@ pub struct Job {
     pub allows_partial: bool,
     /// What goes into the locks before the operation is planned.
     pub pins: Vec<NewPin>,
+    /// The command has seen to the locking of its servers, and said what came of it.
+    pub has_tried_locking: bool,
 }
 
 pub struct Outcome<T> {
@@ -210,6 +212,9 @@ fn plan<'a, T>(
         return Err(report.failures.swap_remove(0));
     }
     summary::add_layer_changes(&layers, &users, &mut report)?;
+    if !job.has_tried_locking {
+        lock::mention_unlocked(&layers, &mut report)?;
+    }
     layers.save(txn)?;
     Ok(Outcome {
         value,

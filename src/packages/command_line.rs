@@ -80,7 +80,7 @@ struct Place {
 }
 
 /// What a launch is, as far as a lock is concerned.
-pub enum Reading {
+pub enum LaunchKind {
     Packages(PackageLaunch),
     /// It uses `npx` or `uvx` in a way that cannot be pinned. The text completes "because".
     Unpinnable(String),
@@ -115,28 +115,28 @@ struct RunnerFlags {
 
 impl PackageLaunch {
     /// `launch` is an effective one.
-    pub fn read(launch: &Launch) -> Reading {
+    pub fn read(launch: &Launch) -> LaunchKind {
         let Some(local) = launch.as_local() else {
-            return Reading::Other;
+            return LaunchKind::Other;
         };
         let (runner, first_flag) = match (identity::program(&local.command).as_str(), &*local.args)
         {
             ("npx", _) => (Runner::Npx, 0),
             ("uvx", _) => (Runner::Uvx, 0),
             ("uv", [tool, run, ..]) if tool == "tool" && run == "run" => (Runner::Uvx, 2),
-            _ => return Reading::Other,
+            _ => return LaunchKind::Other,
         };
         match Self::parse(runner, local, first_flag) {
-            Ok(parsed) => Reading::Packages(parsed),
-            Err(reason) => Reading::Unpinnable(reason.to_string()),
+            Ok(parsed) => LaunchKind::Packages(parsed),
+            Err(reason) => LaunchKind::Unpinnable(reason.to_string()),
         }
     }
 
     /// Returns `None` for a launch that cannot be pinned.
     pub fn of(launch: &Launch) -> Option<Self> {
         match Self::read(launch) {
-            Reading::Packages(parsed) => Some(parsed),
-            Reading::Unpinnable(_) | Reading::Other => None,
+            LaunchKind::Packages(parsed) => Some(parsed),
+            LaunchKind::Unpinnable(_) | LaunchKind::Other => None,
         }
     }
 

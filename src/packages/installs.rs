@@ -7,14 +7,16 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::data::{self, Folder};
 use super::node::Node;
 use super::{Manager, PinnedTree, Request, Runner, Tree, npm, uv};
+use crate::error::warn_now;
 use crate::store::Store;
 use crate::txn::{self, Access, files};
 
@@ -29,12 +31,9 @@ const UNUSED_FILE: &str = "unused-since";
 /// How long a tree that no lock names is kept, for `undo` and for other branches.
 const GRACE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
-/// What programs write beside their code, and can write again.
-const CACHE_DIRS: [&str; 2] = ["__pycache__", ".cache"];
-
 /// One install, as npm or uv is to do it.
 #[derive(Clone, Copy)]
-pub(super) struct Job<'j> {
+pub(super) struct Install<'j> {
     pub manager: &'j Manager,
     pub dir: &'j Path,
     pub lock: &'j File,
@@ -46,7 +45,7 @@ pub(super) struct Job<'j> {
 /// What an install has found out.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Facts {
+pub(super) struct Contents {
     /// The program of the server's own package.
     pub program: Option<String>,
     pub node: Option<PathBuf>,
@@ -63,7 +62,14 @@ pub(super) struct Receipt {
     /// Where it was installed.
     pub dir: PathBuf,
     #[serde(flatten)]
-    pub facts: Facts,
+    pub contents: Contents,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reinstall {
+    IfMissing,
+    /// Also one that is there, and may be damaged.
+    Always,
 }
 
 /// When a tree that no lock names is removed.
@@ -121,7 +127,7 @@ impl Installs {
     /// The packages of an installed tree whose install scripts were not run.
     pub fn unrun_scripts(&self, id: &str, runner: Runner) -> Vec<String> {
         let receipt = self.receipt(id, runner);
-        receipt.map_or(Vec::new(), |receipt| receipt.facts.unrun_scripts)
+        receipt.map_or(Vec::new(), |receipt| receipt.contents.unrun_scripts)
     }
 
     pub fn tree(&self, id: &str) -> Option<Tree> {
@@ -142,17 +148,18 @@ impl Installs {
         open().with_context(|| format!("cannot lock `{}`", path.display()))
     }
 
-    /// Installs exactly `tree`, unless it is there.
+    /// Installs exactly `tree`. Returns the files of the server's own that it has got a copy of.
     pub fn install(
         &self,
         manager: &Manager,
         request: &Request,
         pinned: &PinnedTree,
         tree: &Tree,
-    ) -> Result<()> {
+        reinstall: Reinstall,
+    ) -> Result<Vec<PathBuf>> {
         tree.ensure_answers(request)?;
         let lock = self.lock(&pinned.id)?;
-        let job = Job {
+        let install = Install {
             manager,
             dir: &self.dir(&pinned.id),
             lock: &lock,
@@ -161,8 +168,10 @@ impl Installs {
             as_of: pinned.as_of,
         };
         let outcome = match self.receipt(&pinned.id, request.runner) {
-            Some(receipt) => add_request(&job, receipt),
-            None => install_afresh(&job),
+            Some(receipt) if reinstall == Reinstall::IfMissing => {
+                add_request(&install, receipt).map(|()| Vec::new())
+            }
+            _ => install_afresh(&install).and_then(|()| self.take_over_data(&install)),
         };
         // A script may have left a process that shares the lock.
         let _ = lock.unlock();
@@ -176,7 +185,7 @@ impl Installs {
         let Some(mut receipt) = self.receipt(id, manager.runner) else {
             return Ok(());
         };
-        let Some(recorded) = &receipt.facts.node else {
+        let Some(recorded) = &receipt.contents.node else {
             return Ok(());
         };
         let on_path = which::which_in("node", Some(&manager.search_path), &dir);
@@ -191,7 +200,7 @@ impl Installs {
         let program = Node::ask(&manager.search_path, &dir)?.program;
         if program != *recorded {
             let _lock = self.lock(id)?;
-            receipt.facts.node = Some(program);
+            receipt.contents.node = Some(program);
             write_receipt(&dir, &receipt)?;
         }
         Ok(())
@@ -199,28 +208,23 @@ impl Installs {
 
     /// The files that a server has written into its own tree, as some do with their data.
     pub fn written_files(&self, id: &str) -> Vec<PathBuf> {
-        let dir = self.dir(id);
-        let Some(installed_at) = modified(&dir.join(TREE_FILE)) else {
-            return Vec::new();
+        written_files(&self.dir(id))
+    }
+
+    /// A Node server may keep its data in its own package. A new tree gets a copy of what the server has
+    /// written in its other trees, or in npx's cache. Returns the files that were copied from.
+    fn take_over_data(&self, install: &Install) -> Result<Vec<PathBuf>> {
+        let package = Path::new("node_modules").join(&install.tree.top[0]);
+        let Some(own) =
+            folder(install.dir, &package).filter(|_| install.tree.runner == Runner::Npx)
+        else {
+            return Ok(Vec::new());
         };
-        let mut written = Vec::new();
-        let mut pending = vec![dir.join("node_modules"), dir.join(uv::VENV)];
-        while let Some(folder) = pending.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let Ok(metadata) = entry.metadata() else {
-                    continue;
-                };
-                if metadata.is_dir() && !CACHE_DIRS.iter().any(|name| entry.file_name() == *name) {
-                    pending.push(entry.path());
-                } else if metadata.is_file()
-                    && metadata.modified().is_ok_and(|time| time > installed_at)
-                {
-                    written.push(entry.path());
-                }
-            }
+        let mut others = npm::npx_folders(install.manager, install.dir, &package);
+        for id in self.ids() {
+            others.extend(folder(&self.dir(&id), &package));
         }
-        written.sort();
-        written
+        own.take_data_of(&others)
     }
 
     /// Notes which trees the locks name, and returns the others that are due for removal.
@@ -265,8 +269,34 @@ pub(super) fn programs_dir(dir: &Path, runner: Runner) -> PathBuf {
     }
 }
 
-fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).ok()?.modified().ok()
+/// A folder within the installed tree at `dir`.
+fn folder(dir: &Path, within: &Path) -> Option<Folder> {
+    Some(Folder {
+        dir: dir.join(within),
+        installed_at: data::modified(&dir.join(TREE_FILE))?,
+    })
+}
+
+fn written_files(dir: &Path) -> Vec<PathBuf> {
+    let folders = ["node_modules", uv::VENV]
+        .into_iter()
+        .filter_map(|name| folder(dir, name.as_ref()));
+    folders.flat_map(|folder| folder.written_files()).collect()
+}
+
+/// Makes room for a tree that has to be installed again. One that a server has written into is moved aside.
+fn make_room(dir: &Path) -> Result<()> {
+    let Some(file) = written_files(dir).into_iter().next() else {
+        return clear(dir);
+    };
+    let aside = dir.with_extension(&files::random_token()[..8]);
+    let _ = fs::remove_file(dir.join(RECEIPT_FILE));
+    fs::rename(dir, &aside)?;
+    warn_now(&format!(
+        "a server has written among its packages, so those are kept, as in `{}`",
+        aside.join(file.strip_prefix(dir)?).display()
+    ));
+    Ok(())
 }
 
 fn write_receipt(dir: &Path, receipt: &Receipt) -> Result<()> {
@@ -282,46 +312,49 @@ fn clear(dir: &Path) -> Result<()> {
     }
 }
 
-fn run_manager(job: &Job) -> Result<Facts> {
-    files::create_dirs(job.dir, Access::Private)?;
-    match job.request.runner {
-        Runner::Npx => npm::install(job),
-        Runner::Uvx => uv::install(job),
+fn run_manager(install: &Install) -> Result<Contents> {
+    files::create_dirs(install.dir, Access::Private)?;
+    match install.request.runner {
+        Runner::Npx => npm::install(install),
+        Runner::Uvx => uv::install(install),
     }
 }
 
 /// Another request has come to the same tree. Only installing shows whether the tree answers an address
 /// or a range, so that is done once more, beside it.
-fn add_request(job: &Job, mut receipt: Receipt) -> Result<()> {
-    let request = job.request.to_string();
+fn add_request(install: &Install, mut receipt: Receipt) -> Result<()> {
+    let request = install.request.to_string();
     if receipt.requests.contains(&request) {
         return Ok(());
     }
-    let trial = job.dir.join("trial");
+    let trial = install.dir.join("trial");
     clear(&trial)?;
-    let outcome = run_manager(&Job {
+    let outcome = run_manager(&Install {
         dir: &trial,
-        ..*job
+        ..*install
     });
     clear(&trial)?;
     outcome?;
     receipt.requests.push(request);
-    write_receipt(job.dir, &receipt)
+    write_receipt(install.dir, &receipt)
 }
 
-fn install_afresh(job: &Job) -> Result<()> {
-    clear(job.dir)?;
-    let install = || {
+fn install_afresh(install: &Install) -> Result<()> {
+    make_room(install.dir)?;
+    let attempt = || {
         let receipt = Receipt {
-            requests: vec![job.request.to_string()],
-            dir: job.dir.to_owned(),
-            facts: run_manager(job)?,
+            requests: vec![install.request.to_string()],
+            dir: install.dir.to_owned(),
+            contents: run_manager(install)?,
         };
-        fs::write(job.dir.join(TREE_FILE), serde_json::to_string(job.tree)?)?;
-        flush_all(job.lock)?;
-        write_receipt(job.dir, &receipt)
+        fs::write(
+            install.dir.join(TREE_FILE),
+            serde_json::to_string(install.tree)?,
+        )?;
+        flush_all(install.lock)?;
+        write_receipt(install.dir, &receipt)
     };
-    install().inspect_err(|_| drop(clear(job.dir)))
+    attempt().inspect_err(|_| drop(clear(install.dir)))
 }
 
 /// Flushes the file system that `file` is on. A tree has too many files to flush one by one.

@@ -100,7 +100,7 @@ impl Manager {
             || ["PATH", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].contains(&name.as_str())
     }
 
-    /// Finds the whole tree of a request. It installs nothing, and runs only scripts that are allowed.
+    /// Finds the whole tree of a request. It installs nothing, but uv may build a package that is allowed to be.
     pub fn resolve(&self, query: &Query) -> Result<Tree> {
         let dir = self.neutral_dir()?;
         let mut tree = match self.runner {
@@ -136,16 +136,17 @@ impl Manager {
         }
     }
 
+    /// Whether the error says that the registry has answered, and has no releases that fit.
+    pub fn found_no_release(error: &anyhow::Error) -> bool {
+        NO_SUCH_RELEASE
+            .iter()
+            .any(|words| said_in(error).contains(words))
+    }
+
     /// Like [`Self::newest_version`], for a request that no release may fit.
     pub fn newest_version_if_any(&self, query: &Query) -> Result<Option<String>> {
         match self.newest_version(query) {
-            Err(error)
-                if NO_SUCH_RELEASE
-                    .iter()
-                    .any(|words| said_in(&error).contains(words)) =>
-            {
-                Ok(None)
-            }
+            Err(error) if Self::found_no_release(&error) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
@@ -181,6 +182,15 @@ impl Manager {
     pub(super) fn command_holding(&self, dir: &Path, lock: &File) -> Result<Command> {
         let mut command = self.command(dir);
         command.stdin(lock.try_clone()?);
+        // After Ctrl-C, npm goes on until its downloads have ended.
+        #[cfg(target_os = "linux")]
+        // SAFETY: `prctl` may be called between `fork` and `exec`.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
         Ok(command)
     }
 

@@ -5,6 +5,7 @@
 //! and [`Installs`] holds each tree once, under its id.
 
 mod command_line;
+mod data;
 mod installs;
 mod lock_text;
 mod manager;
@@ -19,8 +20,8 @@ mod tests;
 mod tree;
 mod uv;
 
-pub use command_line::{PackageLaunch, Reading};
-pub use installs::{Installs, Removal};
+pub use command_line::{LaunchKind, PackageLaunch};
+pub use installs::{Installs, Reinstall, Removal};
 pub use lock_text::Sections;
 pub use manager::{Manager, Query};
 pub use pin::{Pin, PinnedTree, ToolDigests, WholePin, launch_digest, requests_of};

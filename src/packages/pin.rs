@@ -22,6 +22,10 @@ pub struct Pin {
     /// The [`launch_digest`] of the definition whose tools are recorded, if any are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools_of: Option<String>,
+    /// It is a local version's copy of the pin of the server that it stands in for. That one counts for as
+    /// long as it has the same packages.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
     /// One for each request among the server's variants. A server that is no package has none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trees: Vec<PinnedTree>,
@@ -113,9 +117,9 @@ impl Pin {
             .all(|request| self.tree_for(request).is_some())
     }
 
-    /// Whether the definition asks for other packages than it did when it was locked.
+    /// Whether the definition no longer runs the packages that it was locked to.
     pub fn is_stale_for(&self, definition: &Definition) -> bool {
-        !self.trees.is_empty() && !self.covers(definition)
+        !self.trees.is_empty() && !self.pins_code_of(definition)
     }
 
     /// Whether the definition runs packages, and this pins them all.
@@ -149,6 +153,9 @@ impl WholePin {
             1 => "1 tool".to_owned(),
             count => format!("{count} tools"),
         });
+        if self.trees.is_empty() {
+            parts.push("its code is not pinned".to_owned());
+        }
         parts.join("; ")
     }
 

@@ -15,6 +15,8 @@ use crate::txn::files;
 
 pub const LOCK_FILE: &str = "mcpsmgr.lock";
 
+const CONFLICT: &str = "it has a merge conflict";
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct PinsSection {
@@ -40,12 +42,14 @@ pub struct Pins {
 
 /// Pins that cannot be read are never taken for none, or the servers would run whatever is newest.
 fn damaged(path: &Path, cause: &anyhow::Error) -> anyhow::Error {
-    advise(
-        format!("`{}` is damaged: {cause:#}", path.display()),
+    let hint = if cause.to_string() == CONFLICT {
         format!(
-            "Restore it. After a merge, take one side whole with `git checkout --theirs {LOCK_FILE}`, then run `mcpsmgr lock`"
-        ),
-    )
+            "Take one side whole, as with `git checkout --theirs {LOCK_FILE}`; `mcpsmgr lock` then resolves anew what only the other had"
+        )
+    } else {
+        "Restore it, or delete it and run `mcpsmgr lock` again".to_owned()
+    };
+    advise(format!("`{}` is damaged: {cause:#}", path.display()), hint)
 }
 
 fn parse_section<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
@@ -54,7 +58,7 @@ fn parse_section<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
     }
     ensure!(
         !text.contains("\n>>>>>>> ") && !text.contains("\n<<<<<<< "),
-        "it has a merge conflict"
+        CONFLICT
     );
     crate::edit::check_toml_limits(text)?;
     toml_edit::de::from_str(text).map_err(|error| anyhow!("{}", error.message().trim()))

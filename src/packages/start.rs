@@ -48,11 +48,11 @@ impl LockedStart {
         let runner = self.launch.request.runner;
         let dir = self.installs.dir(&self.id);
         let receipt = self.installs.receipt(&self.id, runner);
-        let facts = receipt.map(|receipt| receipt.facts).unwrap_or_default();
+        let contents = receipt.map(|receipt| receipt.contents).unwrap_or_default();
 
         let mut dirs = vec![programs_dir(&dir, runner)];
         if runner == Runner::Npx {
-            let node_dir = node::dir_for(local, facts.node.as_deref(), context);
+            let node_dir = node::dir_for(local, contents.node.as_deref(), context);
             dirs.push(node_dir.with_context(|| format!("cannot start `{server}`"))?);
         }
         let own_path = local.env.get("PATH").map(String::as_str);
@@ -61,7 +61,7 @@ impl LockedStart {
         }
         let search_path = std::env::join_paths(&dirs)?;
 
-        let name = self.launch.program.as_ref().or(facts.program.as_ref());
+        let name = self.launch.program.as_ref().or(contents.program.as_ref());
         // With `-p`, npx starts any program. Otherwise a namesake on `PATH` must not stand in.
         let may_be_elsewhere = runner == Runner::Npx && self.launch.program.is_some();
         let searched = if may_be_elsewhere {

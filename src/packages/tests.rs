@@ -147,7 +147,7 @@ fn a_launch_that_is_not_understood_is_not_pinned() {
         "uvx python server.py",
     ] {
         let reading = PackageLaunch::read(&launch(line));
-        assert!(matches!(reading, Reading::Unpinnable(_)), "{line}");
+        assert!(matches!(reading, LaunchKind::Unpinnable(_)), "{line}");
     }
 }
 
@@ -278,7 +278,7 @@ fn changes_name_each_package_once_wherever_it_is_nested() {
             "~ a 1.0.0 -> 1.1.0",
             "- gone 1.0.0",
             "+ new 2.0.0",
-            "! replaced 1.0.0 keeps its version, and has files that it did not have"
+            "! replaced 1.0.0 keeps its version, and has other files or programs"
         ]
     );
 }

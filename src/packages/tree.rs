@@ -128,8 +128,8 @@ fn is_hash(text: &str) -> bool {
     })
 }
 
-/// The hashes of each release of one package, by the release's label.
-type Releases<'t> = BTreeMap<String, BTreeSet<&'t str>>;
+/// The hashes and the programs of each release of one package, by the release's label.
+type Releases = BTreeMap<String, BTreeSet<String>>;
 
 impl Tree {
     /// A hash of all of it. The store has the tree under this name, and the user accepts it by this.
@@ -227,7 +227,7 @@ impl Tree {
         Ok(())
     }
 
-    fn releases(&self) -> BTreeMap<&str, Releases<'_>> {
+    fn releases(&self) -> BTreeMap<&str, Releases> {
         let mut all: BTreeMap<&str, Releases> = BTreeMap::new();
         for package in &self.packages {
             let mut label = package.version.clone();
@@ -242,7 +242,8 @@ impl Tree {
                 .or_default()
                 .entry(label)
                 .or_default();
-            hashes.extend(package.hashes.iter().map(String::as_str));
+            hashes.extend(package.hashes.iter().cloned());
+            hashes.extend(package.npm.get("bin").cloned().map(files::digest_data));
         }
         all
     }
@@ -270,10 +271,13 @@ impl Tree {
                     .is_some_and(|old| !hashes.is_subset(old))
                 {
                     lines.push(format!(
-                        "! {name} {label} keeps its version, and has files that it did not have"
+                        "! {name} {label} keeps its version, and has other files or programs"
                     ));
                 }
             }
+        }
+        for name in self.allow_scripts.difference(&old.allow_scripts) {
+            lines.push(format!("+ the install scripts of {name}"));
         }
         if self.python != old.python
             && let (Some(old), Some(new)) = (&old.python, &self.python)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::installs::{Facts, Job};
+use super::installs::{Contents, Install};
 use super::manager::{needs_scripts, said_in, wrong_hash};
 use super::request::python_repository;
 use super::{Manager, Package, Query, Request, Runner, Spec, Tree, Wanted};
@@ -22,11 +22,11 @@ pub(super) const VENV: &str = "venv";
 #[derive(Deserialize)]
 struct Resolution {
     #[serde(default)]
-    packages: Vec<Resolved>,
+    packages: Vec<Release>,
 }
 
 #[derive(Deserialize)]
-struct Resolved {
+struct Release {
     name: String,
     #[serde(default)]
     version: String,
@@ -56,7 +56,7 @@ struct Download {
     hashes: BTreeMap<String, String>,
 }
 
-impl Resolved {
+impl Release {
     fn downloads(&self) -> impl Iterator<Item = &Download> {
         self.wheels.iter().chain(&self.sdist).chain(&self.archive)
     }
@@ -157,7 +157,7 @@ fn compile(
     query: &Query,
     python: &str,
     flags: &[&str],
-) -> Result<Vec<Resolved>> {
+) -> Result<Vec<Release>> {
     let specs = query.request.specs.iter();
     let lines: Vec<String> = specs.map(|spec| spec.to_text(Runner::Uvx)).collect();
     fs::write(dir.join("requirements.in"), lines.join("\n"))?;
@@ -201,7 +201,7 @@ fn newer_python(error: &anyhow::Error, tried: &str) -> Option<String> {
 
 /// The request's own packages without their dependencies, and the Python that they were found for. As with
 /// uvx, that is a newer one than usual if they need it.
-fn own_releases(manager: &Manager, dir: &Path, query: &Query) -> Result<(Vec<Resolved>, String)> {
+fn own_releases(manager: &Manager, dir: &Path, query: &Query) -> Result<(Vec<Release>, String)> {
     shut_out_project_settings(dir)?;
     let mut python = match query.python {
         Some(python) => python.to_owned(),
@@ -223,7 +223,7 @@ pub(super) fn resolve(manager: &Manager, dir: &Path, query: &Query) -> Result<Tr
     let request = query.request;
     let (_, python) = own_releases(manager, dir, query)?;
     let resolved = compile(manager, dir, query, &python, &[]).map_err(explain)?;
-    let packages: Vec<Package> = resolved.into_iter().map(Resolved::into_package).collect();
+    let packages: Vec<Package> = resolved.into_iter().map(Release::into_package).collect();
     let mut top = Vec::new();
     for spec in &request.specs {
         let from_address = packages
@@ -259,7 +259,7 @@ fn is_from_address_of(package: &Package, spec: &Spec) -> bool {
 }
 
 /// The request's own package alone.
-fn own_release(manager: &Manager, dir: &Path, query: &Query) -> Result<Resolved> {
+fn own_release(manager: &Manager, dir: &Path, query: &Query) -> Result<Release> {
     let mut request = query.request.clone();
     request.specs.truncate(1);
     let query = Query {
@@ -317,20 +317,20 @@ fn requirement(package: &Package, extras: &str) -> String {
     line
 }
 
-pub(super) fn install(job: &Job) -> Result<Facts> {
-    let Job {
+pub(super) fn install(install: &Install) -> Result<Contents> {
+    let Install {
         manager,
         dir,
         tree,
         request,
         ..
-    } = *job;
+    } = *install;
     shut_out_project_settings(dir)?;
     let oldest = tree.python.as_deref().context("the lock names no Python")?;
     let venv_with = |python: &str| {
         make_venv(
             manager,
-            manager.command_holding(dir, job.lock)?,
+            manager.command_holding(dir, install.lock)?,
             Some(python),
         )
     };
@@ -340,22 +340,25 @@ pub(super) fn install(job: &Job) -> Result<Facts> {
         None => venv_with(oldest).or_else(|_| venv_with(&format!(">={oldest}")))?,
     }
     if request.specs.iter().any(|spec| spec.address().is_some()) {
-        install_as_listed(job)?;
+        install_as_listed(install)?;
     } else {
-        install_as_asked_for(job)?;
+        install_as_asked_for(install)?;
     }
-    Ok(Facts {
+    Ok(Contents {
         program: Some(tree.top[0].clone()),
-        ..Facts::default()
+        ..Contents::default()
     })
 }
 
-fn pip_install(job: &Job, requirements: &[String], flags: &[&str]) -> Result<()> {
+fn pip_install(install: &Install, requirements: &[String], flags: &[&str]) -> Result<()> {
     if requirements.is_empty() {
         return Ok(());
     }
-    fs::write(job.dir.join("requirements.txt"), requirements.join("\n"))?;
-    let mut command = job.manager.command_holding(job.dir, job.lock)?;
+    fs::write(
+        install.dir.join("requirements.txt"),
+        requirements.join("\n"),
+    )?;
+    let mut command = install.manager.command_holding(install.dir, install.lock)?;
     command
         .args([
             "pip",
@@ -366,48 +369,57 @@ fn pip_install(job: &Job, requirements: &[String], flags: &[&str]) -> Result<()>
             "-r",
             "requirements.txt",
         ])
+        // Links into uv's cache would break when that is cleaned.
+        .arg("--link-mode=hardlink")
         .args(flags)
-        .args(&job.manager.settings);
-    limit_builds(&mut command, &job.tree.allow_scripts);
-    if !job.tree.allow_scripts.is_empty() {
+        .args(&install.manager.settings);
+    limit_builds(&mut command, &install.tree.allow_scripts);
+    if !install.tree.allow_scripts.is_empty() {
         // The tools that build a package are not in the tree, and are at least no newer than it.
-        command.arg(format!("--exclude-newer={}", job.as_of));
+        command.arg(format!("--exclude-newer={}", install.as_of));
     }
-    job.manager.run(&mut command).map_err(explain)?;
+    install.manager.run(&mut command).map_err(explain)?;
     Ok(())
 }
 
 /// uv follows the packages' real dependencies, and may take only the locked releases for them. So a
 /// package that somebody has added to the lock is not installed.
-fn install_as_asked_for(job: &Job) -> Result<()> {
+fn install_as_asked_for(install: &Install) -> Result<()> {
     let mut own = Vec::new();
     let mut others = Vec::new();
-    for package in &job.tree.packages {
+    for package in &install.tree.packages {
         ensure!(
             package.source.is_none(),
             "the lock takes `{}` from an address, which `{}` does not ask for",
             package.name,
-            job.request
+            install.request
         );
-        let mut specs = job.request.specs.iter();
+        let mut specs = install.request.specs.iter();
         match specs.find(|spec| spec.name.as_ref() == Some(&package.name)) {
             Some(spec) => own.push(requirement(package, &spec.extras)),
             None => others.push(requirement(package, "")),
         }
     }
-    for spec in &job.request.specs {
+    for spec in &install.request.specs {
         if let (Some(name), Wanted::Exact(version)) = (&spec.name, &spec.wanted) {
             others.push(format!("{name}=={version}"));
         }
     }
-    fs::write(job.dir.join("constraints.txt"), others.join("\n") + "\n")?;
-    pip_install(job, &own, &["--require-hashes", "-c", "constraints.txt"])
+    fs::write(
+        install.dir.join("constraints.txt"),
+        others.join("\n") + "\n",
+    )?;
+    pip_install(
+        install,
+        &own,
+        &["--require-hashes", "-c", "constraints.txt"],
+    )
 }
 
 /// uv cannot require hashes of one package and a commit of another, so those from git come apart.
-fn install_as_listed(job: &Job) -> Result<()> {
-    for (index, spec) in job.request.specs.iter().enumerate() {
-        let package = job.tree.top_package(index);
+fn install_as_listed(install: &Install) -> Result<()> {
+    for (index, spec) in install.request.specs.iter().enumerate() {
+        let package = install.tree.top_package(index);
         ensure!(
             spec.address().is_none()
                 || package.is_some_and(|package| is_from_address_of(package, spec)),
@@ -417,12 +429,12 @@ fn install_as_listed(job: &Job) -> Result<()> {
     }
     let mut from_git = Vec::new();
     let mut with_hashes = Vec::new();
-    for package in &job.tree.packages {
+    for package in &install.tree.packages {
         match package.commit() {
             Some(_) => from_git.push(requirement(package, "")),
             None => with_hashes.push(requirement(package, "")),
         }
     }
-    pip_install(job, &with_hashes, &["--no-deps", "--require-hashes"])?;
-    pip_install(job, &from_git, &["--no-deps"])
+    pip_install(install, &with_hashes, &["--no-deps", "--require-hashes"])?;
+    pip_install(install, &from_git, &["--no-deps"])
 }

@@ -298,6 +298,7 @@ impl Layers {
     /// Saves the project's list, and where the checkout is if the store has anything for it.
     fn save_checkout(&mut self, txn: &mut Transaction) -> Result<()> {
         self.save_pins(Layer::TEAM, txn)?;
+        self.copy_followed_pins()?;
         self.save_pins(Layer::Personal, txn)?;
         let (Some(project), Some(personal)) = (&self.project, self.personal()) else {
             return Ok(());

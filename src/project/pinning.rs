@@ -12,7 +12,7 @@ use crate::model::Definition;
 use crate::packages::{Pin, Pins, Sections, WholePin};
 use crate::txn::{Access, Transaction};
 
-/// Stands among a server's accepted pins for having none.
+/// Stands for the digest of a pin that has no trees, or of none.
 const UNLOCKED: &str = "unlocked";
 
 /// A server's pin, and the layer whose lock has it.
@@ -91,6 +91,13 @@ impl Layers {
             .collect()
     }
 
+    pub fn has_changed_pin(&self, name: &str) -> bool {
+        let changed = self.changed_pins();
+        changed
+            .iter()
+            .any(|(_, pins)| pins.changes().contains_key(name))
+    }
+
     /// The pin that the layer itself has under the name.
     pub fn own_pin(&self, name: &str, layer: Layer) -> Result<Option<&Pin>> {
         Ok(self.pins(layer)?.and_then(|pins| pins.get(name)))
@@ -101,31 +108,53 @@ impl Layers {
         self.pins(layer)?.map_or(Ok(None), |pins| pins.whole(name))
     }
 
-    /// The user's own version of a locked server follows that one's pin, if it runs the same packages.
+    /// The user's own version of a locked server follows that one's pin while it runs the same packages.
+    /// After that it has its copy of the last such pin, so that no pull can unlock it.
     pub(super) fn pin_for(
         &self,
         definition: &Definition,
         layer: Layer,
         view: View,
     ) -> Result<Option<ServerPin>> {
+        let own = self.own_pin(&definition.name, layer)?;
+        if layer == Layer::Personal
+            && own.is_none_or(|own| own.is_copy)
+            && let Some(hidden) = self.hidden_pin(definition, view)?
+        {
+            return Ok(Some(hidden));
+        }
+        Ok(own.cloned().map(|pin| ServerPin { pin, layer }))
+    }
+
+    /// The pin of the server that a local version stands in for, if it has that version's packages.
+    fn hidden_pin(&self, definition: &Definition, view: View) -> Result<Option<ServerPin>> {
         let name = &definition.name;
-        if let Some(pin) = self.own_pin(name, layer)? {
-            let pin = pin.clone();
-            return Ok(Some(ServerPin { pin, layer }));
-        }
-        if layer != Layer::Personal {
-            return Ok(None);
-        }
         let is_listed = view.list == Some(ListKind::Team)
             && matches!(self.list(ListKind::Team), Ok(Some(list)) if list.servers.contains_key(&**name));
         let layer = if is_listed { Layer::TEAM } else { Layer::Store };
-        let hidden = self.own_pin(name, layer)?;
-        Ok(hidden
-            .filter(|pin| pin.pins_code_of(definition))
-            .map(|pin| ServerPin {
-                pin: pin.clone(),
-                layer,
-            }))
+        let hidden = self
+            .own_pin(name, layer)?
+            .filter(|pin| pin.pins_code_of(definition));
+        Ok(hidden.cloned().map(|pin| ServerPin { pin, layer }))
+    }
+
+    /// Gives each local version that follows an accepted pin a copy of that.
+    pub(super) fn copy_followed_pins(&mut self) -> Result<()> {
+        let names = self.personal().map(|personal| personal.library.names());
+        for name in names.transpose()?.unwrap_or_default() {
+            if let Ok(Some(server)) = self.find(&name, View::PROJECT)
+                && let Some(followed) = server.pin.filter(|pinned| pinned.layer != Layer::Personal)
+                && server.is_accepted
+                && self
+                    .own_pin(&name, Layer::Personal)?
+                    .is_none_or(|copy| copy.trees != followed.pin.trees)
+                && let Some(mut whole) = self.whole_pin(&name, followed.layer)?
+            {
+                whole.pin.is_copy = true;
+                self.set_pin(&name, Layer::Personal, Some(whole))?;
+            }
+        }
+        Ok(())
     }
 
     /// Sets a server's pin, or with `None` takes it out. The user asked for that, so it is accepted.
@@ -168,17 +197,18 @@ impl Layers {
 
     /// Notes that the user has seen what the team's lock has for the server now.
     pub fn accept_pin(&mut self, name: &str) -> Result<()> {
-        if self.is_pin_accepted(name)? {
-            return Ok(());
-        }
         let digest = self.team_pin_digest(name)?;
         let pin = self
             .own_pin(name, Layer::TEAM)?
             .cloned()
             .unwrap_or_default();
         let state = &mut self.personal_mut()?.state;
+        if digest == UNLOCKED {
+            // Whatever locks the server next has to be seen, which ends the acceptance of having no pin.
+            state.accepted_pins.remove(name);
+            return Ok(());
+        }
         let accepted = state.accepted_pins.entry(name.to_owned()).or_default();
-        accepted.digests.remove(UNLOCKED);
         accepted.digests.insert(digest);
         accepted.last_trees = pin.trees.into_iter().map(|tree| tree.id).collect();
         Ok(())

@@ -219,6 +219,7 @@ impl Server {
         else {
             return Ok(None);
         };
+        self.ensure_pin_is_current()?;
         let Some(launch) = PackageLaunch::of(launch) else {
             return Ok(None);
         };

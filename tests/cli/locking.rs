@@ -206,7 +206,8 @@ fn another_command_never_accepts_a_pulled_pin() {
     ] {
         bob.fails(line).says("not accepted");
     }
-    bob.run("add probe -a claude-code -y --force -- npx -y probe");
+    bob.ok("add probe -a claude-code -y --force -- npx -y probe")
+        .says("will not start until you accept it");
     bob.fails("run probe").says("not accepted");
     bob.ok("sync -y").says("locked to probe 1.0.0");
     bob.ok("call probe echo text=hello").prints("hello");
@@ -237,10 +238,18 @@ fn on_a_terminal_update_asks_before_new_packages_run() {
         .answers("Install and start these packages?", "n")
         .exits(0);
     assert_eq!(world.read("mcpsmgr.lock"), lock);
-    asked()
+    // Where the store has the same pin, there is one question for both.
+    publish(&world, "1.2.0");
+    world.ok("update -y");
+    world.ok("lock probe --global");
+    publish(&world, "1.3.0");
+    world
+        .on_terminal("update")
+        .sees("~ probe 1.2.0 -> 1.3.0")
         .answers("Install and start these packages?", "y")
         .exits(0);
-    world.ok("list").prints("1.1.0");
+    world.ok("list").prints("1.3.0");
+    world.ok("info probe --global").prints("probe 1.3.0");
 }
 
 #[test]
@@ -251,4 +260,84 @@ fn a_launch_that_cannot_be_pinned_says_why() {
         .ok("add docs -a claude-code -y --lock -- npx -c docs")
         .says("cannot be pinned, because npx gets `-c`");
     assert_eq!(world.claude_entry("docs")["command"], "npx");
+}
+
+#[test]
+fn a_locked_server_never_falls_back_to_npx() {
+    for launch in [r#""--unknown", "probe""#, r#""probe@2.0.0""#] {
+        let world = locked_world();
+        world.replace("mcpsmgr.toml", r#""probe"]"#, &format!("{launch}]"));
+        world
+            .fails("sync -y")
+            .says("will not start until it is locked again")
+            .hides("locked to probe");
+        assert_eq!(world.claude_entry("probe")["command"], "mcpsmgr");
+        world.fails("run probe").says("other packages");
+        world.fails("sync --check");
+    }
+}
+
+#[test]
+fn no_pull_unlocks_a_local_version() {
+    let alice = locked_world();
+    let bob = alice.enter("clone").as_user("bob");
+    bob.copy_from(&alice, &SHARED_FILES);
+    bob.ok("sync -y");
+    bob.ok("edit probe --local --env MODE=mine");
+    publish(&alice, "1.1.0");
+    alice.ok("update -y");
+    bob.copy_from(&alice, &SHARED_FILES);
+    bob.fails("call probe echo").says("not accepted");
+    bob.ok("sync -y");
+
+    // There is no npx here, so a call works only while the server is locked.
+    for line in ["lock --remove probe", "remove probe -y"] {
+        alice.ok(line);
+        bob.copy_from(&alice, &SHARED_FILES[..2]);
+        bob.ok("call probe echo");
+        bob.ok("info probe").prints("probe 1.1.0");
+    }
+}
+
+#[test]
+fn each_loss_of_a_pin_has_to_be_accepted() {
+    let alice = locked_world();
+    let bob = alice.enter("clone").as_user("bob");
+    for _ in 0..2 {
+        alice.ok("lock");
+        bob.copy_from(&alice, &SHARED_FILES);
+        bob.ok("sync -y");
+        alice.ok("lock --remove probe");
+        bob.copy_from(&alice, &SHARED_FILES);
+        bob.fails("run probe").says("not accepted");
+        bob.ok("sync -y").says("no longer locked");
+    }
+}
+
+#[test]
+fn a_server_that_is_renamed_by_hand_keeps_its_pin() {
+    let world = locked_world();
+    world.replace("mcpsmgr.toml", "servers.probe", "servers.renamed");
+    world.ok("sync -y");
+    world.ok("call renamed echo");
+    assert!(!world.read("mcpsmgr.lock").contains("pins.probe"));
+}
+
+#[test]
+fn a_server_that_fails_leaves_the_tree_that_it_shares() {
+    let world = with_npm(World::with_programs());
+    world.ok("add good -a claude-code -y -- npx probe");
+    world.ok("add bad -a claude-code -y -- npx probe --expect /nowhere");
+    world.fails("lock").says("cannot lock `bad`");
+    world.ok("call good echo");
+}
+
+#[test]
+fn an_imported_server_is_said_to_wait_for_the_lock() {
+    let world = locked_world();
+    world.write(
+        ".cursor/mcp.json",
+        r#"{"mcpServers": {"docs": {"command": "npx", "args": ["docs"]}}}"#,
+    );
+    world.ok("import -y").says("`docs` is not locked until");
 }

@@ -268,6 +268,9 @@ def a_young_or_named_release_is_locked(kind):
         expect(world.attempt("lock", "probe@9.9.9"), 1)
         expect(world.attempt("lock", "probe@1.2.0"), 0, "old enough")
         assert which(world) == "1.2.0 1.0.0"
+        world.run("lock", "probe@1.0.0")
+        world.run("lock", "probe@latest")
+        assert which(world) == "1.2.0 1.0.0"
 
 
 def check_sees_past_a_version_in_the_definition(kind):
@@ -413,9 +416,9 @@ def a_stored_server_is_locked_in_the_store_and_init_keeps_that(kind):
             (world.project / name).unlink()
         expect(add(world, registry, "--lock"), 0, "the store's mcpsmgr.lock")
         registry.publish_server("1.1.0", 10)
-        world.run("init")
-        world.run("init", "--force")
-        assert 'versions = ["1.0.0"]' in lock_text(world) and which(world) == "1.0.0 1.0.0"
+        for flags in ([], ["--force"]):
+            world.run("init", *flags)
+            assert 'versions = ["1.0.0"]' in lock_text(world) and which(world) == "1.0.0 1.0.0"
         world.run("sync", "--check")
 
 
@@ -440,14 +443,50 @@ def unused_trees_are_removed():
         assert trees(world) == [] and entry(world)["command"] == "npx"
 
 
-def a_servers_own_data_is_never_removed():
-    with locked(Npm) as (registry, world):
-        (first,) = trees(world)
+def a_servers_own_data_goes_with_it_and_is_never_removed():
+    with published(Npm) as (registry, world):
+        expect(add(world, registry), 0)
         which(world, save=True)
+        world.run("lock")
+        (first,) = trees(world)
         registry.publish_server("1.1.0", 10)
         expect(world.attempt("update", "-y"), 0, "data.json")
         expect(world.attempt("lock", "--prune"), 0, "data.json")
-        assert (first / "node_modules/probe/data.json").read_text() == "kept"
+        world.run("lock", "probe", "--force")
+        kept = [(tree / "node_modules/probe/data.json").read_text() for tree in trees(world)]
+        assert first.exists() and kept == ["kept"] * 3, kept
+
+
+def a_damaged_tree_is_installed_again(kind):
+    with locked(kind) as (_, world):
+        before = lock_text(world)
+        (tree,) = trees(world)
+        next(
+            path for path in tree.rglob("*") if path.match("helper.py") or path.match("helper/index.js")
+        ).unlink()
+        expect(world.attempt("update", "-y"), 1, "mcpsmgr lock probe --force")
+        world.run("lock", "probe", "--force")
+        assert which(world) == "1.0.0 1.0.0" and lock_text(world) == before
+
+
+def a_network_error_never_lets_a_young_release_in(kind):
+    with published(kind) as (registry, world):
+        registry.publish_server("6.6.6", 0.01)
+        registry.failures = 1 if kind is Pypi else 3
+        expect(add(world, registry, "--lock"), 1)
+        expect(add(world, registry, "--lock"), 0)
+        assert which(world) == "1.0.0 1.0.0"
+
+
+def update_takes_nothing_that_it_cannot_try(kind):
+    with published(kind) as (registry, world):
+        world.env["API_TOKEN"] = "a-token"
+        expect(add(world, registry, "--lock", "--env", "API_TOKEN=${API_TOKEN}"), 0)
+        del world.env["API_TOKEN"]
+        before = lock_text(world)
+        registry.publish_helper("2.0.0", 10, is_broken=True)
+        expect(world.attempt("update", "-y"), 1, "cannot be tried")
+        assert lock_text(world) == before
 
 
 def start_sync(world):
@@ -461,7 +500,7 @@ def kills_and_races_leave_a_usable_store(kind):
     with locked(kind) as (registry, alice), machine(registry) as bob:
         pull(alice, bob)
         registry.serving.clear()
-        # The second kill spares the package manager, which goes on writing.
+        # The second kill is for mcpsmgr alone.
         for kill in (os.killpg, os.kill):
             registry.requests.clear()
             syncing = start_sync(bob)
@@ -544,13 +583,16 @@ FOR_BOTH = [
     new_and_changed_servers_are_locked_too,
     a_server_without_its_secret_is_pinned,
     a_stored_server_is_locked_in_the_store_and_init_keeps_that,
+    a_damaged_tree_is_installed_again,
+    a_network_error_never_lets_a_young_release_in,
+    update_takes_nothing_that_it_cannot_try,
     kills_and_races_leave_a_usable_store,
     a_full_disk_leaves_a_usable_store,
 ]
 FOR_NPM = [
     a_replaced_optional_dependency_is_an_error_too,
     unused_trees_are_removed,
-    a_servers_own_data_is_never_removed,
+    a_servers_own_data_goes_with_it_and_is_never_removed,
     a_users_own_age_limit_is_no_obstacle,
     the_projects_own_package_is_not_taken_from_the_registry,
 ]

@@ -119,6 +119,8 @@ class Registry:
     def __init__(self, url):
         self.url = url
         self.releases, self.archives, self.requests = {}, {}, []
+        # This many of the next requests fail.
+        self.failures = 0
         # While this is clear, a download hangs.
         self.serving = threading.Event()
         self.serving.set()
@@ -237,7 +239,8 @@ def serving(kind):
             registry.requests.append(self.path)
             found = registry.answer(self.path)
             content_type, body = found or ("application/json", b"{}")
-            self.send_response(200 if found else 404)
+            registry.failures -= 1
+            self.send_response(503 if registry.failures >= 0 else 200 if found else 404)
             self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", "no-store")

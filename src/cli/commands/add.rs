@@ -12,7 +12,7 @@ use crate::cli::{App, Exit};
 use crate::error::{advise, unknown};
 use crate::net;
 use crate::ops::add::{self, Add, Fresh, Known};
-use crate::ops::lock::{Choices, Wish};
+use crate::ops::lock::{LockOptions, LockRequest};
 use crate::project::{Layers, Selected, View};
 use crate::source::successors::successors;
 use crate::source::{Basis, Resolution, Source, catalog, kit, manifest};
@@ -114,16 +114,16 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     } else {
         Scope::Project
     };
-    let mut choices = Choices {
+    let mut options = LockOptions {
         allow_scripts: args.allow_scripts.iter().cloned().collect(),
-        ..Choices::default()
+        ..LockOptions::default()
     };
     let mut found = Found::default();
     let Refinements { given, amendments } = if args.source.is_by_hand(&layers, &args.sources)? {
         found.push_fresh(args.source.by_hand(app, &args.sources, scope)?, None);
         args.source.refine_by_hand(&mut found.fresh)?
     } else {
-        for typed in &choices.take_versions(&args.sources) {
+        for typed in &options.take_versions(&args.sources) {
             find(app, &layers, view, typed, &args.source, &mut found)?;
         }
         let known_servers = found
@@ -172,7 +172,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     };
     let summary = format!("add {}", request.names().join(" "));
     let exit = Apply::new(app, summary)
-        .locking(lock_wish(args, &request, choices)?)
+        .locking(lock_wish(args, &request, options)?)
         .asking_first(asks_first)
         .replacing_named_on_yes()
         .execute(|workspace| add::add(workspace, &request))?
@@ -186,9 +186,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-fn lock_wish(args: &Args, request: &Add, mut choices: Choices) -> Result<Wish> {
-    let mut wish = Wish::for_added(request);
-    for (typed, version) in std::mem::take(&mut choices.versions) {
+fn lock_wish(args: &Args, request: &Add, mut options: LockOptions) -> Result<LockRequest> {
+    let mut wish = LockRequest::for_added(request);
+    for (typed, version) in std::mem::take(&mut options.versions) {
         // The word may be in another letter case than the server's name, which `--name` replaces too.
         let name = match &wish.names[..] {
             [only] => Some(only),
@@ -198,10 +198,10 @@ fn lock_wish(args: &Args, request: &Add, mut choices: Choices) -> Result<Wish> {
         };
         let name =
             name.with_context(|| format!("`{typed}` is several servers, and has no one version"))?;
-        choices.versions.insert(name.clone(), version);
+        options.versions.insert(name.clone(), version);
     }
-    wish.is_explicit = args.lock || !choices.versions.is_empty();
-    wish.choices = choices;
+    wish.is_explicit = args.lock || !options.versions.is_empty();
+    wish.options = options;
     Ok(wish)
 }
 

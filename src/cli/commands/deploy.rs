@@ -13,7 +13,7 @@ use crate::gateway::{Audience, Gateway, Options, Selection};
 use crate::model::GatewayMode;
 use crate::net;
 use crate::ops::add::{Add, Known};
-use crate::ops::lock::Wish;
+use crate::ops::lock::LockRequest;
 use crate::ops::refresh::{self, Coverage, Refresh};
 use crate::ops::{self, status};
 use crate::project::{Layers, View};
@@ -197,7 +197,7 @@ fn by_name(app: &App, args: &Args) -> Result<Exit> {
     };
     gather::ask_for_prompted_values(app, &mut request)?;
     Apply::new(app, format!("deploy {}", args.names.join(" ")))
-        .locking(Wish::for_added(&request))
+        .locking(LockRequest::for_added(&request))
         .asking_first(!args.targets.agents.is_given())
         .run(|workspace| ops::add::add(workspace, &request))
 }
@@ -304,7 +304,7 @@ fn by_ticking(app: &App, args: &Args) -> Result<Exit> {
     }
     gather::ask_for_prompted_values(app, &mut request)?;
     Apply::new(app, "deploy")
-        .locking(Wish::for_added(&request))
+        .locking(LockRequest::for_added(&request))
         .asking_first(true)
         .run(|workspace| ops::add::add(workspace, &request))
 }

@@ -15,7 +15,7 @@ use crate::error::advise;
 use crate::model::ServerName;
 use crate::ops::draft::{self, Draft, Edited};
 use crate::ops::edit;
-use crate::ops::lock::Wish;
+use crate::ops::lock::LockRequest;
 use crate::ops::{Amendments, ArgsChange};
 use crate::txn;
 
@@ -85,10 +85,10 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         app,
         format!("edit {}{renaming}{}", args.server, args.layer.flag()),
     )
-    .locking(Wish {
+    .locking(LockRequest {
         names: vec![args.new_name.as_ref().unwrap_or(&args.server).clone()],
         scopes: vec![scope],
-        ..Wish::default()
+        ..LockRequest::default()
     });
     if amendments.is_empty() && new_name.is_none() {
         return in_editor(app, apply, args);

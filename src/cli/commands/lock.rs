@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use serde_json::json;
 
 use crate::cli::apply::Apply;
@@ -10,14 +11,14 @@ use crate::cli::ui::count;
 use crate::cli::{App, Exit, locking};
 use crate::context::Purpose;
 use crate::error::advise;
-use crate::ops::lock::{self, Choices, NewPin, Task};
+use crate::ops::lock::{self, LockOptions, NewPin, Task};
 use crate::packages::Removal;
 use crate::project::View;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "A server that is locked already keeps its packages; `update` takes newer ones.
-With --force, one that does not start is pinned all the same.
+With --force it is installed again, and pinned even if it does not start.
 
 Examples:
   mcpsmgr lock
@@ -25,7 +26,7 @@ Examples:
   mcpsmgr lock sqlite --allow-scripts better-sqlite3"
 )]
 pub struct Args {
-    /// Servers, each with a version if you want one [default: this project's, or else all]
+    /// Servers, each with a version if you want one [default: this project's; outside one, all]
     #[arg(value_name = "NAME[@VERSION]")]
     names: Vec<String>,
     /// Let this package run its install scripts, or be built; repeatable
@@ -84,25 +85,25 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
 
 fn pin(app: &App, args: &Args) -> Result<Exit> {
     let layers = app.layers()?;
-    let mut choices = Choices {
+    let mut options = LockOptions {
         allow_scripts: args.allow_scripts.iter().cloned().collect(),
         is_forced: app.options.force,
         start_time: args.timeout.map(Duration::from_secs),
-        ..Choices::default()
+        ..LockOptions::default()
     };
-    let names = choices.take_versions(&args.names);
+    let names = options.take_versions(&args.names);
     let servers = lock::select(&layers, app.agents()?, &names, args.view())?;
     if servers.is_empty() {
         return Err(advise(
             "there is no server to lock",
-            "Add one with `mcpsmgr add SOURCE --lock`",
+            "Add one with `mcpsmgr add SOURCE --lock`, or take in those that the agents have with `mcpsmgr import`",
         ));
     }
 
     let mut failures = Vec::new();
     let mut tasks = Vec::new();
     for server in servers {
-        match Task::new(&layers, server, &choices) {
+        match Task::new(&layers, server, &options) {
             Ok(task) => tasks.push(task),
             Err(error) => failures.push(error),
         }
@@ -118,7 +119,7 @@ fn pin(app: &App, args: &Args) -> Result<Exit> {
         }
     }
     if failures.is_empty() {
-        choices.ensure_allowed_are_in(&pins)?;
+        options.ensure_allowed_are_in(&pins)?;
     }
 
     let exit = commit(app, args, pins, &failures)?;
@@ -127,19 +128,36 @@ fn pin(app: &App, args: &Args) -> Result<Exit> {
 }
 
 fn unlock(app: &App, args: &Args) -> Result<Exit> {
+    let layers = app.layers()?;
+    let servers = layers.select_all(&args.names, args.view())?;
     let mut pins = Vec::new();
-    for server in app.layers()?.select_all(&args.names, args.view())? {
-        let name = server.name().to_owned();
-        match server.pin {
-            Some(pinned) => pins.push(NewPin {
-                name,
-                layer: pinned.layer.pin_holder(),
+    for server in &servers {
+        let name = server.name();
+        let Some(pinned) = &server.pin else {
+            app.ui.note(&format!("`{name}` is not locked"));
+            continue;
+        };
+        // A local version that follows another's pin has a copy of that too.
+        for layer in IndexSet::from([pinned.layer.pin_holder(), server.layer.pin_holder()]) {
+            pins.push(NewPin {
+                name: name.to_owned(),
+                layer,
                 pin: None,
-            }),
-            None => app.ui.note(&format!("`{name}` is not locked")),
+                replaces: layers.own_pin(name, layer)?.cloned(),
+            });
         }
     }
-    commit(app, args, pins, &[])
+    let exit = commit(app, args, pins, &[])?;
+    for server in app.layers()?.select_all(&args.names, args.view())? {
+        if let Some(pinned) = server.pin.as_ref().filter(|_| !app.options.dry_run) {
+            app.ui.note(&format!(
+                "Your `{}` now follows the pin that it has in {}; the same command removes that too",
+                server.name(),
+                pinned.layer.describe()
+            ));
+        }
+    }
+    Ok(exit)
 }
 
 /// Writes the pins and the entries that follow them. The servers that could not be locked stop no other.
@@ -150,10 +168,11 @@ fn commit(app: &App, args: &Args, pins: Vec<NewPin>, failures: &[anyhow::Error])
         let extra = [("failures".to_owned(), json!(failed))]
             .into_iter()
             .collect();
-        exit = Apply::new(app, args.summary())
+        let mut applied = Apply::new(app, args.summary())
             .with_pins(pins.clone())
-            .execute(|workspace| lock::follow(workspace, &pins))?
-            .report(extra)?;
+            .execute(|workspace| lock::follow(workspace, &pins))?;
+        applied.outcome.report.is_partial = !failures.is_empty() || app.options.force;
+        exit = applied.report(extra)?;
     }
     for failure in failures {
         app.ui.error(failure);

@@ -8,10 +8,13 @@ use crate::cli::apply::Apply;
 use crate::cli::source_args::assignment;
 use crate::cli::ui::{count, report};
 use crate::cli::{App, Exit, locking, review};
+use crate::deploy::quoted;
+use crate::edit::Map;
 use crate::error::advise;
 use crate::ops::check::{self, Check};
 use crate::ops::sync::{self, Missing, Pending, Sync};
-use crate::project::ListKind;
+use crate::packages::Installs;
+use crate::project::{ListKind, Server};
 use crate::source::bind::check_given;
 
 #[derive(clap::Args)]
@@ -52,13 +55,37 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         &args.vars.iter().cloned().collect(),
         &mut request,
     )?;
-    let exit = Apply::new(app, format!("sync{}", kind.flag()))
-        .run(|workspace| sync::sync(workspace, &request))?;
-    if app.options.dry_run || !pending.has_pins {
+    let mut applied = Apply::new(app, format!("sync{}", kind.flag())).execute(|workspace| {
+        sync::sync(workspace, &request)?;
+        sync::servers_to_install(workspace.layers, kind)
+    })?;
+    let mut servers = std::mem::take(&mut applied.outcome.value);
+    if applied.outcome.was_refused {
+        servers.clear();
+    }
+    let installs = Installs::new(&app.store);
+    let mut missing = Vec::new();
+    for server in servers
+        .iter()
+        .filter(|server| server.is_on(None) && !server.is_installed(&installs))
+    {
+        missing.push(server.name().to_owned());
+    }
+    applied.outcome.report.is_partial =
+        !missing.is_empty() || servers.iter().any(Server::has_stale_pin);
+    let exit = applied.report(Map::from_iter([("toInstall".to_owned(), json!(missing))]))?;
+    if app.options.dry_run && !missing.is_empty() {
+        app.ui
+            .result(&format!("Would install {}", quoted(&missing)));
+    }
+    if app.options.dry_run || servers.is_empty() {
         return Ok(exit);
     }
-    let layers = app.layers()?;
-    let failures = locking::install(app, &layers, sync::servers_to_install(&layers, kind)?);
+
+    let failures = locking::install(app, &app.layers()?, servers);
+    if failures.is_empty() && !missing.is_empty() {
+        app.ui.result(&format!("Installed {}", quoted(&missing)));
+    }
     for failure in &failures {
         app.ui.error(failure);
     }

@@ -1,6 +1,6 @@
 //! Showing what is being done to several servers at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -14,6 +14,8 @@ pub struct Progress {
     ui: Ui,
     terminal: Option<MultiProgress>,
     spinners: Mutex<HashMap<String, ProgressBar>>,
+    /// A server with two pins takes each step twice.
+    printed: Mutex<HashSet<String>>,
 }
 
 impl Progress {
@@ -22,13 +24,22 @@ impl Progress {
             ui,
             terminal: (!ui.quiet && io::stderr().is_terminal()).then(MultiProgress::new),
             spinners: Mutex::default(),
+            printed: Mutex::default(),
         }
     }
 
     pub fn step(&self, server: &str, step: &str) {
         let line = format!("{server}: {step}");
         let Some(terminal) = &self.terminal else {
-            return self.ui.say(&line);
+            if self
+                .printed
+                .lock()
+                .expect("no holder panics")
+                .insert(line.clone())
+            {
+                self.ui.say(&line);
+            }
+            return;
         };
         let mut spinners = self.spinners.lock().expect("no holder panics");
         let spinner = spinners.entry(server.to_owned()).or_insert_with(|| {

@@ -135,6 +135,7 @@ pub fn show(app: &App, report: &Report, mut extra: Map) {
         ui.list_problem(&line(change));
     }
     if !report.changes.is_empty()
+        && !report.is_partial
         && report
             .changes
             .iter()

@@ -497,6 +497,7 @@ impl<'a> Surveyor<'a, '_> {
         let reason = if server.has_stale_pin() {
             Reason::StalePin(server.layer.lock_command(name))
         } else if desired.style != Style::Portable
+            && !self.layers.has_changed_pin(name)
             && !server.is_installed(&Installs::new(&self.layers.store))
         {
             Reason::NotInstalled(pinned.layer.install_command(name))

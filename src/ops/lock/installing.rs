@@ -7,7 +7,7 @@ use super::resolving::{Resolved, Variant, variants_of};
 use crate::context::Context;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::model::{Launch, Variants};
-use crate::packages::{Installs, Manager, WholePin};
+use crate::packages::{Installs, Manager, Reinstall, WholePin};
 use crate::project::{Layers, Server};
 
 /// npm or uv with the mirror, and the mirror's password, that the variant's launch has.
@@ -42,11 +42,16 @@ pub(super) fn manager_for(variant: &Variant, context: &Context) -> Result<Manage
     Manager::find(runner, &local, &ready.secrets, context)
 }
 
-pub(super) fn install_tree(variant: &Variant, resolved: &Resolved, locker: &Locker) -> Result<()> {
+pub(super) fn install_tree(
+    variant: &Variant,
+    resolved: &Resolved,
+    reinstall: Reinstall,
+    locker: &Locker,
+) -> Result<()> {
     let installs = locker.installs();
     let request = &variant.launch.request;
     let manager = manager_for(variant, locker.context);
-    if installs.is_installed(&resolved.pinned.id, request) {
+    if reinstall == Reinstall::IfMissing && installs.is_installed(&resolved.pinned.id, request) {
         // What is installed needs no package manager.
         return manager.map_or(Ok(()), |manager| {
             installs.follow_node(&resolved.pinned.id, &manager)
@@ -58,7 +63,20 @@ pub(super) fn install_tree(variant: &Variant, resolved: &Resolved, locker: &Lock
         &format!("installing {}", resolved.tree.size()),
     );
     locker.store().prepare_private()?;
-    installs.install(&manager, request, &resolved.pinned, &resolved.tree)
+    for file in installs.install(
+        &manager,
+        request,
+        &resolved.pinned,
+        &resolved.tree,
+        reinstall,
+    )? {
+        let shown = locker.context.show_from_home(&file);
+        (locker.progress)(
+            variant.server.name(),
+            &format!("taking over its data from `{shown}`"),
+        );
+    }
+    Ok(())
 }
 
 /// Those of `servers` that may start and have trees, each with its whole pin if a tree is missing.
@@ -92,14 +110,14 @@ pub fn to_install(
 /// Installs exactly the server's pin, and resolves nothing. `whole` is absent if nothing is missing.
 pub fn install(server: &Server, whole: Option<&WholePin>, locker: &Locker) -> Result<()> {
     server.ensure_pin_is_current()?;
-    for variant in variants_of(server)? {
+    for variant in variants_of([server])? {
         let request = &variant.launch.request;
         if let Some((pinned, tree)) = whole.and_then(|whole| whole.tree_for(request)) {
             let resolved = Resolved {
                 pinned: pinned.clone(),
                 tree: tree.clone(),
             };
-            install_tree(&variant, &resolved, locker)?;
+            install_tree(&variant, &resolved, Reinstall::IfMissing, locker)?;
         } else if let Some(pinned) = server
             .pin
             .as_ref()

@@ -1,21 +1,25 @@
-//! Choosing the trees for a server. Nothing of the server's runs here.
+//! Choosing the trees for a server. Nothing is installed or started here.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use super::installing::manager_for;
-use super::{Goal, Locker, Task, Tried};
+use super::{Goal, Locker, Prepared, Task};
 use crate::context::Context;
 use crate::model::{Launch, identity};
 use crate::packages::{
-    Manager, PackageLaunch, PinnedTree, Query, Reading, Request, Runner, Tree, Wanted,
+    LaunchKind, Manager, PackageLaunch, PinnedTree, Query, Request, Runner, Tree, Wanted,
+    requests_of,
 };
 use crate::project::Server;
 
 /// The packages of one release are published over some minutes.
 const PUBLISHING_TIME: SignedDuration = SignedDuration::from_hours(1);
+
+/// The words that show a launch to fetch packages.
+const FETCHERS: [&str; 8] = ["npx", "npm", "uvx", "bunx", "pnpx", "dlx", "pipx", "dnx"];
 
 /// One way in which a server is launched from packages.
 #[derive(Clone)]
@@ -33,13 +37,13 @@ pub(super) struct Resolved {
 }
 
 /// The tree that one variant is to have.
-pub(super) struct Choice {
+pub(super) struct TreeChoice {
     pub variant: Variant,
     pub earlier: Option<Resolved>,
     pub chosen: Resolved,
 }
 
-impl Choice {
+impl TreeChoice {
     pub fn is_new(&self) -> bool {
         let earlier = self.earlier.as_ref();
         earlier.is_none_or(|earlier| earlier.pinned.id != self.chosen.pinned.id)
@@ -57,12 +61,18 @@ impl Choice {
     }
 }
 
+/// What the user should know of how a server was locked.
+#[derive(Default)]
+pub struct Remarks {
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 /// A server with its trees chosen, which have not been installed or tried.
 pub struct Candidate {
     pub task: Task,
-    pub(super) choices: Vec<Choice>,
-    pub notes: Vec<String>,
-    pub warnings: Vec<String>,
+    pub(super) choices: Vec<TreeChoice>,
+    pub(super) remarks: Remarks,
 }
 
 impl Candidate {
@@ -75,22 +85,22 @@ impl Candidate {
     }
 
     pub fn has_new_code(&self) -> bool {
-        self.choices.iter().any(Choice::is_new)
+        self.choices.iter().any(TreeChoice::is_new)
     }
 
     /// The pin as far as it is known without starting the server, for a dry run.
-    pub fn untried(self) -> Tried {
+    pub fn untried(self) -> Prepared {
         let mut whole = self.task.earlier.clone().unwrap_or_default();
+        whole.pin.is_copy = false;
         whole.pin.trees.clear();
         whole.trees.clear();
         for choice in &self.choices {
             whole.add_tree(choice.chosen.pinned.clone(), choice.chosen.tree.clone());
         }
-        Tried {
+        Prepared {
             package_changes: self.changes(),
-            notes: self.notes,
-            warnings: self.warnings,
-            ..Tried::new(&self.task, whole)
+            remarks: self.remarks,
+            ..Prepared::new(&self.task, whole)
         }
     }
 
@@ -107,47 +117,52 @@ impl Candidate {
 }
 
 /// Each variant of the server that has a request of its own.
-pub(super) fn variants_of(server: &Server) -> Result<Vec<Variant>> {
-    let definition = &server.definition.variants;
-    let agents = definition.overrides.keys().cloned().map(Some);
+pub(super) fn variants_of<'s>(
+    servers: impl IntoIterator<Item = &'s Server>,
+) -> Result<Vec<Variant>> {
     let mut variants: Vec<Variant> = Vec::new();
-    for agent in [None].into_iter().chain(agents) {
-        let launch = definition.for_optional_agent(agent.as_deref())?.launch;
-        if let Some(launch) = PackageLaunch::of(&launch.effective())
-            && variants
-                .iter()
-                .all(|known| known.launch.request != launch.request)
-        {
-            variants.push(Variant {
-                server: server.clone(),
-                agent,
-                launch,
-            });
+    for server in servers {
+        let definition = &server.definition.variants;
+        let agents = definition.overrides.keys().cloned().map(Some);
+        for agent in [None].into_iter().chain(agents) {
+            let launch = definition.for_optional_agent(agent.as_deref())?.launch;
+            if let Some(launch) = PackageLaunch::of(&launch.effective())
+                && variants
+                    .iter()
+                    .all(|known| known.launch.request != launch.request)
+            {
+                let server = server.clone();
+                variants.push(Variant {
+                    server,
+                    agent,
+                    launch,
+                });
+            }
         }
     }
     Ok(variants)
 }
 
-/// Why the server's packages are not to be pinned, if it looks as though they could be.
-fn obstacle(server: &Server, context: &Context) -> Option<String> {
-    let launch = server.definition.launch().effective();
-    match PackageLaunch::read(&launch) {
-        Reading::Unpinnable(reason) => Some(reason),
-        Reading::Packages(parsed) if is_projects_own(&parsed, &launch, context) => {
-            Some("npx takes it from the project's `node_modules`".to_owned())
-        }
-        Reading::Packages(_) => None,
-        Reading::Other => {
-            let program = identity::program(&launch.as_local()?.command);
-            let fetches = ["bunx", "pnpx", "pipx", "dnx"].contains(&program.as_str())
-                || launch.args().iter().any(|arg| arg == "dlx" || arg == "npx");
-            fetches.then(|| "only launches that start with npx or uvx can be".to_owned())
+/// Why a launch that fetches packages cannot be pinned.
+fn obstacle(launch: &Launch) -> Option<String> {
+    match PackageLaunch::read(launch) {
+        LaunchKind::Unpinnable(reason) => Some(reason),
+        LaunchKind::Packages(_) => None,
+        LaunchKind::Other => {
+            let local = launch.as_local()?;
+            let texts = local.args.iter().chain([&local.command]);
+            let mut words = texts.flat_map(|text| text.split_whitespace());
+            let fetches = words.any(|word| FETCHERS.contains(&identity::program(word).as_str()));
+            fetches.then(|| "its command is not npx or uvx itself".to_owned())
         }
     }
 }
 
 /// npx prefers the project's own package to the registry's, which may be a stranger's of the same name.
-fn is_projects_own(parsed: &PackageLaunch, launch: &Launch, context: &Context) -> bool {
+fn is_projects_own(launch: &Launch, context: &Context) -> bool {
+    let Some(parsed) = PackageLaunch::of(launch) else {
+        return false;
+    };
     let spec = &parsed.request.specs[0];
     let (Runner::Npx, Some(name), Some(local)) =
         (parsed.request.runner, &spec.name, launch.as_local())
@@ -160,53 +175,54 @@ fn is_projects_own(parsed: &PackageLaunch, launch: &Launch, context: &Context) -
 }
 
 pub fn resolve(task: Task, locker: &Locker) -> Result<Candidate> {
-    let name = task.server.name().to_owned();
-    let mut variants = variants_of(&task.server)?;
-    for variant in task
-        .twin
-        .iter()
-        .map(variants_of)
-        .collect::<Result<Vec<_>>>()?
-        .concat()
-    {
-        if variants
-            .iter()
-            .all(|known| known.launch.request != variant.launch.request)
-        {
-            variants.push(variant);
-        }
+    let server = &task.server;
+    let name = server.name();
+    let mut variants = variants_of([server].into_iter().chain(&task.twin))?;
+    let mut obstacles: Vec<String> = Vec::new();
+    for launch in server.definition.variants.launches()? {
+        obstacles.extend(obstacle(&launch.effective()));
     }
-    let mut candidate = Candidate {
-        task,
-        choices: Vec::new(),
-        notes: Vec::new(),
-        warnings: Vec::new(),
-    };
-    let task = &candidate.task;
-    let is_pinned = task
-        .server
+    let is_pinned = server
         .pin
         .as_ref()
-        .is_some_and(|pinned| pinned.pin.pins_code_of(&task.server.definition));
-    if !is_pinned && let Some(reason) = obstacle(&task.server, locker.context) {
-        candidate.warnings.push(format!(
-            "`{name}` gets only its tools recorded. Its packages cannot be pinned, because {reason}"
-        ));
+        .is_some_and(|pinned| pinned.pin.pins_code_of(&server.definition));
+    if !is_pinned && is_projects_own(&server.definition.launch().effective(), locker.context) {
+        obstacles.push("npx takes it from the project's `node_modules`".to_owned());
         variants.clear();
     }
-    if variants.is_empty() && task.choices.versions.contains_key(&name) {
-        bail!("it is not started through npx or uvx, so it has no versions to choose from");
+    ensure!(
+        variants.is_empty() || !requests_of(&server.definition).is_empty(),
+        "the store and the machine-wide list have different kinds of server under its name"
+    );
+    ensure!(
+        !variants.is_empty() || !task.options.versions.contains_key(name),
+        "it is not started through npx or uvx, so it has no versions to choose from"
+    );
+
+    let mut remarks = Remarks::default();
+    if let Some(reason) = obstacles.first() {
+        remarks.warnings.push(format!(
+            "the packages of `{name}` cannot be pinned, because {reason}"
+        ));
     }
+    let mut choices = Vec::new();
     for variant in variants {
-        let choice = choose(&mut candidate, variant, locker)?;
-        candidate.choices.push(choice);
+        choices.push(choose(&task, variant, locker, &mut remarks)?);
     }
-    Ok(candidate)
+    Ok(Candidate {
+        task,
+        choices,
+        remarks,
+    })
 }
 
-fn choose(candidate: &mut Candidate, variant: Variant, locker: &Locker) -> Result<Choice> {
-    let task = &candidate.task;
-    let name = task.server.name().to_owned();
+/// Keeps the variant's tree, unless it has none or the user wants another.
+fn choose(
+    task: &Task,
+    variant: Variant,
+    locker: &Locker,
+    remarks: &mut Remarks,
+) -> Result<TreeChoice> {
     let request = &variant.launch.request;
     let earlier = task
         .earlier
@@ -217,73 +233,85 @@ fn choose(candidate: &mut Candidate, variant: Variant, locker: &Locker) -> Resul
         tree: tree.clone(),
     });
     let allowed = allowed_scripts(task, request.runner);
-    let version = task.choices.versions.get(&name);
-
-    if let Some(earlier) = &earlier
-        && task.choices.goal == Goal::Complete
-        && version.is_none_or(|version| *version == earlier.pinned.versions[0])
-    {
-        let mut chosen = earlier.clone();
-        chosen.tree.allow(&allowed);
-        chosen.pinned.id = chosen.tree.id();
-        return Ok(Choice {
-            variant,
-            earlier: Some(earlier.clone()),
-            chosen,
-        });
+    let mut kept = earlier.clone();
+    if let Some(kept) = &mut kept {
+        kept.tree.allow(&allowed);
+        kept.pinned.id = kept.tree.id();
     }
 
-    (locker.progress)(&name, "resolving");
-    let manager = manager_for(&variant, locker.context)?;
-    let narrowed = narrow(request, version)?;
-    let query = Query {
-        request: &narrowed,
-        as_of: cutoff(locker, earlier.as_ref())?,
-        allow_scripts: &allowed,
-        python: earlier
-            .as_ref()
-            .and_then(|earlier| earlier.tree.python.as_deref()),
-    };
-    let mut chosen = match resolve_as(&manager, request, &query) {
-        Ok(resolved) => resolved,
-        // An update can wait. A first lock cannot, or the server would go on running unpinned.
-        Err(_) if query.as_of.is_some() && task.choices.goal == Goal::Complete => {
-            let resolved = resolve_young(&manager, request, &query)?;
-            candidate.notes.push(format!(
-                "`{name}` has no release that is known to be old enough, so it gets {}",
-                resolved.tree.headline()
-            ));
-            resolved
+    let version = task.options.versions.get(task.server.name());
+    let chosen = match kept {
+        Some(kept)
+            if task.options.goal == Goal::Complete
+                && version.is_none_or(|version| *version == kept.pinned.versions[0]) =>
+        {
+            kept
         }
-        Err(error) => return Err(error),
+        kept => {
+            let query = Query {
+                request: &narrow(request, version)?,
+                as_of: cutoff(locker, kept.as_ref())?,
+                allow_scripts: &allowed,
+                python: kept.as_ref().and_then(|kept| kept.tree.python.as_deref()),
+            };
+            let fresh = resolve_afresh(task, &variant, &query, locker, remarks)?;
+            kept.filter(|kept| fresh.tree.changes_from(&kept.tree).is_empty())
+                .unwrap_or(fresh)
+        }
     };
-    if let Some(earlier) = &earlier
-        && chosen.tree.changes_from(&earlier.tree).is_empty()
-    {
-        chosen = earlier.clone();
-    } else if request.runner == Runner::Uvx
-        && narrowed.specs[0].address().is_none()
-        && let Ok(newest) = manager.newest_version(&Query {
-            python: chosen.tree.python.as_deref(),
-            ..query
-        })
-        && newest != chosen.pinned.versions[0]
-    {
-        candidate.warnings.push(format!(
-            "`{name}` gets {}, since the dependencies of {newest} cannot be had as wheels; `mcpsmgr lock {name}@{newest}` says more",
-            chosen.tree.headline()
-        ));
-    }
-    Ok(Choice {
+    Ok(TreeChoice {
         variant,
         earlier,
         chosen,
     })
 }
 
+fn resolve_afresh(
+    task: &Task,
+    variant: &Variant,
+    query: &Query,
+    locker: &Locker,
+    remarks: &mut Remarks,
+) -> Result<Resolved> {
+    let name = task.server.name();
+    let request = &variant.launch.request;
+    (locker.progress)(name, "resolving");
+    let manager = manager_for(variant, locker.context)?;
+    // An update can wait. A first lock cannot, or the server would go on running unpinned.
+    let may_be_young = query.as_of.is_some() && task.options.goal == Goal::Complete;
+    let resolved = match resolve_as(&manager, request, query) {
+        Err(error) if may_be_young && Manager::found_no_release(&error) => {
+            let resolved = resolve_young(&manager, request, query)?;
+            remarks.notes.push(format!(
+                "`{name}` gets {}, although that is not known to be old enough, since no older release fits",
+                resolved.tree.headline()
+            ));
+            return Ok(resolved);
+        }
+        outcome => outcome?,
+    };
+
+    // uv goes back to an older release where the newest needs something to be built.
+    let own_query = Query {
+        python: resolved.tree.python.as_deref(),
+        ..query.clone()
+    };
+    if request.runner == Runner::Uvx
+        && request.specs[0].address().is_none()
+        && let Ok(newest) = manager.newest_version(&own_query)
+        && newest != resolved.pinned.versions[0]
+    {
+        remarks.warnings.push(format!(
+            "`{name}` gets {}, since the dependencies of {newest} cannot be had as wheels; `mcpsmgr lock {name}@{newest}` says more",
+            resolved.tree.headline()
+        ));
+    }
+    Ok(resolved)
+}
+
 /// What was allowed for the server stays so, whichever version of it comes next.
 fn allowed_scripts(task: &Task, runner: Runner) -> BTreeSet<String> {
-    let given = task.choices.allow_scripts.iter();
+    let given = task.options.allow_scripts.iter();
     let mut allowed: BTreeSet<String> = given.map(|name| runner.normal_name(name)).collect();
     for tree in task.earlier.iter().flat_map(|whole| whole.trees.values()) {
         if tree.runner == runner {
@@ -295,7 +323,7 @@ fn allowed_scripts(task: &Task, runner: Runner) -> BTreeSet<String> {
 
 /// The request at the version that the user has named, if any.
 fn narrow(request: &Request, version: Option<&String>) -> Result<Request> {
-    let Some(version) = version else {
+    let Some(version) = version.filter(|version| *version != "latest") else {
         return Ok(request.clone());
     };
     let spec = &request.specs[0];
@@ -373,7 +401,7 @@ pub(super) fn as_released(
 
 /// For a server whose definition names one version of its package, a sentence on a newer one.
 pub fn newer_than_named(server: &Server, locker: &Locker) -> Result<Option<String>> {
-    let Some(variant) = variants_of(server)?.into_iter().next() else {
+    let Some(variant) = variants_of([server])?.into_iter().next() else {
         return Ok(None);
     };
     let named = &variant.launch.request;

@@ -5,14 +5,35 @@ use anyhow::Result;
 use crate::packages::{Installs, PinnedTree, Tree, requests_of};
 use crate::project::{Layer, Layers, Server};
 
+/// Whether the project's lock pins the code of any server.
+pub(super) fn has_locked_servers(layers: &Layers) -> bool {
+    let Ok(Some(pins)) = layers.pins(Layer::TEAM) else {
+        return false;
+    };
+    pins.saved().values().any(|pin| !pin.trees.is_empty())
+}
+
 /// What the team's lock lets the server run, and how that differs from what the user accepted last.
-pub fn describe_pin(layers: &Layers, name: &str) -> Result<Vec<String>> {
+pub fn describe_pin(layers: &Layers, server: &Server) -> Result<Vec<String>> {
+    let name = server.name();
     let whole = layers.whole_pin(name, Layer::TEAM)?.unwrap_or_default();
     let is_accepted = layers.is_pin_accepted(name)?;
-    if whole.trees.is_empty() && !is_accepted {
-        return Ok(vec![
-            "is no longer locked, and will run whatever its registry serves".to_owned(),
-        ]);
+    let is_package = !requests_of(&server.definition).is_empty();
+    let lack = if server.has_stale_pin() {
+        Some(
+            "asks for other packages than it is locked to, and will not start until it is locked again",
+        )
+    } else if !whole.trees.is_empty() {
+        None
+    } else if !is_accepted {
+        Some("is no longer locked, and will run whatever its registry serves")
+    } else if is_package && has_locked_servers(layers) {
+        Some("has no pin of its own, unlike other servers here")
+    } else {
+        None
+    };
+    if let Some(lack) = lack {
+        return Ok(vec![lack.to_owned()]);
     }
     let installs = Installs::new(&layers.store);
     let accepted = layers

@@ -17,8 +17,8 @@ use crate::ops::add::Add;
 use crate::ops::refresh::Coverage;
 use crate::ops::status;
 use crate::ops::update::version_in;
-use crate::packages::{Installs, LOCK_FILE, Pins, WholePin, requests_of};
-use crate::project::{Layer, Layers, ListKind, Server, View};
+use crate::packages::{LOCK_FILE, Pin, Pins, WholePin, requests_of};
+use crate::project::{Layer, Layers, ListKind, PersonalPart, Server, View};
 
 /// `npx` and `uvx` have nothing left to download by then, but a first start compiles.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -34,26 +34,24 @@ pub enum Goal {
 
 /// What the user has said about how to lock.
 #[derive(Clone, Default)]
-pub struct Choices {
+pub struct LockOptions {
     pub goal: Goal,
-    /// The version of a server's own package, by the server's name.
+    /// The version of a server's own package, or `latest`, by the server's name.
     pub versions: BTreeMap<String, String>,
     pub allow_scripts: BTreeSet<String>,
-    /// Pin a server even if it does not start.
+    /// Install a server again, and pin it even if it does not start.
     pub is_forced: bool,
     pub start_time: Option<Duration>,
 }
 
-impl Choices {
+impl LockOptions {
     /// Notes the version of each word of the form `NAME@VERSION`, and returns the words without them.
     pub fn take_versions(&mut self, words: &[String]) -> Vec<String> {
         let mut names = Vec::new();
         for word in words {
             match word.split_once('@') {
                 Some((name, version)) if is_server_name(name) && !version.contains([':', '/']) => {
-                    if version != "latest" {
-                        self.versions.insert(name.to_owned(), version.to_owned());
-                    }
+                    self.versions.insert(name.to_owned(), version.to_owned());
                     names.push(name.to_owned());
                 }
                 _ => names.push(word.clone()),
@@ -94,15 +92,15 @@ pub struct Task {
     pub(super) twin: Option<Server>,
     /// The variables that any server refers to, which this one inherits only if it does too.
     pub(super) of_servers: HashSet<String>,
-    /// The ids of the trees that the store had already.
-    pub(super) installed_before: Vec<String>,
-    pub choices: Choices,
+    /// What its own layer's lock has for it.
+    pub(super) own_pin: Option<Pin>,
+    pub options: LockOptions,
     /// The command fails if the server cannot be locked. Otherwise it waits for the next `lock`.
     pub is_required: bool,
 }
 
 impl Task {
-    pub fn new(layers: &Layers, server: Server, choices: &Choices) -> Result<Self> {
+    pub fn new(layers: &Layers, server: Server, options: &LockOptions) -> Result<Self> {
         server.ensure_accepted()?;
         let name = server.name();
         if server.layer == Layer::TEAM && !layers.require_list(ListKind::Team)?.has_lock()? {
@@ -124,9 +122,9 @@ impl Task {
             earlier,
             twin,
             of_servers: environment::referred_to_in(layers, View::PROJECT),
-            installed_before: Installs::new(&layers.store).ids(),
+            own_pin: layers.own_pin(name, server.layer)?.cloned(),
             server,
-            choices: choices.clone(),
+            options: options.clone(),
             is_required: true,
         })
     }
@@ -137,8 +135,8 @@ impl Task {
     }
 }
 
-/// The versions of the named servers, or of this project's, that `lock` is about. A project that has no
-/// server stands for the store.
+/// The versions of the named servers, or of this project's, that `lock` is about. A folder that no
+/// agent has a file in stands for the store.
 pub fn select(
     layers: &Layers,
     agents: &Agents,
@@ -160,7 +158,8 @@ pub fn select(
             }
         }
     }
-    if names.is_empty() {
+    let has_agents_here = view == View::PROJECT && !project_targets(layers, agents)?.is_empty();
+    if names.is_empty() && !has_agents_here {
         names.extend(layers.names(view)?.iter().map(ToString::to_string));
     }
     let mut servers = Vec::new();
@@ -171,14 +170,25 @@ pub fn select(
         if typed.is_empty() && !server.is_on(None) && server.layer != Layer::TEAM {
             continue;
         }
-        // The team gets its version locked even while the user has their own.
+        // A local version that runs the same packages follows the pin of the server that it stands in for.
         if server.layer == Layer::Personal
-            && let Some(listed) = layers.find_listed(name, ListKind::Team)?
+            && let Some(hidden) = layers.find(
+                name,
+                View {
+                    personal: PersonalPart::Nothing,
+                    ..view
+                },
+            )?
         {
-            let runs_alike = requests_of(&listed.definition) == requests_of(&server.definition);
-            let has_own_pin = layers.own_pin(name, Layer::Personal)?.is_some();
-            servers.push(listed);
-            if runs_alike && !has_own_pin {
+            let runs_alike = requests_of(&hidden.definition) == requests_of(&server.definition);
+            let is_followed = match &server.pin {
+                Some(pinned) => pinned.layer != Layer::Personal,
+                None => runs_alike && hidden.layer == Layer::TEAM,
+            };
+            if is_followed || hidden.layer == Layer::TEAM {
+                servers.push(hidden);
+            }
+            if is_followed {
                 continue;
             }
         }
@@ -220,7 +230,7 @@ pub fn with_own_pins(layers: &Layers, name: &str) -> Vec<Server> {
 
 /// What a command that changes servers wants of their pins.
 #[derive(Clone, Default)]
-pub struct Wish {
+pub struct LockRequest {
     pub names: Vec<String>,
     /// The scopes of the files that the servers go to.
     pub scopes: Vec<Scope>,
@@ -230,10 +240,10 @@ pub struct Wish {
     pub sets_up_here: bool,
     /// The user has asked for them to be locked.
     pub is_explicit: bool,
-    pub choices: Choices,
+    pub options: LockOptions,
 }
 
-impl Wish {
+impl LockRequest {
     /// For servers that are being given to agents. They are locked if they join locked ones.
     pub fn for_added(request: &Add) -> Self {
         let mut scopes = Vec::new();
@@ -261,7 +271,7 @@ impl Wish {
 
 /// The servers to lock, after an operation has been planned in `workspace`: those that were asked for,
 /// those whose packages it has changed, and those that are new beside locked ones. `before` is the disk.
-pub fn due(workspace: &Workspace, before: &Layers, wish: &Wish) -> Result<Vec<Task>> {
+pub fn due(workspace: &Workspace, before: &Layers, wish: &LockRequest) -> Result<Vec<Task>> {
     let layers = &*workspace.layers;
     let mut tasks: Vec<Task> = Vec::new();
     for name in &wish.names {
@@ -273,7 +283,7 @@ pub fn due(workspace: &Workspace, before: &Layers, wish: &Wish) -> Result<Vec<Ta
             let was_locked =
                 matches!(before.find(name, View::of(scope)), Ok(Some(old)) if old.pin.is_some());
             let has_pin = match &server.pin {
-                Some(pinned) => pinned.pin.covers(&server.definition),
+                Some(pinned) => pinned.pin.covers(&server.definition) && !server.has_stale_pin(),
                 None => false,
             };
             if wish.is_explicit || (was_locked && !has_pin) {
@@ -300,7 +310,7 @@ pub fn due(workspace: &Workspace, before: &Layers, wish: &Wish) -> Result<Vec<Ta
             }
             tasks.push(Task {
                 is_required: is_required && (wish.is_explicit || !layers.context.is_offline),
-                ..Task::new(layers, server, &wish.choices)?
+                ..Task::new(layers, server, &wish.options)?
             });
         }
     }

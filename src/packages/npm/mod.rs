@@ -12,7 +12,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::installs::{Facts, Job};
+use super::data::{self, Folder};
+use super::installs::{Contents, Install};
 use super::manager::{needs_scripts, said_in, wrong_hash};
 use super::node::Node;
 use super::{Manager, Package, Query, Tree};
@@ -146,29 +147,50 @@ pub(super) fn release_date(
         .and_then(|time| time.parse().ok()))
 }
 
-impl Job<'_> {
+/// The folder `package` in each of the installs that npx has made.
+pub(super) fn npx_folders(manager: &Manager, dir: &Path, package: &Path) -> Vec<Folder> {
+    let mut command = npm(manager.command(dir), manager, dir, Scripts::Ignore);
+    let Ok(cache) = manager.run(command.args(["config", "get", "cache"])) else {
+        return Vec::new();
+    };
+    let installs = fs::read_dir(Path::new(cache.trim()).join("_npx"));
+    let folder_in = |root: &Path| {
+        Some(Folder {
+            dir: root.join(package),
+            installed_at: data::modified(&root.join("node_modules/.package-lock.json"))?,
+        })
+    };
+    installs
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| folder_in(&entry.path()))
+        .collect()
+}
+
+impl Install<'_> {
     fn npm(&self, scripts: Scripts) -> Result<Command> {
         let command = self.manager.command_holding(self.dir, self.lock)?;
         Ok(npm(command, self.manager, self.dir, scripts))
     }
 }
 
-pub(super) fn install(job: &Job) -> Result<Facts> {
-    let Job {
+pub(super) fn install(install: &Install) -> Result<Contents> {
+    let Install {
         manager, dir, tree, ..
-    } = *job;
+    } = *install;
     let node = Node::ask(&manager.search_path, dir)?;
-    let built = build_from_git(job)?;
-    let (manifest, lock) = package_lock::write(tree, job.request, &built);
+    let built = build_from_git(install)?;
+    let (manifest, lock) = package_lock::write(tree, install.request, &built);
     fs::write(dir.join("package.json"), manifest.to_string())?;
     fs::write(dir.join("package-lock.json"), lock.to_string())?;
-    let mut command = job.npm(Scripts::Ignore)?;
+    let mut command = install.npm(Scripts::Ignore)?;
     manager
         .run(command.args(["ci", "--prefer-offline"]))
         .map_err(explain)?;
 
-    verify::ensure_all_are_asked_for(dir, tree, job.request)?;
-    check_skipped(job, &node)?;
+    verify::ensure_all_are_asked_for(dir, tree, install.request)?;
+    check_skipped(install, &node)?;
 
     let installed = tree
         .packages
@@ -184,10 +206,10 @@ pub(super) fn install(job: &Job) -> Result<Facts> {
         }
     }
     if !allowed.is_empty() {
-        let mut command = job.npm(Scripts::Run)?;
+        let mut command = install.npm(Scripts::Run)?;
         manager.run(command.args(["rebuild", "--"]).args(allowed))?;
     }
-    Ok(Facts {
+    Ok(Contents {
         program: own_program(&verify::manifest(dir, &tree.top[0])),
         node: Some(node.program),
         unrun_scripts,
@@ -202,18 +224,18 @@ fn has_scripts(dir: &Path, package: &Package) -> bool {
 
 /// Packs each of the request's packages that comes from git and may run its scripts, which builds it.
 /// Returns the archives by the packages' names.
-fn build_from_git(job: &Job) -> Result<BTreeMap<String, String>> {
+fn build_from_git(install: &Install) -> Result<BTreeMap<String, String>> {
     let mut archives = BTreeMap::new();
-    for package in (0..job.tree.top.len()).filter_map(|index| job.tree.top_package(index)) {
+    for package in (0..install.tree.top.len()).filter_map(|index| install.tree.top_package(index)) {
         let (Some(source), Some(_)) = (&package.source, package.commit()) else {
             continue;
         };
-        if !job.tree.allow_scripts.contains(&package.name) {
+        if !install.tree.allow_scripts.contains(&package.name) {
             continue;
         }
-        let mut command = job.npm(Scripts::Run)?;
-        command.env("npm_config_before", job.as_of.to_string());
-        let printed = job.manager.run(command.args(["pack", "--", source]))?;
+        let mut command = install.npm(Scripts::Run)?;
+        command.env("npm_config_before", install.as_of.to_string());
+        let printed = install.manager.run(command.args(["pack", "--", source]))?;
         let archive = printed.lines().last().context("npm packed nothing")?;
         archives.insert(package.name.clone(), archive.to_owned());
     }
@@ -222,20 +244,20 @@ fn build_from_git(job: &Job) -> Result<BTreeMap<String, String>> {
 
 /// npm says nothing when an optional package cannot be fetched or has the wrong hash. So those that it
 /// has left out, and that are for this platform, are fetched once more.
-fn check_skipped(job: &Job, node: &Node) -> Result<()> {
-    let mut skipped: Vec<&Package> = job.tree.packages.iter().collect();
+fn check_skipped(install: &Install, node: &Node) -> Result<()> {
+    let mut skipped: Vec<&Package> = install.tree.packages.iter().collect();
     skipped.retain(|package| {
-        !verify::is_installed(job.dir, package)
+        !verify::is_installed(install.dir, package)
             && !package.hashes.is_empty()
             && verify::is_for_platform(package, node)
     });
     for package in skipped {
         let name = package.alias_of.as_deref().unwrap_or(package.own_name());
         let release = format!("{name}@{}", package.version);
-        let mut command = job.npm(Scripts::Ignore)?;
+        let mut command = install.npm(Scripts::Ignore)?;
         command.args(["pack", "--dry-run", "--json", "--prefer-offline", "--"]);
         command.arg(package.source.as_ref().unwrap_or(&release));
-        let printed = job.manager.run(&mut command).map_err(explain)?;
+        let printed = install.manager.run(&mut command).map_err(explain)?;
         let strong_hash = package
             .hashes
             .iter()

@@ -16,7 +16,7 @@ use crate::error::{advise, with_hint};
 use crate::model::credentials::Mask;
 use crate::net;
 use crate::ops::Outcome;
-use crate::ops::lock::{self, Choices, Goal, Task};
+use crate::ops::lock::{self, Goal, LockOptions, Task};
 use crate::ops::update::{self, Renewal, Tally};
 use crate::packages::requests_of;
 use crate::project::{Layer, Layers, Server};
@@ -92,6 +92,9 @@ fn update_all(app: &App, args: &Args) -> Result<Exit> {
     if !tasks.is_empty() {
         let guarded = app.guarding_against_project(Purpose::Listing, false)?;
         packages = packages::update(&guarded, tasks.clone());
+        if packages.failed.is_empty() && packages.declined.is_empty() {
+            tasks[0].options.ensure_allowed_are_in(&packages.tried)?;
+        }
         hold_back_renewals(&mut renewals, &tasks, &packages);
     }
     let mut with_named_versions = servers.clone();
@@ -194,10 +197,11 @@ fn lock_tasks(
     names: &IndexSet<&str>,
     renewals: &[Renewal],
 ) -> Result<(Vec<Task>, usize)> {
-    let choices = Choices {
+    let options = LockOptions {
         goal: Goal::Update,
+        is_forced: app.options.force,
         allow_scripts: args.allow_scripts.iter().cloned().collect(),
-        ..Choices::default()
+        ..LockOptions::default()
     };
     let preview = apply.preview(|workspace| {
         update::update(workspace, renewals)?;
@@ -206,7 +210,7 @@ fn lock_tasks(
             .iter()
             .flat_map(|name| lock::with_own_pins(layers, name));
         Ok(Vec::from_iter(
-            locked.map(|server| Task::new(layers, server, &choices)),
+            locked.map(|server| Task::new(layers, server, &options)),
         ))
     })?;
     let mut tasks = Vec::new();

@@ -1,12 +1,14 @@
 //! The part of `update` that is about locked servers' packages and tools.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::agrees;
 use crate::cli::{App, locking};
-use crate::ops::lock::{self, Candidate, NewPin, Task, Tried};
-use crate::project::Server;
+use crate::ops::lock::{self, Candidate, NewPin, Prepared, Task};
+use crate::project::{Layer, Server};
 
 /// What changes, or would, in one locked server.
 #[derive(Serialize)]
@@ -19,12 +21,16 @@ pub struct Changes {
 #[derive(Default)]
 pub struct Updated {
     pub pins: Vec<NewPin>,
+    /// Every pin that was tried, changed or not.
+    pub tried: Vec<NewPin>,
     pub changes: Vec<Changes>,
     pub current: Vec<String>,
     /// The servers that keep their pins because of an error.
     pub failed: Vec<String>,
     /// The servers that keep their pins because the user wants that.
     pub declined: Vec<String>,
+    /// The answers so far, by server and change. A project and the store often have the same pin.
+    answers: HashMap<(String, Vec<String>), bool>,
 }
 
 impl Updated {
@@ -34,18 +40,38 @@ impl Updated {
         self.failed.push(name.to_owned());
     }
 
-    /// Returns whether the user takes what has just been shown of the server.
-    fn is_taken(&mut self, app: &App, name: &str, question: &str) -> bool {
-        match agrees(app, question) {
-            Ok(true) => return true,
+    /// Shows what changes in a server, once for all its pins, and returns whether the user takes that.
+    fn is_taken(&mut self, app: &App, task: &Task, changes: Vec<String>, question: &str) -> bool {
+        let name = task.server.name();
+        let key = (name.to_owned(), changes);
+        if let Some(answer) = self.answers.get(&key) {
+            return *answer;
+        }
+        let title = match task.server.layer {
+            Layer::Store if self.answers.keys().any(|(other, _)| other == name) => {
+                format!("{name}, in the store")
+            }
+            _ => name.to_owned(),
+        };
+        locking::show_changes(app, &title, &key.1);
+        let answer = if app.options.dry_run {
+            Ok(true)
+        } else {
+            agrees(app, question)
+        };
+        let is_taken = matches!(answer, Ok(true));
+        match answer {
+            Ok(true) => {}
             Ok(false) => self.declined.push(name.to_owned()),
             Err(error) => self.fail(app, name, error),
         }
-        false
+        self.answers.insert(key, is_taken);
+        is_taken
     }
 
-    fn take(&mut self, tried: Tried) {
+    fn take(&mut self, tried: Prepared) {
         let server = tried.new.name.clone();
+        self.tried.push(tried.new.clone());
         if !tried.is_changed {
             return self.current.push(server);
         }
@@ -75,35 +101,35 @@ pub fn update(app: &App, tasks: Vec<Task>) -> Updated {
             updated.current.push(name.to_owned());
             continue;
         }
-        locking::show_changes(app, name, &candidate.changes());
+        let question = "Install and start these packages?";
+        if candidate.has_new_code() && !updated.is_taken(app, task, candidate.changes(), question) {
+            continue;
+        }
         if app.options.dry_run {
             updated.take(candidate.untried());
-        } else if !candidate.has_new_code()
-            || updated.is_taken(app, name, "Install and start these packages?")
-        {
+        } else {
             accepted.push(candidate);
         }
     }
 
-    let shown: Vec<(String, Vec<String>)> = accepted
+    let shown: Vec<(Task, Vec<String>)> = accepted
         .iter()
-        .map(|candidate| (candidate.task.server.name().to_owned(), candidate.changes()))
+        .map(|candidate| (candidate.task.clone(), candidate.changes()))
         .collect();
-    for ((name, shown_changes), outcome) in shown.iter().zip(locking::try_all(app, accepted)) {
+    for ((task, shown_changes), outcome) in shown.iter().zip(locking::try_all(app, accepted)) {
         let tried = match outcome {
             Ok(tried) => tried,
             Err(error) => {
-                updated.fail(app, name, error);
+                updated.fail(app, task.server.name(), error);
                 continue;
             }
         };
-        locking::show_notes(app, &tried);
+        locking::show_remarks(app, &tried.remarks);
         let mut news = tried.tool_changes.clone();
         if tried.package_changes != *shown_changes {
             news.splice(..0, tried.package_changes.clone());
         }
-        locking::show_changes(app, name, &news);
-        if news.is_empty() || updated.is_taken(app, name, "Take this update?") {
+        if news.is_empty() || updated.is_taken(app, task, news, "Take this update?") {
             updated.take(tried);
         }
     }
