@@ -18,17 +18,12 @@ ROOT = Path(__file__).resolve().parents[1]
 os.environ["MCPSMGR_BUILD"] = str(ROOT / "target/release")
 sys.path.insert(0, str(ROOT / "tests/live"))
 
-from harness import BINARY  # noqa: E402
+from harness import BINARY, family  # noqa: E402
 from locked_catalog import local_servers, offline_machine  # noqa: E402
 
 RUNS = 9
 GREETING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
 INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": GREETING}) + "\n"
-
-
-def family(pid):
-    children = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
-    return [pid, *(member for child in " ".join(children).split() for member in family(child))]
 
 
 def megabytes(pid):
@@ -73,7 +68,10 @@ def main():
         # One lock has them all, as in a project with many servers.
         world.run("init")
         world.run("add", *local_servers(), "-a", "claude-code", "--lock", "-y")
+                # Otherwise the launcher would answer, and start nothing.
+        world.env["MCPSMGR_EAGER"] = "1"
         for name in names:
+
             argv, env = own_command(world, name)
             launch = json.loads(world.run("info", name, "--json"))["default"]
             ways = [

@@ -14,12 +14,14 @@ mod source_args;
 mod targets;
 mod ui;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Args, Parser};
 
+use crate::gateway::sharing;
 use crate::mcp::reaper;
 use app::App;
 use commands::Command;
@@ -87,15 +89,26 @@ impl Exit {
     }
 }
 
+/// Does the work of a process that another of ours has started, if this is one.
+fn run_as_helper() -> Option<ExitCode> {
+    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    match &words[..] {
+        [job, mark] if job == reaper::ARGUMENT => {
+            reaper::run(&mark.to_string_lossy());
+            Some(ExitCode::SUCCESS)
+        }
+        [job, store, socket] if job == sharing::HOST_ARGUMENT => {
+            let outcome = sharing::run_host(store.as_ref(), socket.as_ref());
+            reaper::finish();
+            Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+        }
+        _ => None,
+    }
+}
+
 pub fn main() -> ExitCode {
-    let mut words = std::env::args_os().skip(1);
-    if let Some(mark) = words
-        .next()
-        .filter(|word| word == reaper::ARGUMENT)
-        .and(words.next())
-    {
-        reaper::run(&mark.to_string_lossy());
-        return ExitCode::SUCCESS;
+    if let Some(exit) = run_as_helper() {
+        return exit;
     }
     help::complete();
     // The grouped help is only worth building when something is going to be printed.

@@ -10,7 +10,7 @@ use crate::agent;
 use crate::error::advise;
 use crate::model::credentials::Mask;
 use crate::model::template::BUILTINS;
-use crate::model::{Config, Definition, Launch};
+use crate::model::{Config, Definition, Launch, Share};
 use crate::ops::Proposal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -181,6 +181,12 @@ fn describe_variant(title: &str, config: &Config, masking: Masking) -> Vec<Strin
                     .map(|(key, value)| format!("oauth {key}: {value}")),
             );
         }
+    }
+    if let Some(share) = config.options.share.filter(|share| *share != Share::None) {
+        details.push(format!(
+            "once locked, sessions share it (share = {})",
+            share.name()
+        ));
     }
     let mut native = Value::Object(config.options.native.clone());
     if masking == Masking::Full {

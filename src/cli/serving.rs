@@ -64,21 +64,11 @@ pub fn serve(gateway: Arc<Gateway>, on_stdio: bool, http: Option<Http>) -> Resul
         let outcome = tokio::select! {
             outcome = client => outcome?,
             () = crate::gateway::watch(&gateway) => Ok(()),
-            () = interrupted() => Ok(()),
+            () = mcp::process::interrupted() => Ok(()),
         };
         gateway.shut_down().await;
         outcome
     })
-}
-
-async fn interrupted() {
-    #[cfg(unix)]
-    if let Ok(mut terminate) =
-        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
-    {
-        return tokio::select! { _ = terminate.recv() => {}, _ = tokio::signal::ctrl_c() => {} };
-    }
-    let _ = tokio::signal::ctrl_c().await;
 }
 
 /// A kit of the user's own that is not loaded is served straight from its file.

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::deploy::Entry;
 use crate::error::advise;
 use crate::mcp::environment;
-use crate::mcp::launch::ResolvedLaunch;
+use crate::mcp::launch::{EAGER_VARIABLE, ResolvedLaunch};
 use crate::model::template::BUILTINS;
 use crate::model::{Config, Definition, Launch, Provenance, credentials};
 
@@ -232,6 +232,10 @@ fn start(
         resolved.secrets.extend(server.stored_values());
     }
     let mut inherited: Vec<_> = inherited.into_iter().collect();
+    if agent::launched_server(&written).is_some() {
+        // Otherwise the launcher would answer for a locked server that cannot start.
+        inherited.push((EAGER_VARIABLE.to_owned(), "1".to_owned()));
+    }
     inherited.sort();
     Ok(Start {
         resolved,

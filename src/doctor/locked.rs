@@ -1,11 +1,13 @@
-//! Comparing a server's tools with those that its lock has.
+//! Comparing a server's tools with those that its lock has, and telling what a lock would save.
+
+use serde::Serialize;
 
 use super::{Check, Severity};
 use crate::agent::launched_server;
 use crate::context::Context;
 use crate::mcp::peer::Catalog;
 use crate::ops::lock::tools::Tools;
-use crate::packages::{LOCK_FILE, ToolDigests};
+use crate::packages::{LOCK_FILE, ToolDigests, requests_of};
 use crate::project::{Layers, View};
 use crate::store::Store;
 
@@ -91,4 +93,39 @@ pub fn compare(check: &mut Check, catalog: &Catalog, context: &Context) {
             check.server
         ),
     );
+}
+
+/// What each session spends on starting the servers that could be locked, and are not.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Savings {
+    pub servers: Vec<String>,
+    /// The slowest one's, since an agent starts them side by side.
+    pub startup_ms: u64,
+    pub memory_bytes: Option<u64>,
+}
+
+/// Returns `None` if no such server has been started.
+pub fn savings(layers: &Layers, checks: &[Check]) -> Option<Savings> {
+    let mut savings = Savings {
+        servers: Vec::new(),
+        startup_ms: 0,
+        memory_bytes: None,
+    };
+    for check in checks.iter().filter(|check| !check.is_behind_gateway) {
+        let view = check.scope.map_or(View::PROJECT, View::of);
+        if let (Some(measured), Ok(Some(server))) =
+            (&check.measurements, layers.find(&check.server, view))
+            && server.pin.is_none()
+            && !requests_of(&server.definition).is_empty()
+            && !savings.servers.contains(&check.server)
+        {
+            savings.servers.push(check.server.clone());
+            savings.startup_ms = savings.startup_ms.max(measured.startup_ms);
+            if let Some(bytes) = measured.memory_bytes {
+                *savings.memory_bytes.get_or_insert(0) += bytes;
+            }
+        }
+    }
+    (!savings.servers.is_empty()).then_some(savings)
 }

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
+pub use locked::{Savings, savings};
 pub use probe::{BYTES_PER_TOKEN, probe};
 
 use crate::agent::{self, Agent, Agents, Scope, Target};
@@ -41,6 +42,8 @@ pub struct Finding {
 #[serde(rename_all = "camelCase")]
 pub struct Measurements {
     pub startup_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
     pub tools: usize,
     pub context_tokens: usize,
 }

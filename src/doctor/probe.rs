@@ -13,9 +13,9 @@ use crate::agent::{is_gateway, launched_server};
 use crate::context::Context;
 use crate::gateway::cache::Cache;
 use crate::mcp::launch::KEPT_OUTSIDE;
-use crate::mcp::listing::{NO_CAPABILITIES, list_once};
+use crate::mcp::listing::{Listed, NO_CAPABILITIES, Visitor, list_once};
 use crate::mcp::message::Fields;
-use crate::mcp::peer::{Catalog, Kind};
+use crate::mcp::peer::Kind;
 use crate::mcp::{self, process};
 use crate::txn::files;
 
@@ -70,9 +70,9 @@ pub async fn probe(checks: &mut [Check<'_>], context: &Context, limit: Duration,
     let outcomes = run_trials(trials.into_values().collect(), context, limit).await;
     for (check, index) in checks.iter_mut().zip(indexes) {
         match index.map(|index| &outcomes[index]) {
-            Some(Ok((catalog, elapsed))) => {
-                assess(check, catalog, *elapsed);
-                locked::compare(check, catalog, context);
+            Some(Ok(listed)) => {
+                assess(check, listed);
+                locked::compare(check, &listed.catalog, context);
             }
             // An agent keeps tokens of its own, which we cannot see.
             Some(Err(error))
@@ -123,7 +123,7 @@ async fn run_trials(
     trials: Vec<Trial<'_>>,
     context: &Context,
     limit: Duration,
-) -> Vec<Result<(Catalog, Duration)>> {
+) -> Vec<Result<Listed>> {
     // Gateways go last, when the servers behind them are in the cache, as they are on any day but the first.
     let (gateways, servers): (Vec<usize>, Vec<usize>) =
         (0..trials.len()).partition(|index| is_gateway(&trials[*index].start.written));
@@ -183,20 +183,28 @@ async fn attempt(
     }: &Start,
     context: &Context,
     limit: Duration,
-) -> Result<(Catalog, Duration)> {
-    let (catalog, elapsed) = list_once(resolved, inherited, context, limit).await?;
+) -> Result<Listed> {
+    let listed = list_once(resolved, inherited, context, Visitor::PLAIN, limit).await?;
     // An entry of ours lists what curation has made of a catalog, which no gateway would look for.
     if !is_gateway(written) && launched_server(written).is_none() {
-        Cache::new(context, resolved, NO_CAPABILITIES).save(&catalog);
+        Cache::new(context, resolved, NO_CAPABILITIES).save(&listed.catalog);
     }
-    Ok((catalog, elapsed))
+    Ok(listed)
 }
 
-fn assess(check: &mut Check, catalog: &Catalog, elapsed: Duration) {
+fn assess(
+    check: &mut Check,
+    Listed {
+        catalog,
+        elapsed,
+        memory,
+    }: &Listed,
+) {
     let bytes: usize = catalog.items(Kind::Tools).map(str::len).sum();
     let startup_ms = elapsed.as_millis() as u64;
     check.measurements = Some(Measurements {
         startup_ms,
+        memory_bytes: *memory,
         tools: catalog.items(Kind::Tools).count(),
         context_tokens: bytes.div_ceil(BYTES_PER_TOKEN),
     });

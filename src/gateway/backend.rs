@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::instance::{Instance, Status};
 use super::roots::Roots;
-use super::{Gateway, Mount, lock};
+use super::{Declared, Gateway, Mount, Role, lock};
 use crate::mcp::environment::{self, Inheritance};
 use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::peer::{Catalog, Kind, Peer};
 use crate::mcp::protocol::Era;
-use crate::model::Launch;
+use crate::model::{Launch, Transport};
 use crate::project::Layers;
 
 const MAX_INSTANCES: usize = 32;
@@ -43,6 +43,15 @@ enum Freshness {
     Cached,
     /// The server has told it to this process.
     Verified,
+}
+
+/// The kind of instance that a catalog has come from.
+#[derive(Clone, Copy)]
+pub(super) struct ListedBy {
+    /// It has been given a client's roots.
+    pub is_for_roots: bool,
+    /// It is a connection to a shared server.
+    pub is_shared: bool,
 }
 
 #[derive(Default)]
@@ -72,7 +81,7 @@ impl Backend {
                 written: mount.definition.launch().effective(),
                 gateway: Arc::downgrade(gateway),
                 listing: Mutex::new(Listing {
-                    is_late: gateway.capabilities.get().is_some(),
+                    is_late: gateway.declared().is_some(),
                     ..Listing::default()
                 }),
                 instances: Mutex::new(instances),
@@ -155,9 +164,39 @@ impl Backend {
     }
 
     pub(super) fn cache(&self, gateway: &Gateway) -> Option<Cache> {
-        let capabilities = gateway.capabilities.get()?;
+        let Declared { capabilities, era } = &*gateway.declared()?;
         let launch = self.launch.as_ref().ok()?;
-        Some(Cache::new(&gateway.context, launch, capabilities))
+        match gateway.options.role {
+            Role::Merging => Some(Cache::new(&gateway.context, launch, capabilities)),
+            Role::Launcher => Some(Cache::in_era(&gateway.context, launch, capabilities, *era)),
+            // A session comes to the host only when it needs the server itself.
+            Role::Host { .. } => None,
+        }
+    }
+
+    /// The era to greet the server in. Without one, it is asked which it speaks.
+    pub(super) fn era_to_greet_in(&self, gateway: &Gateway) -> Option<Era> {
+        let is_sse = self
+            .launch
+            .as_ref()
+            .is_ok_and(|resolved| resolved.launch.transport() == Transport::Sse);
+        let has_legacy_client = gateway.options.role == Role::Launcher
+            && gateway
+                .declared()
+                .is_some_and(|declared| declared.era == Era::Legacy);
+        if is_sse || has_legacy_client {
+            return Some(Era::Legacy);
+        }
+        // A server may have learnt the newer era since an old catalog was listed.
+        self.era().filter(|_| self.has_fresh_catalog())
+    }
+
+    /// Whether this gateway has started a process for it, or is starting one.
+    pub(super) fn has_own_process(&self) -> bool {
+        self.instances().iter().any(|instance| {
+            matches!(instance.status(), Status::Running | Status::Starting)
+                && instance.shared_as().is_none()
+        })
     }
 
     /// Takes its catalog from the cache, and starts it to be listed unless that is fresh.
@@ -167,7 +206,12 @@ impl Backend {
         }
         let cache = self.cache(gateway);
         let max_age = Duration::from_secs(gateway.options.settings.cache_seconds);
-        let cached = cache.as_ref().and_then(|cache| cache.load(max_age));
+        let cached = cache.as_ref().and_then(|cache| match gateway.declared() {
+            Some(declared) if gateway.options.role == Role::Launcher => {
+                cache.load_exact(declared.era)
+            }
+            _ => cache.load(max_age),
+        });
         let mut listing = lock(&self.listing);
         if let Some(cached) = cached {
             listing.uses_roots = cached.catalog.uses_roots;
@@ -240,8 +284,14 @@ impl Backend {
     }
 
     /// Takes what the server has just listed, and tells the clients if that is news.
-    pub(super) fn adopt(&self, gateway: &Gateway, mut catalog: Catalog, is_for_roots: bool) {
+    pub(super) fn adopt(&self, gateway: &Gateway, mut catalog: Catalog, listed_by: ListedBy) {
         let mut listing = lock(&self.listing);
+        // The host may have greeted the server in another era, and so have put its greeting in other words.
+        if let Some(earlier) = listing.catalog.as_ref().filter(|_| listed_by.is_shared)
+            && earlier.greeting.era == catalog.greeting.era
+        {
+            catalog.greeting = earlier.greeting.clone();
+        }
         listing.uses_roots &= catalog.greeting.era == Era::Legacy;
         catalog.uses_roots = listing.uses_roots;
         let catalog = Arc::new(catalog);
@@ -261,7 +311,7 @@ impl Backend {
         if (!was_verified || !changed.is_empty())
             && let Some(cache) = self.cache(gateway)
         {
-            if is_for_roots {
+            if listed_by.is_for_roots {
                 // The cache serves other projects too, and these resources may be this one's files.
                 cache.save(&Catalog::clone(&catalog).without_resources());
             } else {
@@ -280,6 +330,13 @@ impl Backend {
     pub(super) fn inheritance(&self, gateway: &Gateway) -> Inheritance {
         if self.written.is_remote() {
             return Inheritance::default();
+        }
+        // A launcher's server gets all that it would get without the launcher.
+        if gateway.options.role != Role::Merging {
+            return Inheritance {
+                variables: gateway.context.variables.clone().into_iter().collect(),
+                withheld: Vec::new(),
+            };
         }
         let of_servers = gateway.registry.variables(|| {
             let selection = &gateway.options.selection;

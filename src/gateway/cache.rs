@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::oauth::token_path;
 use crate::mcp::peer::Catalog;
+use crate::mcp::protocol::Era;
 use crate::model::{Launch, LocalLaunch, identity};
 use crate::store::Store;
 use crate::txn::{self, files};
@@ -28,6 +29,10 @@ pub struct Cache {
     store: Store,
     folder: PathBuf,
     file: PathBuf,
+    /// What sets this project's catalogs apart from another's, if anything does.
+    directory: String,
+    /// The server's code is pinned, so its lists do not grow old.
+    is_pinned: bool,
 }
 
 pub struct Cached {
@@ -40,6 +45,14 @@ fn age(path: &Path) -> Option<Duration> {
     fs::metadata(path).ok()?.modified().ok()?.elapsed().ok()
 }
 
+fn file_for(folder: &Path, client: &str, directory: &str) -> PathBuf {
+    folder.join(files::digest(&format!("{client}{directory}")) + ".json")
+}
+
+fn read(path: &Path) -> Option<Catalog> {
+    serde_json::from_str(&fs::read_to_string(path).ok()?).ok()
+}
+
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
@@ -49,12 +62,12 @@ impl Cache {
     /// `capabilities` are those that are declared to the server, as JSON.
     pub fn new(context: &Context, resolved: &ResolvedLaunch, capabilities: &str) -> Self {
         let root = resolved.stand_in_root.as_ref().unwrap_or(&context.project);
-        let mut occasion = capabilities.to_owned();
+        let mut directory = String::new();
         let place = match &resolved.launch {
             Launch::Local(local) => match dependence_on(root, local) {
                 Dependence::Identity => root,
                 Dependence::Data => {
-                    occasion += &root.to_string_lossy();
+                    directory = root.to_string_lossy().into_owned();
                     Path::new("")
                 }
                 Dependence::None => Path::new(""),
@@ -72,15 +85,51 @@ impl Cache {
             .private("catalogs")
             .join(files::digest(&key.to_string()));
         Self {
-            file: folder.join(format!("{}.json", files::digest(&occasion))),
+            file: file_for(&folder, capabilities, &directory),
             folder,
             store,
+            directory,
+            is_pinned: resolved.locked.is_some(),
         }
+    }
+
+    /// For a launcher, which has to answer in its client's own era.
+    pub fn in_era(
+        context: &Context,
+        resolved: &ResolvedLaunch,
+        capabilities: &str,
+        era: Era,
+    ) -> Self {
+        Self::new(context, resolved, &format!("{era:?} {capabilities}"))
+    }
+
+    /// The file of a server that was seen to list the same whatever its client can do.
+    fn file_for_any_client(&self, era: Era) -> PathBuf {
+        file_for(&self.folder, &format!("{era:?}"), &self.directory)
+    }
+
+    pub fn save_for_any_client(&self, catalog: &Catalog, era: Era) {
+        if let Ok(text) = serde_json::to_string(catalog) {
+            self.write(&self.file_for_any_client(era), &text);
+        }
+    }
+
+    /// The catalog that the server itself would give this client, if that is known.
+    pub fn load_exact(&self, era: Era) -> Option<Cached> {
+        let catalog = read(&self.file).or_else(|| read(&self.file_for_any_client(era)))?;
+        Some(Cached {
+            catalog,
+            is_fresh: true,
+        })
     }
 
     /// The catalog for this kind of client and directory, or else the tools and prompts of the newest other one.
     pub fn load(&self, max_age: Duration) -> Option<Cached> {
-        let read = |path: &Path| serde_json::from_str(&fs::read_to_string(path).ok()?).ok();
+        if self.is_pinned
+            && let Some(cached) = self.load_exact(Era::Modern)
+        {
+            return Some(cached);
+        }
         if let Some(catalog) = read(&self.file) {
             let is_fresh = age(&self.file).is_some_and(|age| age < max_age);
             return Some(Cached { catalog, is_fresh });
@@ -136,6 +185,11 @@ enum Dependence {
     Data,
     /// Its code or its configuration is here, so elsewhere it may be another server.
     Identity,
+}
+
+/// Whether the launch names something in the directory `root`.
+pub fn takes_from(root: &Path, local: &LocalLaunch<String>) -> bool {
+    !matches!(dependence_on(root, local), Dependence::None)
 }
 
 fn dependence_on(root: &Path, local: &LocalLaunch<String>) -> Dependence {

@@ -8,7 +8,9 @@ use futures_util::future::join_all;
 use rmcp::model::ErrorCode;
 use serde_json::json;
 
-use super::{Caller, Gateway, Index, Upstream, gaps, instructions, names, relay, subscriptions};
+use super::{
+    Caller, Gateway, Index, Role, Upstream, gaps, instructions, mirror, names, relay, subscriptions,
+};
 use crate::mcp::message::{Fields, Outcome, RpcError, quote};
 use crate::mcp::peer::Kind;
 use crate::mcp::protocol::*;
@@ -32,10 +34,12 @@ impl Gateway {
         method: &str,
         params: &Fields<'_>,
     ) -> Outcome {
-        if method != "initialize" && method != "ping" {
+        let is_merging = self.options.role == Role::Merging;
+        if is_merging && method != "initialize" && method != "ping" {
             self.activate(&caller.capabilities);
         }
         let result = match method {
+            _ if !is_merging => mirror::answer(self, caller, method, params).await?,
             "tools/call" => self.call_tool(caller, params).await?,
             // The others are boxed, so that a call does not pay for their size.
             _ => Box::pin(self.answer(caller, method, params)).await?,
@@ -46,7 +50,12 @@ impl Gateway {
         })
     }
 
-    async fn answer(&self, caller: &Caller, method: &str, params: &Fields<'_>) -> Outcome {
+    pub(super) async fn answer(
+        &self,
+        caller: &Caller,
+        method: &str,
+        params: &Fields<'_>,
+    ) -> Outcome {
         let uri = params
             .text("uri")
             .ok_or_else(|| RpcError::invalid_params("`uri` is missing"));
@@ -124,13 +133,7 @@ impl Gateway {
     }
 
     async fn initialize(&self, caller: &Caller, params: &Fields<'_>) -> String {
-        let capabilities = params
-            .raw("capabilities")
-            .filter(|declared| declared.starts_with('{'))
-            .unwrap_or("{}");
-        caller.session.set_capabilities(capabilities);
-        caller.session.note_client(&params.object("clientInfo"));
-        self.activate(capabilities);
+        self.activate(caller.session.take_greeting(params));
         let asked = params
             .text("protocolVersion")
             .filter(|version| is_legacy_version(version));

@@ -10,7 +10,7 @@ use crate::mcp::message::{Fields, quote};
 pub const NOTICE_TOOL: &str = "mcpsmgr_missing_servers";
 /// Most clients give a server 30 seconds or more.
 const DEFAULT_WAIT: Duration = Duration::from_secs(25);
-/// Codex gives it ten, unless the entry says otherwise. Ours does, and then has `--wait` too.
+/// Codex gives a server ten seconds by default. An entry that raises that also passes `--wait`.
 const CODEX_WAIT: Duration = Duration::from_secs(8);
 const MAX_NAMES: usize = 20;
 
@@ -34,13 +34,11 @@ pub fn list_wait(gateway: &Gateway, caller: &Caller) -> Duration {
 /// A sentence that names the servers without a catalog, if there are any.
 pub fn notice(gateway: &Gateway) -> Option<String> {
     let mut gaps = Vec::new();
-    for upstream in gateway.upstreams() {
-        if upstream.catalog().is_none() {
-            gaps.push(match upstream.backend.status() {
-                Status::Failed(_) => format!("`{}` failed to start", upstream.name()),
-                _ => format!("`{}` is still starting", upstream.name()),
-            });
-        }
+    for upstream in gateway.unlisted() {
+        gaps.push(match upstream.backend.status() {
+            Status::Failed(_) => format!("`{}` failed to start", upstream.name()),
+            _ => format!("`{}` is still starting", upstream.name()),
+        });
     }
     if gaps.is_empty() {
         return None;
@@ -69,8 +67,7 @@ pub fn notice_tool(gateway: &Gateway) -> Option<String> {
 
 /// The result of the [`NOTICE_TOOL`].
 pub async fn wait_and_report(gateway: &Gateway) -> String {
-    let mut missing = gateway.upstreams();
-    missing.retain(|upstream| upstream.catalog().is_none());
+    let missing = gateway.unlisted();
     let starts = missing.iter().map(|upstream| upstream.backend.verify());
     let _ = tokio::time::timeout(DEFAULT_WAIT, futures_util::future::join_all(starts)).await;
     let mut lines = Vec::new();

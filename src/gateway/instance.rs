@@ -5,26 +5,24 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backend::Backend;
+use super::backend::{Backend, ListedBy};
+use super::connecting::{self, Connected};
 use super::roots::{Roots, RootsState};
 use super::session::next_id;
 use super::start_slots::Slot;
-use super::{Gateway, lock, subscriptions, unasked};
+use super::{Gateway, Role, lock};
 use crate::error::with_hint;
 use crate::mcp::connection::Call;
-use crate::mcp::peer::{Catalog, Dialer, Peer};
-use crate::mcp::protocol::{Era, LogLevel};
-use crate::mcp::queue;
-use crate::model::{Launch, Transport};
+use crate::mcp::peer::{Catalog, Peer};
+use crate::mcp::protocol::LogLevel;
+use crate::model::Launch;
 
-/// `npx` and `uvx` may have to download the server first.
-pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_BACKOFF: Duration = Duration::from_millis(62);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// A call sits out a short backoff; during a longer one it fails at once.
@@ -103,6 +101,23 @@ struct Running {
     log_level: Option<LogLevel>,
     /// The open `subscriptions/listen` of a modern server.
     listening: Option<Call>,
+    shared_as: Option<String>,
+}
+
+impl Running {
+    fn new(connected: Connected) -> Self {
+        Self {
+            peer: connected.peer,
+            launch: connected.launch,
+            since: Instant::now(),
+            last_used: Instant::now(),
+            has_served: false,
+            silences: 0,
+            log_level: None,
+            listening: connected.listening,
+            shared_as: connected.shared_as,
+        }
+    }
 }
 
 impl Instance {
@@ -181,6 +196,13 @@ impl Instance {
         };
         outcome.map_err(|reason| {
             let backend = self.backend.upgrade();
+            // Each session of a shared server puts the name before the reason itself.
+            let gateway = backend
+                .as_ref()
+                .and_then(|backend| backend.gateway.upgrade());
+            if gateway.is_some_and(|gateway| matches!(gateway.options.role, Role::Host { .. })) {
+                return anyhow!(reason);
+            }
             let name = backend.as_ref().map_or("", |backend| &backend.name);
             anyhow!("`{name}` is not available: {reason}")
         })
@@ -268,7 +290,9 @@ impl Instance {
                     () = this.hurry.notified() => {}
                 }
             }
-            let outcome = this.connect(&gateway, &backend).await;
+            let outcome = connecting::connect(&this, &gateway, &backend)
+                .await
+                .map(Running::new);
             drop(slot);
             this.finish_start(&gateway, &backend, outcome)
         });
@@ -294,6 +318,11 @@ impl Instance {
             Ok(running) => {
                 let peer = running.peer.clone();
                 tokio::spawn(stop_unless_called(Arc::downgrade(self), running.since));
+                if running.shared_as.is_some() {
+                    let limit = Duration::from_secs(gateway.options.settings.shared_idle_seconds);
+                    tokio::spawn(let_go_when_idle(Arc::downgrade(self), running.since, limit));
+                }
+                gateway.activity.note_change();
                 lifecycle.running = Some(running);
                 lifecycle.failure = None;
                 Ok(peer)
@@ -314,89 +343,33 @@ impl Instance {
         }
     }
 
-    /// Starts the server, greets it and lists it.
-    async fn connect(self: &Arc<Self>, gateway: &Gateway, backend: &Backend) -> Result<Running> {
-        let resolved = backend
-            .launch
-            .as_ref()
-            .map_err(|reason| anyhow!("{reason}"))?;
-        let resolved = resolved.ready(&gateway.context).await?;
-        let log_path = gateway
-            .store
-            .private("logs")
-            .join(format!("{}.log", backend.name));
-        let log = resolved.log(gateway.store.prepare_private().is_ok().then_some(log_path));
-        let inheritance = backend.inheritance(gateway);
-        if !inheritance.withheld.is_empty() {
-            log.write_to_file(&format!(
-                "mcpsmgr: withheld, since the definition does not refer to them: {}",
-                inheritance.withheld.join(", ")
-            ));
-        }
-        lock(&self.roots).restart();
-
-        let (unasked, events) = queue::channel();
-        let open = || resolved.open(&gateway.context, &inheritance.variables, &log);
-        let dialer = Dialer {
-            open: &open,
-            log: log.clone(),
-            unasked,
-            capabilities: gateway.capabilities.get().map_or("{}", String::as_str),
-        };
-        let era = match resolved.launch.transport() {
-            Transport::Sse => Some(Era::Legacy),
-            // A server may have learnt the newer era since an old catalog was listed.
-            _ if !backend.has_fresh_catalog() => None,
-            _ => backend.era(),
-        };
-        let greet_and_list = async {
-            let peer = Arc::new(dialer.connect(era).await?);
-            ensure!(
-                peer.greeting.info["instance"] != gateway.identity.as_str(),
-                "it points back at this gateway"
-            );
-            // A server may ask for the roots before it will list anything.
-            tokio::spawn(unasked::attend(
-                Arc::downgrade(self),
-                Arc::downgrade(&peer),
-                events,
-            ));
-            let listening = subscriptions::resume(self, &peer).await;
-            let catalog = peer.catalog().await?;
-            Ok((peer, listening, catalog))
-        };
-        let limit = resolved
-            .startup_timeout_ms
-            .map_or(START_TIMEOUT, Duration::from_millis);
-        let Ok(outcome) = timeout(limit, greet_and_list).await else {
-            if let Some(cache) = backend.cache(gateway) {
-                cache.note_hang();
-            }
-            bail!(log.explain(&format!(
-                "it did not answer within {} s",
-                limit.as_secs_f32()
-            )));
-        };
-        let (peer, listening, catalog) =
-            outcome.map_err(|error| anyhow!(log.mask(&with_hint(&error))))?;
-        self.publish(gateway, backend, catalog);
-        Ok(Running {
-            peer,
-            launch: resolved.launch.clone(),
-            since: Instant::now(),
-            last_used: Instant::now(),
-            has_served: false,
-            silences: 0,
-            log_level: None,
-            listening,
-        })
-    }
-
     /// What a server lists for one client's roots may name that client's files, and is not for the others.
-    pub fn publish(&self, gateway: &Gateway, backend: &Backend, catalog: Catalog) {
+    pub fn publish(&self, gateway: &Gateway, backend: &Backend, catalog: Catalog, is_shared: bool) {
         let is_for_roots = !self.suits(None);
         if !(is_for_roots && gateway.is_shared()) {
-            backend.adopt(gateway, catalog, is_for_roots);
+            backend.adopt(
+                gateway,
+                catalog,
+                ListedBy {
+                    is_for_roots,
+                    is_shared,
+                },
+            );
+        }
+    }
+
+    /// The key of the shared server that it is connected to, if that is what it is.
+    pub fn shared_as(&self) -> Option<String> {
+        self.lifecycle().live()?.shared_as.clone()
+    }
+
+    fn note_change(&self) {
+        if let Some(gateway) = self
+            .backend
+            .upgrade()
+            .and_then(|backend| backend.gateway.upgrade())
+        {
+            gateway.activity.note_change();
         }
     }
 
@@ -419,8 +392,12 @@ impl Instance {
     }
 
     /// To be called when the connection has closed.
-    pub fn note_crash(&self, reason: &str) {
+    pub fn note_crash(self: &Arc<Self>, reason: &str) {
         self.lifecycle().note_crash(reason);
+        self.note_change();
+        if self.has_subscriptions() {
+            self.start_to_list();
+        }
     }
 
     pub fn note_answer(&self) {
@@ -509,6 +486,7 @@ impl Instance {
         if let Some((_, start)) = stopped.starting {
             start.abort();
         }
+        self.note_change();
     }
 }
 
@@ -524,6 +502,27 @@ async fn stop_unless_called(instance: Weak<Instance>, since: Instant) {
         .is_some_and(|running| running.since == since && !running.has_served);
     if is_unused && !instance.has_subscriptions() {
         instance.stop();
+    }
+}
+
+/// Ends the connection to a shared server that began at `since`, once it has been idle for `limit`. Only
+/// this end knows that no call is on its way.
+async fn let_go_when_idle(instance: Weak<Instance>, since: Instant, limit: Duration) {
+    let mut wait = limit;
+    loop {
+        sleep(wait.max(MIN_CHECK_TIME)).await;
+        let Some(instance) = instance.upgrade() else {
+            return;
+        };
+        if instance
+            .lifecycle()
+            .live()
+            .is_none_or(|running| running.since != since)
+        {
+            return;
+        }
+        instance.stop_if_idle(limit);
+        wait = limit.saturating_sub(instance.idle_for().unwrap_or_default());
     }
 }
 

@@ -7,10 +7,15 @@
 //! servers, `listeners` the clients that want notifications, `held` the calls that wait for a client's
 //! answers, and `tasks` the tasks that servers are running. An upstream's `backend` has its catalog, and an
 //! `instance` for each of its processes or sessions.
+//!
+//! A gateway that stands for one server answers as that server would, through `mirror`. The launcher of a
+//! locked server is one, and so is each server in the background process of `sharing`.
 
+pub mod activity;
 pub mod auth;
 mod backend;
 pub mod cache;
+mod connecting;
 mod dispatch;
 mod gaps;
 mod held;
@@ -19,6 +24,7 @@ mod index;
 mod instance;
 mod instructions;
 mod listeners;
+mod mirror;
 mod mount;
 mod names;
 mod registry;
@@ -27,6 +33,7 @@ mod reload;
 mod roots;
 mod search;
 mod session;
+pub mod sharing;
 mod start_slots;
 pub mod stdio;
 mod subscriptions;
@@ -37,7 +44,7 @@ mod upstream;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -55,6 +62,7 @@ pub use upstream::Upstream;
 use crate::context::Context;
 use crate::mcp::message::{Fields, Outcome};
 use crate::mcp::peer::Kind;
+use crate::mcp::protocol::Era;
 use crate::store::Store;
 use crate::store::settings::Serve;
 use crate::txn::files::random_token;
@@ -83,10 +91,30 @@ pub enum Audience {
     ManyClients,
 }
 
+/// What a gateway is to its clients.
+#[derive(Clone, PartialEq)]
+pub enum Role {
+    /// One endpoint for many servers.
+    Merging,
+    /// One locked server, for the agent that has started this process.
+    Launcher,
+    /// One shared server, for the sessions whose offers have this key.
+    Host { key: String },
+}
+
+/// What the upstreams are told of their client.
+#[derive(PartialEq)]
+struct Declared {
+    capabilities: String,
+    /// The era of the client that it was taken from.
+    era: Era,
+}
+
 pub struct Options {
     /// In `serverInfo`.
     pub name: String,
     pub audience: Audience,
+    pub role: Role,
     pub selection: Selection,
     pub settings: Serve,
     /// Leave every name unprefixed.
@@ -107,6 +135,7 @@ impl Options {
         Self {
             name: "mcpsmgr".into(),
             audience,
+            role: Role::Merging,
             selection,
             settings,
             no_prefix: false,
@@ -133,8 +162,13 @@ pub struct Gateway {
     pub registry: registry::Registry,
     /// In our `serverInfo`, so that we know ourselves under any address.
     identity: String,
-    /// The client capabilities declared to upstreams. Setting it lets them start.
-    capabilities: OnceLock<String>,
+    /// Setting it lets the upstreams start.
+    declared: Mutex<Option<Arc<Declared>>>,
+    /// A launcher's client as it has introduced itself, which its server is told too.
+    client_info: OnceLock<String>,
+    /// When a launcher last looked at its server's definition.
+    definition_read_at: Mutex<Instant>,
+    activity: activity::Activity,
     own_tools: Vec<OwnTool>,
     /// A client has had a list, and so must be told of every catalog that arrives from now on.
     has_listed: AtomicBool,
@@ -153,6 +187,20 @@ pub const ALL_CAPABILITIES: &str = concat!(
 impl Gateway {
     /// Reads the definitions. Nothing starts until [`Self::activate`].
     pub fn new(context: Context, store: Store, options: Options) -> Result<Arc<Self>> {
+        let gateway = Self::without_servers(context, store, options);
+        reload(&gateway)?;
+        Ok(gateway)
+    }
+
+    /// A gateway with a role other than [`Role::Merging`], for the one server of `mount`.
+    pub fn standing_for(context: Context, options: Options, mount: Mount) -> Arc<Self> {
+        let store = Store::at(&context.store);
+        let gateway = Self::without_servers(context, store, options);
+        reload::remount(&gateway, mount, None);
+        gateway
+    }
+
+    fn without_servers(context: Context, store: Store, options: Options) -> Arc<Self> {
         let mut own_tools = Vec::new();
         for (toolset, tools) in options.toolsets.iter().enumerate() {
             for tool in tools.tools() {
@@ -163,34 +211,106 @@ impl Gateway {
                 });
             }
         }
-        let gateway = Arc::new(Self {
+        Arc::new_cyclic(|gateway| Self {
             context,
             store,
             options,
             registry: Default::default(),
             identity: random_token(),
-            capabilities: OnceLock::new(),
+            declared: Mutex::default(),
+            client_info: OnceLock::new(),
+            definition_read_at: Mutex::new(Instant::now()),
+            activity: activity::Activity::new(gateway.clone()),
             own_tools,
             has_listed: AtomicBool::new(false),
 
             listeners: Default::default(),
             held: Default::default(),
             tasks: Default::default(),
-        });
-        reload(&gateway)?;
-        Ok(gateway)
+        })
     }
 
     /// Loads the cached catalogs, and starts the upstreams whose catalog is missing or old. Only the first
     /// call counts.
     pub fn activate(&self, capabilities: &str) {
-        if self.capabilities.get().is_none()
-            && self.capabilities.set(capabilities.to_owned()).is_ok()
-        {
-            for upstream in self.upstreams() {
-                upstream.backend.prepare(self);
-            }
+        self.activate_for(capabilities, Era::Legacy);
+    }
+
+    fn activate_for(&self, capabilities: &str, era: Era) {
+        let mut declared = lock(&self.declared);
+        if declared.is_some() {
+            return;
         }
+        *declared = Some(Arc::new(Declared {
+            capabilities: capabilities.to_owned(),
+            era,
+        }));
+        drop(declared);
+        for upstream in self.upstreams() {
+            upstream.backend.prepare(self);
+        }
+        self.activity.note_change();
+    }
+
+    /// Returns `None` until the gateway has been activated.
+    fn declared(&self) -> Option<Arc<Declared>> {
+        lock(&self.declared).clone()
+    }
+
+    fn forget_declared(&self) {
+        *lock(&self.declared) = None;
+    }
+
+    fn note_client_info(&self, info: &str) {
+        if self.options.role == Role::Launcher {
+            let _ = self.client_info.set(info.to_owned());
+        }
+    }
+
+    fn instances(&self) -> Vec<Arc<instance::Instance>> {
+        let upstreams = self.upstreams();
+        upstreams
+            .iter()
+            .flat_map(|upstream| upstream.backend.instances())
+            .collect()
+    }
+
+    /// Whether some server is running or starting.
+    fn has_process(&self) -> bool {
+        let mut statuses = self
+            .instances()
+            .into_iter()
+            .map(|instance| instance.status());
+        statuses.any(|status| matches!(status, Status::Running | Status::Starting))
+    }
+
+    /// Whether a running server has asked a client something in the legacy way.
+    fn has_asked_questions(&self) -> bool {
+        let mut peers = self
+            .instances()
+            .into_iter()
+            .filter_map(|instance| instance.running());
+        peers.any(|peer| peer.connection.has_asked_questions())
+    }
+
+    /// Drops the held calls and the tasks whose clients have not come back.
+    fn drop_expired(&self) {
+        self.held.drop_expired();
+        self.tasks.drop_expired();
+    }
+
+    /// Stops each process that has had nothing to do for `limit`.
+    fn stop_idle(&self, limit: Duration) {
+        for instance in self.instances() {
+            instance.stop_if_idle(limit);
+        }
+    }
+
+    /// The upstreams whose tools are not known yet.
+    fn unlisted(&self) -> Vec<Arc<Upstream>> {
+        let mut upstreams = self.upstreams();
+        upstreams.retain(|upstream| upstream.catalog().is_none());
+        upstreams
     }
 
     fn is_shared(&self) -> bool {
@@ -218,8 +338,7 @@ impl Gateway {
 
     /// Waits for the upstreams that have no catalog yet, until each has been starting for `limit`.
     async fn settle(&self, limit: Duration) {
-        let mut upstreams = self.upstreams();
-        upstreams.retain(|upstream| upstream.catalog().is_none());
+        let upstreams = self.unlisted();
         join_all(
             upstreams
                 .iter()
@@ -252,6 +371,7 @@ impl Gateway {
         for upstream in self.registry.replace(Default::default()).values() {
             upstream.backend.stop();
         }
+        self.activity.finish(self);
     }
 
     /// Closes each upstream's input and gives it a moment; the reaper ends those that linger.

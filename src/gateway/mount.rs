@@ -58,6 +58,7 @@ impl Mount {
                     !ours.launch.is_remote() || ours.tokens.owner == theirs.tokens.owner;
                 ours.launch == theirs.launch
                     && ours.fingerprint == theirs.fingerprint
+                    && ours.share == theirs.share
                     && ours.stand_in_root == theirs.stand_in_root
                     && has_same_sign_in
             }

@@ -32,6 +32,11 @@ impl Registry {
         lock(&self.mounted).upstreams.get(name).cloned()
     }
 
+    /// The upstream of a gateway that stands for one server.
+    pub(super) fn first(&self) -> Option<Arc<Upstream>> {
+        lock(&self.mounted).upstreams.values().next().cloned()
+    }
+
     pub(super) fn by_name(&self) -> Upstreams {
         lock(&self.mounted).upstreams.clone()
     }

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::activity::Recording;
 use super::held::{Claim, HeldCall, Question};
 use super::instance::Instance;
 use super::roots::{self, Roots};
@@ -43,7 +44,31 @@ pub async fn relay(
     caller: &Caller,
     upstream: &Upstream,
     method: &str,
+    params: Fields<'_>,
+) -> Outcome {
+    let mut recording = Recording::begin(gateway, caller, upstream, method, &params);
+    let outcome = pass(
+        gateway,
+        caller,
+        upstream,
+        method,
+        params,
+        recording.as_mut(),
+    )
+    .await;
+    if let Some(recording) = &mut recording {
+        recording.end(&outcome);
+    }
+    outcome
+}
+
+async fn pass(
+    gateway: &Gateway,
+    caller: &Caller,
+    upstream: &Upstream,
+    method: &str,
     mut params: Fields<'_>,
+    recording: Option<&mut Recording<'_>>,
 ) -> Outcome {
     let mut resumed = None;
     if caller.era == Era::Modern && upstream.backend.era() == Some(Era::Legacy) {
@@ -68,6 +93,9 @@ pub async fn relay(
         },
     };
 
+    if let Some(recording) = recording {
+        recording.log = Some(route.peer.connection.log.clone());
+    }
     let options = &upstream.mount.definition.variants.default.options;
     let mut exchange = Exchange {
         gateway,
@@ -92,7 +120,7 @@ pub async fn relay(
     };
     exchange.is_answered = true;
     match outcome {
-        Ok(result) if method == "tools/call" => Ok(gateway.tasks.note(caller, &route, result)),
+        Ok(result) if method == "tools/call" => Ok(gateway.tasks.remember(caller, &route, result)),
         Ok(result) => Ok(result),
         Err(error) => Err(exchange.error_for_client(error)),
     }
@@ -414,7 +442,7 @@ pub async fn as_task(
 ) -> Outcome {
     params.set("task", "{}");
     let result = relay(gateway, caller, upstream, "tools/call", params).await?;
-    let Some(id) = tasks::created_by(&result) else {
+    let Some(id) = tasks::id_in_result(&result) else {
         return Ok(result);
     };
     let mut task = HiddenTask {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::cache::Cache;
 use super::registry::Upstreams;
-use super::{Gateway, Mount, Upstream};
+use super::{Gateway, Mount, Role, Upstream, lock};
 use crate::agent;
 use crate::error::with_hint;
 use crate::mcp::launch::ResolvedLaunch;
@@ -27,7 +27,7 @@ pub fn reload(gateway: &Arc<Gateway>) -> Result<Vec<String>> {
     let layers = Layers::load(&gateway.context)?;
     let selection = &gateway.options.selection;
     let current = gateway.registry.by_name();
-    let is_first = gateway.capabilities.get().is_none();
+    let is_first = gateway.declared().is_none();
     gateway.registry.forget_variables();
 
     let mut next = Upstreams::new();
@@ -77,8 +77,59 @@ pub fn reload(gateway: &Arc<Gateway>) -> Result<Vec<String>> {
             upstream.backend.prepare(gateway);
         }
         gateway.listeners.announce(&Kind::ALL);
+        gateway.activity.note_change();
     }
     Ok(changed)
+}
+
+/// Makes `mount` the only server of a gateway that stands for one.
+pub(super) fn remount(gateway: &Arc<Gateway>, mount: Mount, earlier: Option<&Upstream>) {
+    let upstream = Upstream::new(gateway, mount, earlier);
+    let name = upstream.name().to_owned();
+    gateway
+        .registry
+        .replace(Upstreams::from([(name, upstream)]));
+}
+
+/// Has a launcher take up a changed definition, secret or lock before a call. It does not poll, since a
+/// machine may have a hundred launchers. A process of its own stays, with whatever state it has, and so
+/// does a definition whose successor could not start.
+pub(super) fn follow_definition(gateway: &Arc<Gateway>) {
+    let mut read_at = lock(&gateway.definition_read_at);
+    if read_at.elapsed() < POLL_INTERVAL {
+        return;
+    }
+    *read_at = Instant::now();
+    drop(read_at);
+    let Some(current) = gateway.registry.first() else {
+        return;
+    };
+    if current.backend.has_own_process() || !gateway.store.journal().is_settled() {
+        return;
+    }
+    let found = Layers::load(&gateway.context)
+        .and_then(|layers| layers.get(current.name(), gateway.options.selection.view));
+    let Some(mount) = found
+        .ok()
+        .filter(|server| server.is_accepted)
+        .and_then(|server| mount_of(gateway, server))
+    else {
+        return;
+    };
+    let can_start = mount.launch.as_ref().is_ok_and(|resolved| {
+        resolved
+            .locked
+            .as_ref()
+            .is_none_or(|locked| locked.ensure_installed(current.name()).is_ok())
+    });
+    if !can_start || mount.runs_like(&current.mount) {
+        return;
+    }
+    remount(gateway, mount, Some(&current));
+    for upstream in gateway.upstreams() {
+        upstream.backend.prepare(gateway);
+    }
+    gateway.listeners.announce(&Kind::ALL);
 }
 
 /// A reload that the user asked for. It also reads password managers and files of variables again, in the
@@ -178,6 +229,9 @@ fn points_back(gateway: &Gateway, mount: &Mount) -> bool {
 
 /// Reloads whenever a layer changes or, on Unix, at a SIGHUP, and drops what has been idle. Never returns.
 pub async fn watch(gateway: &Arc<Gateway>) {
+    if gateway.options.role != Role::Merging {
+        return std::future::pending().await;
+    }
     #[cfg(unix)]
     let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).ok();
     // Empty at first, so that a change made while we were starting is not missed.
@@ -215,16 +269,10 @@ pub async fn watch(gateway: &Arc<Gateway>) {
 }
 
 fn drop_idle(gateway: &Gateway) {
-    gateway.held.drop_expired();
-    gateway.tasks.drop_expired();
+    gateway.drop_expired();
     let limit = Duration::from_secs(gateway.options.settings.idle_seconds);
-    if limit.is_zero() {
-        return;
-    }
-    for upstream in gateway.upstreams() {
-        for instance in upstream.backend.instances() {
-            instance.stop_if_idle(limit);
-        }
+    if !limit.is_zero() {
+        gateway.stop_idle(limit);
     }
 }
 

@@ -152,9 +152,13 @@ pub fn answer(
 
 /// Tells a running server that its roots have changed, and gives it the time to ask for them.
 pub async fn announce_change(instance: &Instance, peer: &Peer) {
-    lock(&instance.roots).told = None;
     peer.connection.notify(CHANGED, "{}");
     let _ = tokio::time::timeout(TIMEOUT, peer.round_trip()).await;
+    // Until now it counted as outdated, so that no call overtook the change. It is not told twice.
+    let mut state = lock(&instance.roots);
+    if state.is_outdated() {
+        state.told = None;
+    }
 }
 
 /// Has a running server ask for the new roots of the gateway's only client.

@@ -1,7 +1,7 @@
 //! One client: what it can do, its calls in flight, and the questions we have put to it.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use rmcp::model::ErrorCode;
@@ -35,6 +35,7 @@ pub struct Session {
     client_name: OnceLock<String>,
     /// Over HTTP, all that waits for the client on the streams of its requests.
     unread: OnceLock<Arc<Backlog>>,
+    has_called: AtomicBool,
     state: Mutex<SessionState>,
 }
 
@@ -113,6 +114,7 @@ impl Session {
             gateway: Arc::downgrade(gateway),
             client_name: OnceLock::new(),
             unread: OnceLock::new(),
+            has_called: AtomicBool::new(false),
             state: Mutex::new(SessionState {
                 outbox,
                 ..SessionState::default()
@@ -151,8 +153,24 @@ impl Session {
         self.state().outbox = Some(outbox);
     }
 
-    pub(super) fn set_capabilities(&self, capabilities: &str) {
+    /// Notes what a legacy client says of itself in `initialize`, and returns its capabilities.
+    pub(super) fn take_greeting<'p>(&self, params: &'p Fields) -> &'p str {
+        let declared = params
+            .raw("capabilities")
+            .filter(|declared| declared.starts_with('{'));
+        let capabilities = declared.unwrap_or("{}");
         self.state().capabilities = Some(capabilities.into());
+        self.note_client(&params.object("clientInfo"));
+        capabilities
+    }
+
+    pub(super) fn note_call(&self) {
+        self.has_called.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a request of the client's has gone to the server, in a gateway that stands for one.
+    pub(super) fn has_called(&self) -> bool {
+        self.has_called.load(Ordering::Relaxed)
     }
 
     pub(super) fn set_log_level(&self, level: LogLevel) {
@@ -163,8 +181,15 @@ impl Session {
         wants_log(Era::Legacy, self.state().log_level, params)
     }
 
-    pub(super) fn note_client(&self, info: &Fields) {
+    fn note_client(&self, info: &Fields) {
         if let Some(name) = info.text("name") {
+            if let Some(gateway) = self
+                .gateway
+                .upgrade()
+                .filter(|gateway| !gateway.is_shared())
+            {
+                gateway.activity.note_client(&name);
+            }
             let _ = self.client_name.set(name.into_owned());
         }
     }

@@ -41,7 +41,7 @@ pub struct Runner {
 pub struct Tasks(Mutex<HashMap<(Owner, String), Task>>);
 
 /// The id of the task that a call's result stands for, if it does.
-pub fn created_by(result: &str) -> Option<String> {
+pub fn id_in_result(result: &str) -> Option<String> {
     memchr::memmem::find(result.as_bytes(), br#""taskId""#)?;
     let result = Fields::parse(result)?;
     if result.text("resultType").as_deref() == Some("task") {
@@ -52,8 +52,8 @@ pub fn created_by(result: &str) -> Option<String> {
 
 impl Tasks {
     /// Remembers the task in a call's result, if there is one. Returns the result for the client.
-    pub fn note(&self, caller: &Caller, route: &Route, result: String) -> String {
-        let Some(own_id) = created_by(&result) else {
+    pub fn remember(&self, caller: &Caller, route: &Route, result: String) -> String {
+        let Some(own_id) = id_in_result(&result) else {
             return result;
         };
         let owner = caller.session.owner;

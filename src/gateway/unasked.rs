@@ -7,7 +7,9 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::Backend;
-use super::instance::{Instance, START_TIMEOUT};
+use super::connecting::START_TIMEOUT;
+use super::instance::Instance;
+use super::sharing::UNSHARED;
 use super::{Gateway, roots, subscriptions};
 use crate::mcp::connection::{Event, SESSION_RENEWED};
 use crate::mcp::message::RpcError;
@@ -50,6 +52,14 @@ impl Source {
                     async move { subscriptions::resume(&self.instance, &self.peer).await },
                 );
             }
+            Event::Notification { method, .. } if method == UNSHARED => {
+                if self.instance.shared_as().is_some() {
+                    self.instance.stop();
+                }
+                if self.instance.has_subscriptions() {
+                    self.instance.start_to_list();
+                }
+            }
             Event::Notification { method, params } => {
                 subscriptions::pass_on(&self.gateway, &self.instance, &method, &params)
             }
@@ -87,7 +97,9 @@ impl Source {
 
     async fn relist(self) {
         if let Ok(Ok(catalog)) = timeout(START_TIMEOUT, self.peer.catalog()).await {
-            self.instance.publish(&self.gateway, &self.backend, catalog);
+            let is_shared = self.instance.shared_as().is_some();
+            self.instance
+                .publish(&self.gateway, &self.backend, catalog, is_shared);
         }
     }
 }

@@ -47,6 +47,6 @@ impl Upstream {
     /// Whether its catalog says that it has a capability.
     pub(super) fn offers(&self, capability: &str) -> bool {
         self.catalog()
-            .is_some_and(|catalog| !catalog.greeting.capabilities[capability].is_null())
+            .is_some_and(|catalog| catalog.greeting.offers(capability))
     }
 }

@@ -17,6 +17,7 @@ pub async fn run(
     Link {
         outgoing,
         mut incoming,
+        ..
     }: Link,
 ) -> Result<()> {
     let (input, output) = stdio::own();

@@ -1,6 +1,7 @@
 //! Requests over a link: matching replies to calls, and telling which call a server's own message belongs to.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::log::Log;
@@ -77,6 +78,10 @@ pub struct Connection {
     undelivered: Arc<Backlog>,
     pump: tokio::task::AbortHandle,
     pub log: Arc<Log>,
+    /// The id of the server's process, if we have started that.
+    pub process: Option<u32>,
+    /// The server has asked its client for more than its roots.
+    has_asked: AtomicBool,
 }
 
 /// A request in flight. Dropping it before it is done cancels it.
@@ -104,6 +109,8 @@ impl Connection {
                 undelivered,
                 pump: tokio::spawn(reading).abort_handle(),
                 log,
+                process: link.process,
+                has_asked: AtomicBool::new(false),
             }
         })
     }
@@ -114,6 +121,10 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.calls().closed.is_some()
+    }
+
+    pub fn has_asked_questions(&self) -> bool {
+        self.has_asked.load(Ordering::Relaxed)
     }
 
     /// How many calls of clients are in flight.
@@ -203,6 +214,9 @@ impl Connection {
         match message.raw("id") {
             Some(id) if method == "ping" => self.respond(id, &Ok("{}".into())),
             Some(id) => {
+                if method != "roots/list" {
+                    self.has_asked.store(true, Ordering::Relaxed);
+                }
                 let question = Event::Request {
                     id: id.to_owned(),
                     method,

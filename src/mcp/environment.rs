@@ -1,6 +1,6 @@
 //! Which of our own variables a server inherits.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::oauth::INTERACTIVE_VARIABLE;
 use super::reaper;
@@ -92,6 +92,26 @@ pub fn referred_to_in(layers: &Layers, view: View) -> HashSet<String> {
         .map(|catalog| catalog.servers)
         .unwrap_or_default();
     referred_to_by(servers.iter().map(|server| &server.definition))
+}
+
+/// What a shared server inherits, and the part of that which its sessions have to agree on. Beyond the
+/// basics it gets only what chooses an account, since it must not have one session's things for another.
+pub fn for_shared_server(context: &Context) -> (Vec<(String, String)>, BTreeMap<&str, &str>) {
+    let mut inherited = Vec::new();
+    let mut selectors = BTreeMap::new();
+    for (name, value) in &context.variables {
+        // A socket is each login's own, and a mark would have the server end along with one session.
+        if name.ends_with("_SOCK") || name.starts_with(reaper::MARK_PREFIX) {
+            continue;
+        }
+        if is_selector(name) && !is_credential(name, value) {
+            selectors.insert(name.as_str(), value.as_str());
+        } else if !is_basic(name) {
+            continue;
+        }
+        inherited.push((name.clone(), value.clone()));
+    }
+    (inherited, selectors)
 }
 
 /// Our environment, divided into what one server gets and what it does not.

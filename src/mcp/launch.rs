@@ -16,7 +16,7 @@ use super::{Link, env_file, plugin, process, remote};
 use crate::context::{Context, Purpose};
 use crate::error::advise;
 use crate::model::credentials::Mask;
-use crate::model::{Launch, LocalLaunch, credentials, identity, template};
+use crate::model::{Launch, LocalLaunch, Share, credentials, identity, template};
 use crate::packages::LockedStart;
 use crate::project::{Server, TokenFiles};
 use crate::store::{Secret, Store};
@@ -28,6 +28,9 @@ const SECRET_COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 /// What the user is told of a server that has a [`ResolvedLaunch::stand_in_root`].
 pub const KEPT_OUTSIDE: &str =
     "not set up in this folder, and so started in an empty one; `--trust` starts it here";
+
+/// With this variable set, the launcher becomes a locked server at once, as it does any other.
+pub const EAGER_VARIABLE: &str = "MCPSMGR_EAGER";
 
 /// A launch with its values in place.
 #[derive(Clone, PartialEq)]
@@ -45,6 +48,7 @@ pub struct ResolvedLaunch {
     pub stand_in_root: Option<PathBuf>,
     /// What starts a locked server, in place of the command of `launch`.
     pub locked: Option<LockedStart>,
+    pub share: Share,
     deferred: Option<Deferred>,
 }
 
@@ -169,6 +173,7 @@ impl ResolvedLaunch {
             tokens: server.tokens.clone(),
             stand_in_root,
             locked,
+            share: config.options.share.unwrap_or_default(),
             deferred: (!commands.is_empty()).then_some(Deferred {
                 launch: filled,
                 commands,

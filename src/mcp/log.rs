@@ -1,29 +1,60 @@
 //! What a server prints: masked, kept in a file of bounded size, and its tail ready for an error message.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::model::credentials::Mask;
+use crate::store::Store;
 use crate::txn::{Access, files};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const EXTENSION: &str = "log";
+
+/// A log that is longer than this takes the place of the older one.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+
 const TAIL_LINES: usize = 12;
 const MAX_LINE_BYTES: usize = 2000;
+
+pub fn dir(store: &Store) -> PathBuf {
+    store.private("logs")
+}
+
+/// The file that has what came before the log at `path`.
+pub fn older(path: &Path) -> PathBuf {
+    path.with_added_extension("1")
+}
+
+/// Adds whole lines to a log that several processes write. It is opened each time, so that all of them
+/// see when one has begun a new file.
+pub fn append(path: &Path, lines: &str) -> io::Result<()> {
+    let open = || {
+        files::private_options()
+            .create(true)
+            .append(true)
+            .open(path)
+    };
+    let mut file = open().or_else(|_| {
+        files::create_dirs(path.parent().unwrap_or(path), Access::Private)?;
+        open()
+    })?;
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        // Of several that have found it full, only the first may move it.
+        file.lock()?;
+        if fs::metadata(path).is_ok_and(|now| now.len() > MAX_FILE_BYTES) {
+            fs::rename(path, older(path))?;
+        }
+        file = open()?;
+    }
+    file.write_all(lines.as_bytes())
+}
 
 pub struct Log {
     path: Option<PathBuf>,
     mask: Mask,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    tail: VecDeque<String>,
-    /// Opened at the first line, with its size so far.
-    file: Option<(File, u64)>,
+    tail: Mutex<VecDeque<String>>,
 }
 
 impl Log {
@@ -31,8 +62,14 @@ impl Log {
         Self {
             path,
             mask: Mask::new(secrets),
-            state: Mutex::default(),
+            tail: Mutex::default(),
         }
+    }
+
+    /// Masks JSON, in which a key can show that its value is a secret.
+    pub fn mask_json(&self, json: &str) -> String {
+        let data = serde_json::from_str(json).unwrap_or_default();
+        self.mask.data(&data).to_string()
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -44,52 +81,28 @@ impl Log {
         let mut line = self.mask(line);
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
         self.write_to_file(&line);
-        let mut state = self.state.lock().expect("no holder panics");
-        if state.tail.len() == TAIL_LINES {
-            state.tail.pop_front();
+        let mut tail = self.tail.lock().expect("no holder panics");
+        if tail.len() == TAIL_LINES {
+            tail.pop_front();
         }
-        state.tail.push_back(line);
+        tail.push_back(line);
     }
 
     /// Keeps a line in the file alone, so that it is in no error message.
     pub fn write_to_file(&self, line: &str) {
-        let mut state = self.state.lock().expect("no holder panics");
         if let Some(path) = &self.path {
-            if state
-                .file
-                .take_if(|(_, size)| *size > MAX_FILE_BYTES)
-                .is_some()
-            {
-                let _ = fs::rename(path, path.with_extension("log.1"));
-            }
-            state.file = state.file.take().or_else(|| {
-                files::create_dirs(path.parent()?, Access::Private).ok()?;
-                let file = files::private_options()
-                    .create(true)
-                    .append(true)
-                    .open(path)
-                    .ok()?;
-                file.metadata().ok().map(|metadata| (file, metadata.len()))
-            });
-            if let Some((file, size)) = &mut state.file {
-                let entry = format!("{:.0} {line}\n", jiff::Timestamp::now());
-                *size += file
-                    .write_all(entry.as_bytes())
-                    .map_or(0, |()| entry.len() as u64);
-            }
+            let _ = append(path, &format!("{:.3} {line}\n", jiff::Timestamp::now()));
         }
     }
 
     pub fn forget_tail(&self) {
-        self.state.lock().expect("no holder panics").tail.clear();
+        self.tail.lock().expect("no holder panics").clear();
     }
 
     /// `reason`, and then the last lines that the server printed.
     pub fn explain(&self, reason: &str) -> String {
-        let state = self.state.lock().expect("no holder panics");
-        state
-            .tail
-            .iter()
+        let tail = self.tail.lock().expect("no holder panics");
+        tail.iter()
             .fold(self.mask(reason), |text, line| format!("{text}\n  {line}"))
     }
 }

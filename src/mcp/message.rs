@@ -43,6 +43,11 @@ impl RpcError {
         )
     }
 
+    /// What the SDKs answer to a method that the server has no handler for.
+    pub fn unsupported() -> Self {
+        Self::new(ErrorCode::METHOD_NOT_FOUND, "Method not found")
+    }
+
     pub fn from_json(json: &str) -> Self {
         Self(json.to_owned())
     }

@@ -12,6 +12,7 @@ pub mod headers;
 pub mod launch;
 pub mod listing;
 pub mod log;
+pub mod memory;
 pub mod message;
 pub mod oauth;
 pub mod peer;
@@ -29,6 +30,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use queue::Weigh;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Far above any real tool result, and a bound on what a broken peer can make us hold.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -60,6 +62,8 @@ impl Weigh for Incoming {
 pub struct Link {
     pub outgoing: queue::Sender<String>,
     pub incoming: queue::Receiver<Incoming>,
+    /// The id of the process that was started for it, if one was.
+    pub process: Option<u32>,
 }
 
 /// The transport's side of a [`Link`].
@@ -119,10 +123,29 @@ fn link() -> (Link, LinkEnd) {
         Link {
             outgoing,
             incoming: incoming_end,
+            process: None,
         },
         LinkEnd {
             outgoing: outgoing_end,
             incoming,
         },
     )
+}
+
+/// A link over two streams of lines. `why_closed` is what calls are told if the other side ends them.
+pub fn link_over(
+    input: impl AsyncRead + Unpin + Send + 'static,
+    output: impl AsyncWrite + Unpin + Send + 'static,
+    why_closed: &'static str,
+) -> Link {
+    let (link, LinkEnd { outgoing, incoming }) = link();
+    spawn_transport(async move {
+        tokio::select! {
+            _ = stdio::read_lines(input, &incoming) => {}
+            _ = stdio::write_lines(outgoing, output) => {}
+            () = incoming.closed() => {}
+        }
+        incoming.push(Incoming::Closed(why_closed.to_owned()));
+    });
+    link
 }

@@ -62,6 +62,15 @@ pub struct Greeting {
     pub capabilities: serde_json::Value,
     pub info: serde_json::Value,
     pub instructions: Option<String>,
+    /// The whole result of `initialize` or `server/discover`.
+    #[serde(default)]
+    pub result: serde_json::Value,
+}
+
+impl Greeting {
+    pub fn offers(&self, capability: &str) -> bool {
+        !self.capabilities[capability].is_null()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,6 +78,9 @@ pub struct Catalog {
     pub greeting: Greeting,
     /// Each item as the server wrote it, unless it had to be mended.
     pub lists: [Vec<Box<RawValue>>; 4],
+    /// For each list that the server does not have, the error that it answers with.
+    #[serde(default)]
+    pub refusals: [Option<String>; 4],
     /// The shortest time for which a modern server said that its lists hold.
     pub ttl_ms: Option<u64>,
     /// The server has been seen to ask for its client's roots.
@@ -81,6 +93,12 @@ impl Catalog {
         self.lists[Kind::Resources as usize].clear();
         self.lists[Kind::Templates as usize].clear();
         self
+    }
+
+    pub fn has_same_lists(&self, other: &Self) -> bool {
+        Kind::ALL
+            .into_iter()
+            .all(|kind| self.items(kind).eq(other.items(kind)))
     }
 
     pub fn items(&self, kind: Kind) -> impl Iterator<Item = &str> {
@@ -108,6 +126,8 @@ pub struct Dialer<'a> {
     pub unasked: queue::Sender<Event>,
     /// The client capabilities to declare, as JSON.
     pub capabilities: &'a str,
+    /// Who a legacy server is told that its client is, as JSON.
+    pub client_info: &'a str,
 }
 
 impl Dialer<'_> {
@@ -182,8 +202,8 @@ impl Dialer<'_> {
 
     async fn initialize(&self, connection: &Arc<Connection>) -> Result<Greeting, RpcError> {
         let params = format!(
-            r#"{{"protocolVersion":"{NEWEST_LEGACY}","capabilities":{},"clientInfo":{OUR_INFO}}}"#,
-            self.capabilities
+            r#"{{"protocolVersion":"{NEWEST_LEGACY}","capabilities":{},"clientInfo":{}}}"#,
+            self.capabilities, self.client_info
         );
         let result: serde_json::Value = serde_json::from_str(
             &connection
@@ -203,6 +223,7 @@ fn greeting(era: Era, result: &serde_json::Value, info: &serde_json::Value) -> G
         capabilities: result["capabilities"].clone(),
         info: info.clone(),
         instructions,
+        result: result.clone(),
     }
 }
 
@@ -273,7 +294,7 @@ impl Peer {
     }
 
     pub fn offers(&self, capability: &str) -> bool {
-        !self.greeting.capabilities[capability].is_null()
+        self.greeting.offers(capability)
     }
 
     pub async fn catalog(&self) -> Result<Catalog> {
@@ -294,16 +315,23 @@ impl Peer {
                     if (kind == Kind::Tools && self.offers("tools"))
                         || self.connection.is_closed() =>
                 {
-                    return Err(error);
+                    bail!(
+                        "{} failed: {}",
+                        kind.method(),
+                        self.connection.log.mask(&error.to_string())
+                    );
                 }
                 // Many servers declare resources and then have no templates to list.
-                Err(_) => {}
+                Err(error) => {
+                    catalog.refusals[kind as usize] =
+                        Some(self.connection.log.mask(error.as_json()))
+                }
             }
         }
         Ok(catalog)
     }
 
-    async fn list(&self, kind: Kind) -> Result<(Vec<Box<RawValue>>, Option<u64>)> {
+    async fn list(&self, kind: Kind) -> Result<(Vec<Box<RawValue>>, Option<u64>), RpcError> {
         let (mut items, mut ttl, mut cursor) = (Vec::new(), None, None::<String>);
         let declares_nothing = self
             .greeting
@@ -311,20 +339,13 @@ impl Peer {
             .as_object()
             .is_none_or(|declared| declared.is_empty());
         if !(self.offers(kind.capability()) || (kind == Kind::Tools && declares_nothing)) {
-            return Ok((items, ttl));
+            return Err(RpcError::unsupported());
         }
         for _ in 0..MAX_PAGES {
             let params = cursor.as_ref().map_or("{}".to_owned(), |cursor| {
                 format!(r#"{{"cursor":{cursor}}}"#)
             });
-            let failed = |error: RpcError| {
-                anyhow!(
-                    "{} failed: {}",
-                    kind.method(),
-                    self.connection.log.mask(&error.to_string())
-                )
-            };
-            let result = self.request(kind.method(), &params).await.map_err(failed)?;
+            let result = self.request(kind.method(), &params).await?;
             let page = Fields::parse(&result).unwrap_or_default();
             let written: Vec<Box<RawValue>> = page
                 .raw(kind.key())
@@ -351,9 +372,8 @@ impl Peer {
                 _ => return Ok((items, ttl)),
             }
         }
-        bail!(
-            "{} has more than {MAX_ITEMS} items or {MAX_PAGES} pages",
-            kind.method()
-        )
+        Err(RpcError::internal(&format!(
+            "it has more than {MAX_ITEMS} items or {MAX_PAGES} pages"
+        )))
     }
 }

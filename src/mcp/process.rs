@@ -1,7 +1,7 @@
 //! Child processes: a process group, and an orderly end.
 
 use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -57,13 +57,9 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        #[cfg(unix)]
-        reaper::signal_group(self.group, libc::SIGKILL);
-        #[cfg(windows)]
-        if self.child.id().is_some() {
-            let _ = std::process::Command::new("taskkill")
-                .args(["/T", "/F", "/PID", &self.group.to_string()])
-                .output();
+        // Windows finds a tree only by its leader, whose id may be another's once it has ended.
+        if cfg!(unix) || self.child.id().is_some() {
+            kill(self.group, Target::Group);
         }
         reaper::tell(&format!("-{}", self.group));
     }
@@ -71,7 +67,9 @@ impl Drop for Tree {
 
 /// Starts a stdio server. `command` has its environment set.
 pub fn connect(command: std::process::Command, log: Arc<Log>) -> Result<Link> {
-    let (tree, (link, end)) = (Tree::spawn(command)?, super::link());
+    let tree = Tree::spawn(command)?;
+    let (mut link, end) = super::link();
+    link.process = Some(tree.group);
     super::spawn_transport(supervise(tree, end, log));
     Ok(link)
 }
@@ -87,15 +85,7 @@ async fn supervise(mut tree: Tree, LinkEnd { outgoing, incoming }: LinkEnd, log:
     };
     let errors = tokio::spawn(copy_to_log(stderr, log.clone()));
     let messages = incoming.clone();
-    let mut reader = tokio::spawn(async move {
-        let mut lines = Lines::new(stdout);
-        while let Some(line) = lines.next().await? {
-            if !messages.send(Incoming::Message(line, None)).await {
-                break;
-            }
-        }
-        std::io::Result::Ok(())
-    });
+    let mut reader = tokio::spawn(async move { stdio::read_lines(stdout, &messages).await });
 
     let mut fault = None;
     tokio::select! {
@@ -152,4 +142,73 @@ pub fn raise_open_file_limit() {
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
         }
     }
+}
+
+/// Waits for Ctrl-C or, on Unix, a request to end.
+pub async fn interrupted() {
+    #[cfg(unix)]
+    if let Ok(mut terminate) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
+        return tokio::select! { _ = terminate.recv() => {}, _ = tokio::signal::ctrl_c() => {} };
+    }
+    let _ = tokio::signal::ctrl_c().await;
+}
+
+/// Equal for two processes to which a process id means the same. A home directory can be mounted on
+/// several machines and in containers, which only Linux tells apart.
+pub fn id_space() -> &'static str {
+    static SPACE: OnceLock<String> = OnceLock::new();
+    SPACE.get_or_init(|| {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+        format!("{} {}", boot.trim(), namespace.display())
+    })
+}
+
+/// What an id stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Process,
+    /// The process, and all in the group that it leads.
+    Group,
+}
+
+#[cfg(unix)]
+fn signal(id: u32, target: Target, signal: i32) -> bool {
+    match target {
+        Target::Group => reaper::signal_group(id, signal),
+        // SAFETY: `kill` has no memory preconditions. Ids 0 and 1 are never a server's.
+        Target::Process => id > 1 && unsafe { libc::kill(id as i32, signal) == 0 },
+    }
+}
+
+pub fn ask_to_end(id: u32, target: Target) {
+    #[cfg(unix)]
+    signal(id, target, libc::SIGTERM);
+    #[cfg(not(unix))]
+    kill(id, target);
+}
+
+pub fn kill(id: u32, target: Target) {
+    #[cfg(unix)]
+    signal(id, target, libc::SIGKILL);
+    #[cfg(not(unix))]
+    {
+        let mut command = std::process::Command::new("taskkill");
+        command.args(["/F", "/PID", &id.to_string()]);
+        let _ = command
+            .args((target == Target::Group).then_some("/T"))
+            .output();
+    }
+}
+
+/// Whether the process is there, and more than a zombie where the system tells.
+pub fn is_running(id: u32) -> bool {
+    #[cfg(target_os = "linux")]
+    return reaper::is_alive(id);
+    #[cfg(all(unix, not(target_os = "linux")))]
+    return signal(id, Target::Process, 0);
+    #[cfg(not(unix))]
+    return false;
 }

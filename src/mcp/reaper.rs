@@ -63,7 +63,11 @@ pub fn note_descendants(leader: u32) {
     }
 }
 
-fn children(process: u32) -> Vec<u32> {
+pub fn is_alive(process: u32) -> bool {
+    ProcessStatus::of(process).is_some()
+}
+
+pub fn children(process: u32) -> Vec<u32> {
     let mut children = Vec::new();
     let threads = std::fs::read_dir(format!("/proc/{process}/task"));
     for thread in threads.into_iter().flatten().flatten() {

@@ -6,8 +6,8 @@ use super::queue;
 use rmcp::model::ErrorCode;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::MAX_MESSAGE_BYTES;
 use super::message::{self, Fields, RpcError};
+use super::{Incoming, MAX_MESSAGE_BYTES};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -110,6 +110,20 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             }
         }
     }
+}
+
+/// Queues each line as a server's message, until the input or the queue ends.
+pub async fn read_lines(
+    input: impl AsyncRead + Unpin,
+    messages: &queue::Sender<Incoming>,
+) -> io::Result<()> {
+    let mut lines = Lines::new(input);
+    while let Some(line) = lines.next().await? {
+        if !messages.send(Incoming::Message(line, None)).await {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Writes each line, and all that are waiting in one system call, until the channel closes.

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::template::variable_name;
-use super::{Launch, LocalLaunch, OwnReference, OwnReferences, RemoteLaunch, Template, Transport};
+use super::{
+    Launch, LocalLaunch, OwnReference, OwnReferences, RemoteLaunch, Share, Template, Transport,
+};
 use crate::edit::Map;
 
 /// The keys of a launch, for either transport.
@@ -38,6 +40,8 @@ pub struct Options {
     pub tool_timeout_ms: Option<u64>,
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Option<Vec<String>>,
+    /// Which sessions may use one process of it, once it is locked.
+    pub share: Option<Share>,
     /// The variables, headers and flags whose values are no secrets, however they look. The names are
     /// spelt as variables' are. `=VALUE` stands for that value, under any name.
     pub plain: Vec<String>,
@@ -237,6 +241,9 @@ impl TryFrom<Map> for Config {
             tool_timeout_ms: fields.number("toolTimeoutMs")?,
             include_tools: fields.list("includeTools")?,
             exclude_tools: fields.list("excludeTools")?,
+            share: fields.take("share", "none, project or all", |value| {
+                Share::deserialize(value).ok()
+            })?,
             plain: fields
                 .list("plain")?
                 .unwrap_or_default()
@@ -295,6 +302,7 @@ impl From<Config> for Map {
         insert_if_set(&mut map, "toolTimeoutMs", options.tool_timeout_ms);
         insert_if_set(&mut map, "includeTools", options.include_tools);
         insert_if_set(&mut map, "excludeTools", options.exclude_tools);
+        insert_if_set(&mut map, "share", options.share.map(Share::name));
         if !options.plain.is_empty() {
             map.insert("plain".into(), options.plain.into());
         }

@@ -8,7 +8,7 @@ use super::save::Incoming;
 use super::secrecy::take_named;
 use super::values::take_literals;
 use crate::error::unknown;
-use crate::model::{Definition, Launch, LocalLaunch, Protocol, Template, identity};
+use crate::model::{Definition, Launch, LocalLaunch, Protocol, Share, Template, identity};
 use crate::project::Server;
 
 #[derive(Clone, Debug)]
@@ -31,6 +31,7 @@ pub struct Amendments {
     pub args: Option<ArgsChange>,
     pub protocol: Option<Protocol>,
     pub secrecy: Secrecy,
+    pub share: Option<Share>,
 }
 
 impl Amendments {
@@ -41,6 +42,7 @@ impl Amendments {
             && self.unset.is_empty()
             && self.args.is_none()
             && self.protocol.is_none()
+            && self.share.is_none()
             && self.secrecy.is_empty()
     }
 
@@ -81,6 +83,9 @@ impl Amendments {
             self.amend(&mut launch, &from_source);
             launch
         })?;
+        if let Some(share) = self.share {
+            definition.variants.default.options.share = Some(share);
+        }
         definition.variants.validate()
     }
 
@@ -98,6 +103,9 @@ impl Amendments {
             bail!(
                 "`{name}` is a local server, and `--header` and `--transport` apply to remote servers only"
             );
+        }
+        if launch.is_remote() && self.share.is_some() {
+            bail!("`{name}` is a remote server, which has no process to share");
         }
         if definition.is_plugin() && self.args.is_some() {
             bail!("`{name}` is a plugin, which takes no arguments");

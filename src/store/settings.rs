@@ -63,6 +63,11 @@ pub struct Serve {
     pub cache_seconds: u64,
     /// Zero leaves upstreams running.
     pub idle_seconds: u64,
+    /// Whether locked servers are shared at all.
+    pub share: bool,
+    /// A session lets go of a shared server that it has not called for this long.
+    pub shared_idle_seconds: u64,
+    pub log_arguments: bool,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
 }
@@ -77,6 +82,9 @@ impl Default for Serve {
             page_size: 10_000,
             cache_seconds: 24 * 60 * 60,
             idle_seconds: 0,
+            share: true,
+            shared_idle_seconds: 600,
+            log_arguments: false,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
         }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{World, fixture, remote_fixture};
+use crate::support::{World, fixture, publish, remote_fixture, with_npm};
 
 const SHARED_FILES: [&str; 3] = ["mcpsmgr.toml", "mcpsmgr.lock", ".mcp.json"];
 
@@ -27,40 +27,6 @@ fn world_with_notes() -> World {
 
 fn describe(world: &World, description: &str) {
     std::fs::write(world.root.join("about"), format!("{description}\n")).unwrap();
-}
-
-/// Puts a stand-in for npm on the `PATH`. Its one package, `probe`, is the fixture server at the version
-/// that is in the file `newest`.
-fn with_npm(world: World) -> World {
-    let newest = world.root.join("newest").display().to_string();
-    let hash = format!("sha512-{}", "a".repeat(86));
-    let lock = json!({"packages": {
-        "": {"dependencies": {"probe": "*"}},
-        "node_modules/probe": {"version": "%s", "integrity": hash},
-    }});
-    let script = format!(
-        r#"PATH=/usr/bin:/bin
-case " $* " in
-*" install "*) printf '{lock}' "$(cat {newest})" > package-lock.json ;;
-*" ci "*)
-    mkdir -p node_modules/probe node_modules/.bin
-    echo '{{"name": "probe", "bin": "probe"}}' > node_modules/probe/package.json
-    ln -s {} node_modules/.bin/probe ;;
-*) exit 1 ;;
-esac"#,
-        fixture()
-    );
-    world.program("npm", &script);
-    world.program(
-        "node",
-        r#"echo "{\"program\": \"$0\", \"os\": \"linux\", \"cpu\": \"x64\"}""#,
-    );
-    publish(&world, "1.0.0");
-    world
-}
-
-fn publish(world: &World, version: &str) {
-    std::fs::write(world.root.join("newest"), version).unwrap();
 }
 
 fn locked_world() -> World {

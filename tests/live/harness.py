@@ -90,13 +90,15 @@ class Scratch:
 class Client:
     """One request at a time to a stdio server: `mcpsmgr ARGS`."""
 
-    def __init__(self, world, *args):
+        def __init__(self, world, *args, **env):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.child = subprocess.Popen(
-            [BINARY, *map(str, args)], env=world.env, cwd=world.project, text=True, **pipes
+            [BINARY, *map(str, args)], env=world.env | env, cwd=world.project, text=True, **pipes
         )
         about = {"name": "test", "version": "1"}
-        self.request("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=about)
+        self.greeting = self.request(
+            "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=about
+        )
         print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=self.child.stdin)
 
     def __enter__(self):
@@ -105,18 +107,32 @@ class Client:
     def __exit__(self, *_):
         self.child.communicate()
 
-    def request(self, method, **params):
+    def reply(self, method, **params):
         print(
             json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
             file=self.child.stdin,
             flush=True,
         )
-        reply = next((message for message in map(json.loads, self.child.stdout) if "id" in message), {})
+        return next((message for message in map(json.loads, self.child.stdout) if "id" in message), {})
+
+    def request(self, method, **params):
+        reply = self.reply(method, **params)
         assert "result" in reply, reply
         return reply["result"]
 
-    def text(self, tool, **arguments):
+    def catalog(self):
+        """The server's greeting, and its reply to each list."""
+        lists = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
+        return {"initialize": self.greeting, **{method: self.reply(method) for method in lists}}
+
+def text(self, tool, **arguments):
         return self.request("tools/call", name=tool, arguments=arguments)["content"][0]["text"]
+
+
+def family(pid):
+    """The process and its descendants."""
+    children = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    return [pid, *(member for child in " ".join(children).split() for member in family(int(child)))]
 
 
 @contextmanager

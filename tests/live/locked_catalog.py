@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from cold_gateway import PACKAGE_SETTINGS, PATH, fill_runner_caches, mirror_settings
-from harness import BINARY, ROOT, Client, scratch, tally
+from harness import BINARY, ROOT, Client, family, scratch, tally
 
 # The package mirror that CI uses lacks a dependency of each.
 NOT_INSTALLABLE = ["mongodb", "postgres"]
@@ -51,8 +51,11 @@ def install():
 def offline_machine():
     offline = {"NPM_CONFIG_OFFLINE": "true", "UV_OFFLINE": "1", "PATH": PATH}
     with scratch(**PACKAGE_SETTINGS, **mirror_settings(), **offline, **VALUES) as world:
-        use_fixed_date(world)
-        yield world
+                use_fixed_date(world)
+        try:
+            yield world
+        finally:
+            world.attempt("stop")
 
 
 def locks_and_starts(name):
@@ -63,7 +66,11 @@ def locks_and_starts(name):
         # As a desktop app would start it, and without the caches that npx and uvx would need.
         world.env = {"HOME": str(world.home), "PATH": "/usr/bin:/bin", **VALUES}
         with Client(world, "run", name) as client:
-            assert client.request("tools/list")["tools"]
+            from_cache = client.catalog()
+            assert family(client.child.pid) == [client.child.pid]
+        with Client(world, "run", name, MCPSMGR_EAGER="1") as client:
+            assert from_cache["tools/list"]["result"]["tools"]
+            assert from_cache == client.catalog()
             program = Path(f"/proc/{client.child.pid}/exe").resolve()
             assert program != BINARY and program.name not in ("uv", "uvx"), program
         checks = json.loads(world.run("doctor", "--json"))["checks"]

@@ -81,9 +81,12 @@ def starts_without_runner_network_or_path(kind):
         assert entry(world)["args"] == ["run", "probe"]
         assert "127.0.0.1" not in lock_text(world) and str(world.root) not in lock_text(world)
         registry.requests.clear()
-        world.env["PATH"] = "/nowhere"
+                world.env["PATH"] = "/nowhere"
+        assert which(world) == "1.0.0 1.0.0"
+        world.env["MCPSMGR_EAGER"] = "1"
         with Client(world, "run", "probe") as client:
             assert client.text("which") == "1.0.0 1.0.0"
+
             with open(f"/proc/{client.child.pid}/task/{client.child.pid}/children") as children:
                 assert children.read() == ""
             assert os.readlink(f"/proc/{client.child.pid}/exe") != str(BINARY)
@@ -426,7 +429,8 @@ def unused_trees_are_removed():
     with locked(Npm) as (registry, world):
         (first,) = trees(world)
         registry.publish_server("1.1.0", 10)
-        with Client(world, "run", "probe"):
+                with Client(world, "run", "probe") as client:
+            client.text("which")
             world.run("update", "-y")
             expect(world.attempt("lock", "--prune"), 0, "still running")
         world.run("sync")

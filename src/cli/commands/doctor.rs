@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::cli::targets::TargetArgs;
-use crate::cli::ui::count;
+use crate::cli::ui::{count, megabytes};
 use crate::cli::{App, Exit, review};
 use crate::context::Purpose;
-use crate::doctor::{self, Check, Severity};
+use crate::deploy::quoted;
+use crate::doctor::{self, Check, Savings, Severity};
 use crate::model::{Definition, Provenance, ServerName};
 use crate::net;
 use crate::ops::Proposal;
@@ -54,8 +55,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         .iter()
         .filter(|check| check.worst() == Some(Severity::Failure))
         .count();
+    let savings = doctor::savings(&app.layers()?, &checks);
     if ui.json {
-        ui.print_json(&json!({"ok": failures == 0, "checks": checks}));
+        ui.print_json(&json!({"ok": failures == 0, "checks": checks, "lockWouldSave": savings}));
         return Ok(Exit::unless(failures > 0));
     }
     for group in checks.chunk_by(|a, b| a.label == b.label) {
@@ -63,6 +65,9 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         for check in group {
             print_check(app, check);
         }
+    }
+    if let Some(savings) = savings {
+        ui.note(&describe_savings(&savings));
     }
     if checks.is_empty() {
         ui.say("No server is deployed here, or stored");
@@ -72,6 +77,18 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
         ui.say(&count(failures, "failure", "failures"));
     }
     Ok(Exit::unless(failures > 0))
+}
+
+fn describe_savings(savings: &Savings) -> String {
+    let seconds = savings.startup_ms as f64 / 1000.0;
+    let memory = match savings.memory_bytes {
+        Some(bytes) => format!(" and {}", megabytes(bytes)),
+        None => String::new(),
+    };
+    format!(
+        "`mcpsmgr lock` would save each session {seconds:.1} s{memory} at its start, by starting {} only when called",
+        quoted(&savings.servers)
+    )
 }
 
 /// Whether a terminal user wants the servers started that came with the project.

@@ -12,7 +12,7 @@ use crate::cli::source_args::{SecrecyArgs, assignment, env_file_path, from_proje
 use crate::cli::targets::LayerArgs;
 use crate::cli::{App, Exit};
 use crate::error::advise;
-use crate::model::ServerName;
+use crate::model::{ServerName, Share};
 use crate::ops::draft::{self, Draft, Edited};
 use crate::ops::edit;
 use crate::ops::lock::LockRequest;
@@ -46,6 +46,9 @@ pub struct Args {
     /// Take a variable or a header out; repeatable
     #[arg(long, value_name = "NAME")]
     unset: Vec<String>,
+    /// Which sessions may use one process of it, once it is locked
+    #[arg(long, value_enum)]
+    share: Option<Share>,
     #[command(flatten)]
     secrecy: SecrecyArgs,
     #[command(flatten)]
@@ -71,6 +74,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             .as_deref()
             .map(|path| env_file_path(app, path, scope)),
         unset: args.unset.clone(),
+        share: args.share,
         secrecy: args.secrecy.settle(&mut [])?,
         ..Amendments::default()
     };

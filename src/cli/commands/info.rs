@@ -141,6 +141,9 @@ fn definition_fields(app: &App, info: &Info) -> Vec<(&'static str, String)> {
             ("env", format!("{name}={value}"))
         });
     }
+    if let Some(share) = definition.variants.default.options.share {
+        fields.push(("share", share.name().to_owned()));
+    }
     for (agent, keys) in &definition.variants.overrides {
         fields.push((
             "override",

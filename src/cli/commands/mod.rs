@@ -18,8 +18,10 @@ mod kit;
 mod list;
 mod lock;
 mod login;
+mod logs;
 mod manifest;
 mod new_plugin;
+mod ps;
 mod remove;
 mod run;
 mod search;
@@ -112,6 +114,12 @@ pub enum Command {
     Curate(curate::Args),
     /// Start a server on standard input and output, as agents do
     Run(run::Args),
+    /// Show the servers that sessions are using, with their memory and calls
+    Ps(ps::Args),
+    /// Show servers' calls, and what they printed
+    Logs(logs::Args),
+    /// End running servers; the next call starts them again
+    Stop(ps::StopArgs),
     /// Chat with a sub-agent, or serve it over MCP
     Subagent(subagent::Args),
     /// Write or check an mcpsmgr.json, for server authors
@@ -164,6 +172,9 @@ impl Command {
             Self::Disable(args) => enable::disable(app, &args),
             Self::Secret(args) => secret::run(app, &args),
             Self::Run(args) => run::run(app, &args),
+            Self::Ps(_) => ps::ps(app),
+            Self::Logs(args) => logs::run(app, &args),
+            Self::Stop(args) => ps::stop(app, &args),
             Self::Tools(args) => tools::run(app, args),
             Self::Call(args) => call::run(app, args),
             Self::Browse(args) => browse::run(app, args),

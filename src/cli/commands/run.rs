@@ -1,20 +1,17 @@
 //! `mcpsmgr run`: the launcher.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 
 use crate::agent::{self, Agents};
 use crate::cli::{App, Exit, serving};
-use crate::context::Context;
-use crate::gateway::cache::Cache;
-use crate::gateway::{Audience, Gateway, Options, Selection};
+
+use crate::gateway::{Audience, Gateway, Mount, Options, Role, Selection};
 use crate::mcp::bridge;
-use crate::mcp::launch::ResolvedLaunch;
-use crate::mcp::listing::NO_CAPABILITIES;
+use crate::mcp::launch::{EAGER_VARIABLE, ResolvedLaunch};
+
 use crate::net;
 use crate::ops::launch::Opened;
-use crate::project::{Layers, Server, View};
+use crate::project::{Layers, View};
 use crate::store::settings::Serve;
 
 #[derive(clap::Args)]
@@ -63,8 +60,16 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let resolved = ResolvedLaunch::resolve(&server, agent, context)?;
     if let Some(locked) = &resolved.locked {
         locked.ensure_installed(name)?;
-        if is_unlisted(&server, &resolved, context) {
-            return run_behind_gateway(app, &layers, selection);
+        let is_eager = context.var(EAGER_VARIABLE).is_some()
+            || resolved.launch.settings().contains_key(EAGER_VARIABLE);
+        if !is_eager {
+            let mut definition = server.definition;
+            definition.variants.default = config;
+            let mount = Mount {
+                definition,
+                launch: Ok(resolved),
+            };
+            return stand_in(app, layers, selection, mount);
         }
     }
     let resolved = if resolved.runs_commands() {
@@ -79,19 +84,24 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Whether this is the first start of a server that was locked while it could not be started.
-fn is_unlisted(server: &Server, resolved: &ResolvedLaunch, context: &Context) -> bool {
-    let has_no_tools = server
-        .pin
-        .as_ref()
-        .is_some_and(|pinned| pinned.pin.tools_of.is_none());
-    has_no_tools
-        && Cache::new(context, resolved, NO_CAPABILITIES)
-            .load(Duration::MAX)
-            .is_none()
+/// Answers for a locked server until it is called.
+fn stand_in(app: &App, layers: Layers, selection: Selection, mount: Mount) -> Result<Exit> {
+    let options = Options {
+        role: Role::Launcher,
+        report: serving::warning_printer(app.ui),
+        ..Options::new(
+            Audience::OneClient,
+            selection,
+            layers.store.settings()?.serve,
+        )
+    };
+    let gateway = Gateway::standing_for(layers.context.clone(), options, mount);
+    drop(layers);
+    serving::serve(gateway, true, None)?;
+    Ok(Exit::Done)
 }
 
-/// A gateway of its own lists a server, reloads a plugin after an edit, and applies curation.
+/// A gateway of its own reloads a plugin after an edit, and applies curation.
 fn run_behind_gateway(app: &App, layers: &Layers, selection: Selection) -> Result<Exit> {
     let settings = Serve {
         max_name_length: usize::MAX,

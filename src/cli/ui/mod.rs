@@ -61,20 +61,25 @@ impl Ui {
         }
     }
 
-    /// A failure is noted for [`Self::finish`]. A reader that has gone away, as `head` does, is none.
+    /// A failure is noted for [`Self::finish`].
     pub fn print_raw(&self, text: &str) {
-        if let Err(error) = writeln!(io::stdout(), "{text}")
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
+        if let Err(error) = writeln!(io::stdout(), "{text}") {
             OUTPUT_FAILURE.get_or_init(|| error);
         }
     }
 
-    /// Fails if some of the output could not be written.
+    /// Whether all that has been printed has got through.
+    pub fn has_reader(&self) -> bool {
+        OUTPUT_FAILURE.get().is_none()
+    }
+
+    /// Fails if some of the output could not be written. A reader may go away, as `head` does.
     pub fn finish(&self) -> anyhow::Result<()> {
         match OUTPUT_FAILURE.get() {
-            Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
-            None => Ok(()),
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                anyhow::bail!("cannot write to standard output: {error}")
+            }
+            _ => Ok(()),
         }
     }
 
@@ -201,4 +206,8 @@ impl Ui {
 
 pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
+}
+
+pub fn megabytes(bytes: u64) -> String {
+    format!("{} MB", bytes.div_ceil(1 << 20))
 }

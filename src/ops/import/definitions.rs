@@ -38,6 +38,7 @@ pub(super) fn stored_but_exported(server: &Server, entry: &Found) -> Vec<String>
 fn comparable(agent: &Agent, options: Options) -> Options {
     Options {
         plain: Vec::new(),
+        share: None,
         unknown: Default::default(),
         ..agent::options_meaning(agent, options)
     }
@@ -124,6 +125,7 @@ pub(super) fn as_edit_of(current: &Server, entries: &[&Found]) -> Result<Incomin
         return Ok(incoming);
     }
     let mut variants = incoming.definition.variants;
+    variants.default.options.share = current.definition.variants.default.options.share;
     if entries
         .iter()
         .all(|entry| entry.standing == Standing::Edited)

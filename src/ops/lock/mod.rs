@@ -5,6 +5,7 @@
 //! the [`NewPin`] that a job then commits.
 
 mod installing;
+mod lazy_start;
 mod resolving;
 mod review;
 mod sweep;

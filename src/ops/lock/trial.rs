@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::installing::{install_tree, manager_for};
+use super::lazy_start::{is_prepared, prepare_lazy_start};
 use super::resolving::{Candidate, Remarks, Resolved, TreeChoice, Variant, as_released};
 use super::tools::Tools;
 use super::{Goal, Locker, NewPin, Task};
@@ -12,7 +13,7 @@ use crate::error::{advise, hint_of};
 use crate::gateway::cache::Cache;
 use crate::mcp::environment::Inheritance;
 use crate::mcp::launch::{KEPT_OUTSIDE, ResolvedLaunch};
-use crate::mcp::listing::{NO_CAPABILITIES, list_once};
+use crate::mcp::listing::{Listed, NO_CAPABILITIES, Visitor, list_once};
 use crate::mcp::{self, oauth};
 use crate::net;
 use crate::packages::{Pin, Reinstall, Runner, WholePin, launch_digest};
@@ -292,6 +293,10 @@ impl Trial<'_> {
         let start = match start {
             Some(start) => start,
             None if is_same_code && options.goal == Goal::Complete => {
+                if !is_prepared(server, self.locker.context) {
+                    // A teammate has locked it. Its tools are compared by `doctor` and `update`, and not here.
+                    let _ = self.start(server, None, whole.pin.clone());
+                }
                 whole.pin.tools_of = earlier.pin.tools_of;
                 whole.tools = earlier.tools;
                 return Ok(Vec::new());
@@ -374,12 +379,22 @@ impl Trial<'_> {
             .start_time()
             .max(own_limit.unwrap_or_default());
         let outcome = net::block_on(async {
-            let outcome = list_once(&resolved, &inherited.variables, context, limit).await;
+            let outcome = list_once(
+                &resolved,
+                &inherited.variables,
+                context,
+                Visitor::PLAIN,
+                limit,
+            )
+            .await;
+            if let (Ok(listed), Some(_)) = (&outcome, &resolved.locked) {
+                prepare_lazy_start(&resolved, &inherited.variables, context, &listed.catalog).await;
+            }
             mcp::wait_for_links().await;
             outcome
         });
         match outcome {
-            Ok((catalog, _)) => {
+            Ok(Listed { catalog, .. }) => {
                 Cache::new(context, &resolved, NO_CAPABILITIES).save(&catalog);
                 Ok(Listing::Done(Tools::of(&catalog, &resolved, context)))
             }

@@ -1,5 +1,6 @@
 mod client;
 mod importing;
+mod packages;
 mod projects;
 pub mod terminal;
 mod web;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use client::{Client, eventually, modern_meta};
 use mcpsmgr::edit::{Document, Format};
+pub use packages::{publish, with_npm};
 use serde_json::Value;
 use terminal::Terminal;
 pub use web::Web;
