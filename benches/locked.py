@@ -68,10 +68,9 @@ def main():
         # One lock has them all, as in a project with many servers.
         world.run("init")
         world.run("add", *local_servers(), "-a", "claude-code", "--lock", "-y")
-                # Otherwise the launcher would answer, and start nothing.
+        # Otherwise the launcher would answer, and start nothing.
         world.env["MCPSMGR_EAGER"] = "1"
         for name in names:
-
             argv, env = own_command(world, name)
             launch = json.loads(world.run("info", name, "--json"))["default"]
             ways = [

@@ -191,14 +191,6 @@ impl Backend {
         self.era().filter(|_| self.has_fresh_catalog())
     }
 
-    /// Whether this gateway has started a process for it, or is starting one.
-    pub(super) fn has_own_process(&self) -> bool {
-        self.instances().iter().any(|instance| {
-            matches!(instance.status(), Status::Running | Status::Starting)
-                && instance.shared_as().is_none()
-        })
-    }
-
     /// Takes its catalog from the cache, and starts it to be listed unless that is fresh.
     pub(super) fn prepare(self: &Arc<Self>, gateway: &Gateway) {
         if self.catalog().is_some() {
@@ -312,8 +304,7 @@ impl Backend {
             && let Some(cache) = self.cache(gateway)
         {
             if listed_by.is_for_roots {
-                // The cache serves other projects too, and these resources may be this one's files.
-                cache.save(&Catalog::clone(&catalog).without_resources());
+                cache.save_for_roots(&catalog);
             } else {
                 cache.save(&catalog);
             }

@@ -12,9 +12,9 @@ use serde_json::json;
 use crate::context::Context;
 use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::oauth::token_path;
-use crate::mcp::peer::Catalog;
+use crate::mcp::peer::{Catalog, Kind};
 use crate::mcp::protocol::Era;
-use crate::model::{Launch, LocalLaunch, identity};
+use crate::model::{Launch, LocalLaunch, Share, identity};
 use crate::store::Store;
 use crate::txn::{self, files};
 
@@ -28,11 +28,17 @@ const PACKAGE_RUNNERS: [&str; 5] = ["npx", "bunx", "pnpx", "uvx", "pipx"];
 pub struct Cache {
     store: Store,
     folder: PathBuf,
-    file: PathBuf,
+    /// What the client has declared.
+    client: String,
     /// What sets this project's catalogs apart from another's, if anything does.
     directory: String,
-    /// The server's code is pinned, so its lists do not grow old.
-    is_pinned: bool,
+    pinned: Option<Pinned>,
+}
+
+/// A server whose code is pinned. Its lists do not grow old, so no renewal would correct another project's.
+struct Pinned {
+    project: String,
+    is_shared_by_all: bool,
 }
 
 pub struct Cached {
@@ -47,6 +53,10 @@ fn age(path: &Path) -> Option<Duration> {
 
 fn file_for(folder: &Path, client: &str, directory: &str) -> PathBuf {
     folder.join(files::digest(&format!("{client}{directory}")) + ".json")
+}
+
+fn any_client(era: Era) -> String {
+    format!("{era:?}")
 }
 
 fn read(path: &Path) -> Option<Catalog> {
@@ -85,11 +95,14 @@ impl Cache {
             .private("catalogs")
             .join(files::digest(&key.to_string()));
         Self {
-            file: file_for(&folder, capabilities, &directory),
+            client: capabilities.to_owned(),
             folder,
             store,
             directory,
-            is_pinned: resolved.locked.is_some(),
+            pinned: resolved.locked.as_ref().map(|_| Pinned {
+                project: root.to_string_lossy().into_owned(),
+                is_shared_by_all: resolved.share == Share::All,
+            }),
         }
     }
 
@@ -103,20 +116,50 @@ impl Cache {
         Self::new(context, resolved, &format!("{era:?} {capabilities}"))
     }
 
-    /// The file of a server that was seen to list the same whatever its client can do.
-    fn file_for_any_client(&self, era: Era) -> PathBuf {
-        file_for(&self.folder, &format!("{era:?}"), &self.directory)
+    /// The file that every project may read.
+    fn common_file(&self, client: &str) -> PathBuf {
+        file_for(&self.folder, client, &self.directory)
     }
 
-    pub fn save_for_any_client(&self, catalog: &Catalog, era: Era) {
+    /// This project's own file, which only a pinned server can have.
+    fn project_file(&self, client: &str) -> Option<PathBuf> {
+        let pinned = self.pinned.as_ref()?;
+        Some(file_for(&self.folder, client, &pinned.project))
+    }
+
+    fn load_for(&self, client: &str) -> Option<Catalog> {
+        let own = self.project_file(client).and_then(|path| read(&path));
+        own.or_else(|| read(&self.common_file(client)))
+    }
+
+    fn save_for(&self, client: &str, catalog: &Catalog) {
+        // Prompts and resources may come from the project's files.
+        let has_content = [Kind::Prompts, Kind::Resources]
+            .into_iter()
+            .any(|kind| catalog.items(kind).next().is_some());
+        let sees_project = self
+            .pinned
+            .as_ref()
+            .is_some_and(|pinned| !pinned.is_shared_by_all || catalog.uses_roots);
+        let path = self
+            .project_file(client)
+            .filter(|path| (has_content && sees_project) || path.exists())
+            .unwrap_or_else(|| self.common_file(client));
         if let Ok(text) = serde_json::to_string(catalog) {
-            self.write(&self.file_for_any_client(era), &text);
+            self.write(&path, &text);
         }
+    }
+
+    /// For a server that was seen to list the same whatever its client can do.
+    pub fn save_for_any_client(&self, catalog: &Catalog, era: Era) {
+        self.save_for(&any_client(era), catalog);
     }
 
     /// The catalog that the server itself would give this client, if that is known.
     pub fn load_exact(&self, era: Era) -> Option<Cached> {
-        let catalog = read(&self.file).or_else(|| read(&self.file_for_any_client(era)))?;
+        let catalog = self
+            .load_for(&self.client)
+            .or_else(|| self.load_for(&any_client(era)))?;
         Some(Cached {
             catalog,
             is_fresh: true,
@@ -125,13 +168,14 @@ impl Cache {
 
     /// The catalog for this kind of client and directory, or else the tools and prompts of the newest other one.
     pub fn load(&self, max_age: Duration) -> Option<Cached> {
-        if self.is_pinned
+        if self.pinned.is_some()
             && let Some(cached) = self.load_exact(Era::Modern)
         {
             return Some(cached);
         }
-        if let Some(catalog) = read(&self.file) {
-            let is_fresh = age(&self.file).is_some_and(|age| age < max_age);
+        let file = self.common_file(&self.client);
+        if let Some(catalog) = read(&file) {
+            let is_fresh = age(&file).is_some_and(|age| age < max_age);
             return Some(Cached { catalog, is_fresh });
         }
         let newest = entries(&self.folder)
@@ -147,8 +191,14 @@ impl Cache {
     }
 
     pub fn save(&self, catalog: &Catalog) {
-        if let Ok(text) = serde_json::to_string(catalog) {
-            self.write(&self.file, &text);
+        self.save_for(&self.client, catalog);
+    }
+
+    /// Saves what a server has listed for one client's roots. Its resources may be that project's files.
+    pub fn save_for_roots(&self, catalog: &Catalog) {
+        match self.pinned {
+            Some(_) => self.save(catalog),
+            None => self.save(&catalog.clone().without_resources()),
         }
     }
 
@@ -185,11 +235,6 @@ enum Dependence {
     Data,
     /// Its code or its configuration is here, so elsewhere it may be another server.
     Identity,
-}
-
-/// Whether the launch names something in the directory `root`.
-pub fn takes_from(root: &Path, local: &LocalLaunch<String>) -> bool {
-    !matches!(dependence_on(root, local), Dependence::None)
 }
 
 fn dependence_on(root: &Path, local: &LocalLaunch<String>) -> Dependence {

@@ -16,7 +16,7 @@ use crate::mcp::launch::ResolvedLaunch;
 use crate::mcp::log::{self, Log};
 use crate::mcp::peer::{Dialer, Peer};
 use crate::mcp::protocol::OUR_INFO;
-use crate::mcp::{Link, queue};
+use crate::mcp::{Link, environment, queue};
 use crate::model::Launch;
 
 /// `npx` and `uvx` may have to download the server first.
@@ -43,7 +43,12 @@ pub async fn connect(
         .map_err(|reason| anyhow!("{reason}"))?;
     let resolved = resolved.ready(&gateway.context).await?;
     let log_path = log::dir(&gateway.store).join(format!("{}.{}", backend.name, log::EXTENSION));
-    let log = resolved.log(gateway.store.prepare_private().is_ok().then_some(log_path));
+    let mut secrets = resolved.secrets.clone();
+    secrets.extend(environment::credential_values(&gateway.context));
+    let log = Arc::new(Log::new(
+        gateway.store.prepare_private().is_ok().then_some(log_path),
+        &secrets,
+    ));
     let (key, shared_link) = attach(gateway, &resolved, &log).await.unzip();
     let shared_link = Mutex::new(shared_link);
     let open = || match lock(&shared_link).take() {
@@ -69,6 +74,9 @@ pub async fn connect(
             peer.greeting.info["instance"] != gateway.identity.as_str(),
             "it points back at this gateway"
         );
+        if gateway.is_host() {
+            peer.connection.mind_abandoned_calls();
+        }
         // A server may ask for the roots before it will list anything.
         tokio::spawn(unasked::attend(
             Arc::downgrade(instance),

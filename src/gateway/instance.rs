@@ -16,7 +16,7 @@ use super::connecting::{self, Connected};
 use super::roots::{Roots, RootsState};
 use super::session::next_id;
 use super::start_slots::Slot;
-use super::{Gateway, Role, lock};
+use super::{Gateway, lock};
 use crate::error::with_hint;
 use crate::mcp::connection::Call;
 use crate::mcp::peer::{Catalog, Peer};
@@ -200,7 +200,7 @@ impl Instance {
             let gateway = backend
                 .as_ref()
                 .and_then(|backend| backend.gateway.upgrade());
-            if gateway.is_some_and(|gateway| matches!(gateway.options.role, Role::Host { .. })) {
+            if gateway.is_some_and(|gateway| gateway.is_host()) {
                 return anyhow!(reason);
             }
             let name = backend.as_ref().map_or("", |backend| &backend.name);
@@ -322,7 +322,7 @@ impl Instance {
                     let limit = Duration::from_secs(gateway.options.settings.shared_idle_seconds);
                     tokio::spawn(let_go_when_idle(Arc::downgrade(self), running.since, limit));
                 }
-                gateway.activity.note_change();
+                gateway.activity.note_start();
                 lifecycle.running = Some(running);
                 lifecycle.failure = None;
                 Ok(peer)
@@ -437,6 +437,8 @@ impl Instance {
                 Some(running) if running.silences > 0 => lifecycle.fail("it stopped answering"),
                 _ => {}
             }
+            drop(lifecycle);
+            instance.note_change();
         });
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 
-use super::{Caller, Declared, Gateway, Role, Upstream, relay, reload};
+use super::{Caller, Declared, Gateway, Role, Upstream, following, relay, reload};
 use crate::mcp::message::{Fields, Outcome, RpcError};
 use crate::mcp::peer::{Catalog, Greeting, Kind};
 use crate::mcp::protocol::{Era, NEWEST_LEGACY, is_legacy_version};
@@ -50,7 +50,8 @@ pub async fn answer(
         return Box::pin(from_catalog(gateway, caller, kind, method, params)).await;
     }
     if gateway.options.role == Role::Launcher {
-        reload::follow_definition(gateway);
+        following::follow_definition(gateway);
+        gateway.drop_expired();
     }
     caller.session.note_call();
     relay::relay(gateway, caller, &*sole(gateway)?, method, params.clone()).await

@@ -17,6 +17,7 @@ mod backend;
 pub mod cache;
 mod connecting;
 mod dispatch;
+mod following;
 mod gaps;
 mod held;
 pub mod http;
@@ -44,7 +45,7 @@ mod upstream;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -166,8 +167,8 @@ pub struct Gateway {
     declared: Mutex<Option<Arc<Declared>>>,
     /// A launcher's client as it has introduced itself, which its server is told too.
     client_info: OnceLock<String>,
-    /// When a launcher last looked at its server's definition.
-    definition_read_at: Mutex<Instant>,
+    /// What a launcher watches for a change of its server.
+    sources: Mutex<following::Sources>,
     activity: activity::Activity,
     own_tools: Vec<OwnTool>,
     /// A client has had a list, and so must be told of every catalog that arrives from now on.
@@ -219,7 +220,7 @@ impl Gateway {
             identity: random_token(),
             declared: Mutex::default(),
             client_info: OnceLock::new(),
-            definition_read_at: Mutex::new(Instant::now()),
+            sources: Mutex::default(),
             activity: activity::Activity::new(gateway.clone()),
             own_tools,
             has_listed: AtomicBool::new(false),
@@ -315,6 +316,11 @@ impl Gateway {
 
     fn is_shared(&self) -> bool {
         self.options.audience == Audience::ManyClients
+    }
+
+    /// Whether this is one server's gateway in the background process.
+    fn is_host(&self) -> bool {
+        matches!(self.options.role, Role::Host { .. })
     }
 
     pub fn upstreams(&self) -> Vec<Arc<Upstream>> {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::cache::Cache;
 use super::registry::Upstreams;
-use super::{Gateway, Mount, Role, Upstream, lock};
+use super::{Gateway, Mount, Role, Upstream};
 use crate::agent;
 use crate::error::with_hint;
 use crate::mcp::launch::ResolvedLaunch;
@@ -91,47 +91,6 @@ pub(super) fn remount(gateway: &Arc<Gateway>, mount: Mount, earlier: Option<&Ups
         .replace(Upstreams::from([(name, upstream)]));
 }
 
-/// Has a launcher take up a changed definition, secret or lock before a call. It does not poll, since a
-/// machine may have a hundred launchers. A process of its own stays, with whatever state it has, and so
-/// does a definition whose successor could not start.
-pub(super) fn follow_definition(gateway: &Arc<Gateway>) {
-    let mut read_at = lock(&gateway.definition_read_at);
-    if read_at.elapsed() < POLL_INTERVAL {
-        return;
-    }
-    *read_at = Instant::now();
-    drop(read_at);
-    let Some(current) = gateway.registry.first() else {
-        return;
-    };
-    if current.backend.has_own_process() || !gateway.store.journal().is_settled() {
-        return;
-    }
-    let found = Layers::load(&gateway.context)
-        .and_then(|layers| layers.get(current.name(), gateway.options.selection.view));
-    let Some(mount) = found
-        .ok()
-        .filter(|server| server.is_accepted)
-        .and_then(|server| mount_of(gateway, server))
-    else {
-        return;
-    };
-    let can_start = mount.launch.as_ref().is_ok_and(|resolved| {
-        resolved
-            .locked
-            .as_ref()
-            .is_none_or(|locked| locked.ensure_installed(current.name()).is_ok())
-    });
-    if !can_start || mount.runs_like(&current.mount) {
-        return;
-    }
-    remount(gateway, mount, Some(&current));
-    for upstream in gateway.upstreams() {
-        upstream.backend.prepare(gateway);
-    }
-    gateway.listeners.announce(&Kind::ALL);
-}
-
 /// A reload that the user asked for. It also reads password managers and files of variables again, in the
 /// background, and restarts the servers whose values have changed.
 pub fn reload_afresh(gateway: &Arc<Gateway>) -> Result<Vec<String>> {
@@ -179,7 +138,7 @@ fn selected_names(gateway: &Gateway, layers: &Layers, is_first: bool) -> Result<
 }
 
 /// Returns `None` for a server that is not to be served.
-fn mount_of(gateway: &Gateway, mut server: Server) -> Option<Mount> {
+pub(super) fn mount_of(gateway: &Gateway, mut server: Server) -> Option<Mount> {
     let agent = gateway.options.selection.agent.as_deref();
     if !server.is_on(agent) || agent.is_some_and(|agent| !server.definition.is_for(agent)) {
         return None;

@@ -117,6 +117,8 @@ impl Session {
             has_called: AtomicBool::new(false),
             state: Mutex::new(SessionState {
                 outbox,
+                // Otherwise a session that sets no level would get whatever another has set.
+                log_level: gateway.is_host().then_some(LogLevel::INFO),
                 ..SessionState::default()
             }),
         })

@@ -60,6 +60,12 @@ impl Source {
                     self.instance.start_to_list();
                 }
             }
+            // Outside a call nothing says which session a shared server's message is about.
+            Event::Notification { method, params }
+                if method == "notifications/message" && self.gateway.is_host() =>
+            {
+                self.peer.connection.log.write(&params)
+            }
             Event::Notification { method, params } => {
                 subscriptions::pass_on(&self.gateway, &self.instance, &method, &params)
             }
@@ -77,7 +83,8 @@ impl Source {
     /// A question outside any call has an addressee only when the gateway has one client.
     fn answer(self, id: String, method: String, params: String) {
         let mut client = None;
-        if !self.gateway.is_shared() || method != roots::METHOD {
+        // The host's only session need not be the one that has caused the question.
+        if !self.gateway.is_shared() || (method != roots::METHOD && !self.gateway.is_host()) {
             client = self.gateway.listeners.sole_client();
         }
         if method == roots::METHOD {

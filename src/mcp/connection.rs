@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
 
 use super::log::Log;
 use super::message::{self, Fields, Outcome, RpcError};
@@ -45,6 +46,9 @@ pub const SESSION_RENEWED: &str = "mcpsmgr/session_renewed";
 /// Whose call it is. A server's questions and logs must never go to another client.
 pub type Owner = u64;
 
+/// How long a server may still be working on a call that its client has given up.
+const ABANDONED_TIME: Duration = Duration::from_secs(300);
+
 struct PendingCall {
     owner: Option<Owner>,
     events: queue::Sender<Event>,
@@ -59,6 +63,8 @@ struct Calls {
     pending: BTreeMap<u64, PendingCall>,
     /// Why the connection has ended, if it has.
     closed: Option<String>,
+    /// When each client last gave up a call, if [`Connection::mind_abandoned_calls`] has been called.
+    abandoned: Option<BTreeMap<Owner, Instant>>,
 }
 
 /// Where a server's question or log message goes.
@@ -125,6 +131,12 @@ impl Connection {
 
     pub fn has_asked_questions(&self) -> bool {
         self.has_asked.load(Ordering::Relaxed)
+    }
+
+    /// From now on, a question or a log message that may be about a call that one client has given up
+    /// goes to no other.
+    pub fn mind_abandoned_calls(&self) {
+        self.calls().abandoned = Some(BTreeMap::new());
     }
 
     /// How many calls of clients are in flight.
@@ -310,6 +322,23 @@ fn number(id: Option<&str>) -> Option<u64> {
 }
 
 impl Calls {
+    /// Forgets a call, and returns whether the server had yet to answer it.
+    fn abandon(&mut self, id: u64) -> bool {
+        let Some(call) = self.pending.remove(&id) else {
+            return false;
+        };
+        if let (Some(abandoned), Some(owner)) = (&mut self.abandoned, call.owner) {
+            abandoned.retain(|_, at| at.elapsed() < ABANDONED_TIME);
+            abandoned.insert(owner, Instant::now());
+        }
+        true
+    }
+
+    fn has_another_abandoned(&self, owner: Option<Owner>) -> bool {
+        let mut abandoned = self.abandoned.iter().flatten();
+        abandoned.any(|(other, at)| Some(*other) != owner && at.elapsed() < ABANDONED_TIME)
+    }
+
     /// Among the calls of one client, the newest that `is_preferred` is chosen, or else the newest.
     fn addressee(
         &self,
@@ -335,6 +364,7 @@ impl Calls {
         if candidates
             .iter()
             .any(|(_, call)| call.owner != newest.1.owner)
+            || self.has_another_abandoned(newest.1.owner)
         {
             return Addressee::Ambiguous;
         }
@@ -412,7 +442,7 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let was_pending = self.connection.calls().pending.remove(&self.id).is_some();
+        let was_pending = self.connection.calls().abandon(self.id);
         if was_pending && self.is_cancellable {
             self.connection.notify(
                 "notifications/cancelled",

@@ -94,24 +94,60 @@ pub fn referred_to_in(layers: &Layers, view: View) -> HashSet<String> {
     referred_to_by(servers.iter().map(|server| &server.definition))
 }
 
-/// What a shared server inherits, and the part of that which its sessions have to agree on. Beyond the
-/// basics it gets only what chooses an account, since it must not have one session's things for another.
-pub fn for_shared_server(context: &Context) -> (Vec<(String, String)>, BTreeMap<&str, &str>) {
-    let mut inherited = Vec::new();
-    let mut selectors = BTreeMap::new();
-    for (name, value) in &context.variables {
-        // A socket is each login's own, and a mark would have the server end along with one session.
-        if name.ends_with("_SOCK") || name.starts_with(reaper::MARK_PREFIX) {
-            continue;
+/// The values of our variables that are credentials, and long enough to be told from ordinary words.
+pub fn credential_values(context: &Context) -> impl Iterator<Item = String> {
+    let variables = context.variables.iter();
+    variables
+        .filter(|(name, value)| value.len() >= 8 && is_credential(name, value))
+        .map(|(_, value)| value.clone())
+}
+
+/// What a shared server inherits of a session's variables.
+#[derive(Default)]
+pub struct SharedEnvironment {
+    /// Only sessions that agree on these share a process.
+    pub decisive: BTreeMap<String, String>,
+    /// The other basics, such as `PATH`, which differ between agents and change nothing that matters.
+    pub incidental: Vec<(String, String)>,
+}
+
+impl SharedEnvironment {
+    /// The server gets nothing else, since it must not have one session's things for another.
+    pub fn of(server: &str, context: &Context) -> Self {
+        let own_words = template::words(server);
+        let mut environment = Self::default();
+        for (name, value) in &context.variables {
+            // A socket is each login's own, and a mark would have the server end along with one session.
+            if name.ends_with("_SOCK") || name.starts_with(reaper::MARK_PREFIX) {
+                continue;
+            }
+            // `MEMORY_FILE_PATH` is meant for the server `memory`.
+            let is_own = template::words(name)
+                .first()
+                .is_some_and(|word| own_words.first() == Some(word));
+            let chooses_account = is_selector(name) && !is_credential(name, value);
+            if is_own || chooses_account || changes_behaviour(name) {
+                environment.decisive.insert(name.clone(), value.clone());
+            } else if is_basic(name) {
+                environment.incidental.push((name.clone(), value.clone()));
+            }
         }
-        if is_selector(name) && !is_credential(name, value) {
-            selectors.insert(name.as_str(), value.as_str());
-        } else if !is_basic(name) {
-            continue;
-        }
-        inherited.push((name.clone(), value.clone()));
+        environment
     }
-    (inherited, selectors)
+
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let mut variables = self.incidental.clone();
+        variables.extend(self.decisive.clone());
+        variables
+    }
+}
+
+/// Whether it is a basic variable that says where a server connects to, whom it trusts or what time it is.
+fn changes_behaviour(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let parts = ["PROXY", "CERT", "CA_BUNDLE", "DOCKER"];
+    is_basic(&name)
+        && (name == "HOME" || name == "TZ" || parts.iter().any(|part| name.contains(part)))
 }
 
 /// Our environment, divided into what one server gets and what it does not.

@@ -203,6 +203,11 @@ pub fn kill(id: u32, target: Target) {
     }
 }
 
+/// Whether `id` still means a process that `parent` has started. Only Linux tells.
+pub fn may_be_child(id: u32, parent: u32) -> bool {
+    !cfg!(target_os = "linux") || reaper::parent_of(id) == Some(parent)
+}
+
 /// Whether the process is there, and more than a zombie where the system tells.
 pub fn is_running(id: u32) -> bool {
     #[cfg(target_os = "linux")]

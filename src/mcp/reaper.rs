@@ -67,6 +67,10 @@ pub fn is_alive(process: u32) -> bool {
     ProcessStatus::of(process).is_some()
 }
 
+pub fn parent_of(process: u32) -> Option<u32> {
+    ProcessStatus::of(process).map(|status| status.parent)
+}
+
 pub fn children(process: u32) -> Vec<u32> {
     let mut children = Vec::new();
     let threads = std::fs::read_dir(format!("/proc/{process}/task"));
@@ -83,6 +87,7 @@ pub fn children(process: u32) -> Vec<u32> {
 
 /// What Linux says of a process that is alive.
 struct ProcessStatus {
+    parent: u32,
     group: u32,
     /// In clock ticks since boot. It tells the process from a later one with the same id.
     started: u64,
@@ -97,6 +102,7 @@ impl ProcessStatus {
             return None;
         }
         Some(Self {
+            parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
             started: fields.get(19)?.parse().ok()?,
         })

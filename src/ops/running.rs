@@ -54,14 +54,13 @@ pub struct Row {
 impl Row {
     fn new(presence: &Presence, served: &Served, state: State) -> Self {
         let mut processes = served.processes.clone();
-        processes.retain(|_| presence.is_in_reach());
+        processes
+            .retain(|id| presence.is_in_reach() && process::may_be_child(*id, presence.process));
         Self {
             server: served.name.clone(),
             state,
-            memory_bytes: processes
-                .iter()
-                .filter_map(|id| memory::of_family(*id))
-                .reduce(|a, b| a + b),
+            memory_bytes: None,
+
             processes,
             sessions: 0,
             calls: 0,
@@ -84,14 +83,17 @@ pub fn rows(store: &Store) -> Vec<Row> {
     let mut shared: IndexMap<(&str, &str), Row> = IndexMap::new();
     for host in &hosts {
         for served in host.servers.iter().filter(|served| served.is_connected) {
-            let row = Row {
-                calls: served.calls,
-                ..Row::new(host, served, State::Shared)
-            };
-            shared.insert(
-                (host.hosts.as_deref().unwrap_or_default(), &host.id_space),
-                row,
+            let found = Row::new(host, served, State::Shared);
+            let key = (
+                host.hosts.as_deref().unwrap_or_default(),
+                host.id_space.as_str(),
             );
+            // After an upgrade, two hosts may have the same server.
+            let row = shared
+                .entry(key)
+                .and_modify(|row| row.processes.extend(&found.processes))
+                .or_insert(found);
+            row.calls += served.calls;
         }
     }
 
@@ -123,6 +125,10 @@ pub fn rows(store: &Store) -> Vec<Row> {
     }
     let mut rows = own;
     rows.extend(shared.into_values().chain(not_here.into_values()));
+    for row in &mut rows {
+        let sizes = row.processes.iter().filter_map(|id| memory::of_family(*id));
+        row.memory_bytes = sizes.reduce(|a, b| a + b);
+    }
     rows.sort_by(|a, b| {
         (&a.server, a.state, &a.processes).cmp(&(&b.server, b.state, &b.processes))
     });
@@ -130,9 +136,27 @@ pub fn rows(store: &Store) -> Vec<Row> {
 }
 
 /// Ends the rows' processes, and returns once they are gone. Their sessions start them again at the next call.
-pub fn stop(rows: &[Row]) {
+pub fn stop(rows: &[Row], store: &Store) {
     let groups: Vec<u32> = rows.iter().flat_map(|row| row.processes.clone()).collect();
     end(&groups, process::Target::Group);
+    // Until its gateway has noticed, a call would still be sent to the process.
+    wait_while(|| {
+        let gateways = Presence::all(store)
+            .into_iter()
+            .filter(Presence::is_in_reach);
+        let mut listed = gateways
+            .flat_map(|gateway| gateway.servers)
+            .flat_map(|served| served.processes);
+        listed.any(|id| groups.contains(&id))
+    });
+}
+
+/// Gives up after [`GRACE`].
+fn wait_while(holds: impl Fn() -> bool) {
+    let deadline = Instant::now() + GRACE;
+    while holds() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Ends the background processes, with all that they run.
@@ -147,10 +171,7 @@ fn end(ids: &[u32], target: process::Target) {
     for id in ids {
         process::ask_to_end(*id, target);
     }
-    let deadline = Instant::now() + GRACE;
-    while ids.iter().any(|id| process::is_running(*id)) && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    wait_while(|| ids.iter().any(|id| process::is_running(*id)));
     for id in ids.iter().filter(|id| process::is_running(**id)) {
         process::kill(*id, target);
     }

@@ -250,6 +250,15 @@ impl Server {
             format!("Switch it on with `mcpsmgr enable {name}{flag}`"),
         ))
     }
+
+    /// Like [`Self::ensure_on`], for the launcher. An agent's own off switch is in its file, where the user
+    /// may have turned it on again.
+    pub fn ensure_may_launch(&self, agent: Option<&str>) -> Result<()> {
+        if self.definition.disabled || !self.switches.is_empty() {
+            self.ensure_on(agent)?;
+        }
+        Ok(())
+    }
 }
 
 /// A hash of where a definition sends its values: the origin of a remote server, and the whole

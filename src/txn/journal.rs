@@ -44,7 +44,7 @@ impl Journal {
         self.dir.join("pending.json")
     }
 
-    pub(super) fn history_dir(&self) -> PathBuf {
+    pub fn history_dir(&self) -> PathBuf {
         self.dir.join("history")
     }
 

@@ -115,10 +115,9 @@ fn the_launcher_answers_as_the_server_would_and_starts_nothing() {
 #[test]
 fn a_modern_client_hears_that_a_legacy_server_is_one() {
     let world = world_with("none", "");
-    let mut client = Client::modern(world.command("run probe"));
+    let client = Client::modern(world.command("run probe"));
     assert_eq!(client.greeting["error"]["code"], -32601);
     assert_eq!(world.starts("probe").len(), 0);
-    drop(client.request("ping", json!({})));
 }
 
 #[test]
@@ -196,18 +195,51 @@ fn sessions_share_only_the_same_launch() {
 }
 
 #[test]
-fn a_running_session_takes_up_a_changed_secret() {
-    let world = world_with("all", "");
-    world.ok("edit probe --env API_TOKEN=ghp_firstfirstfirstfirst1234");
-    let mut client = session(&world);
-    assert_eq!(
-        inspect(&mut client)["env"]["API_TOKEN"],
-        "ghp_firstfirstfirstfirst1234"
-    );
-    world
-        .pipe("secret set probe API_TOKEN", "ghp_secondsecondsecond1234")
-        .exits(0);
-    eventually(|| inspect(&mut client)["env"]["API_TOKEN"] == "ghp_secondsecondsecond1234");
+fn the_very_next_call_takes_up_a_change() {
+    for share in ["all", "none"] {
+        let world = world_with(share, "");
+        world.ok("edit probe --env 'API_TOKEN=${API_TOKEN}'");
+        let set = |token: &str| world.pipe("secret set probe API_TOKEN", token).exits(0);
+        set("first");
+        let mut client = session(&world);
+        assert_eq!(inspect(&mut client)["env"]["API_TOKEN"], "first");
+        set("other");
+        assert_eq!(inspect(&mut client)["env"]["API_TOKEN"], "other");
+        world.ok("edit probe --local --env MODE=mine");
+        assert_eq!(inspect(&mut client)["env"]["MODE"], "mine");
+
+        world.ok("disable probe");
+        assert!(client.text("inspect", json!({})).contains("is disabled"));
+        world.ok("enable probe");
+        pid(&mut client);
+        world.ok("secret remove probe API_TOKEN -y");
+        assert!(
+            client
+                .text("inspect", json!({}))
+                .contains("needs `API_TOKEN`")
+        );
+    }
+}
+
+#[test]
+fn stop_finds_a_server_that_has_just_started_and_the_next_call_works() {
+    for share in ["all", "none"] {
+        let world = world_with(share, "");
+        let mut client = session(&world);
+        for _ in 0..3 {
+            let running = pid(&mut client);
+            world.ok("stop probe").prints(&running);
+        }
+    }
+}
+
+#[test]
+fn sharing_a_server_without_pinned_packages_gets_a_warning() {
+    let world = World::new().with_fixture("own", "");
+    world.ok("edit own --share all").says("not shared yet");
+    world_with("none", "")
+        .ok("edit probe --share all")
+        .hides("not shared");
 }
 
 #[test]
@@ -344,6 +376,15 @@ fn another_build_gets_a_host_of_its_own() {
     let mut new = Client::legacy(command);
     assert_ne!(pid(&mut new), before);
     assert_eq!(pid(&mut old), before);
+
+    let both = [before, pid(&mut new)];
+    eventually(|| {
+        rows(&world)
+            .iter()
+            .any(|row| row["processes"][1].is_number())
+    });
+    world.ok("stop probe");
+    assert!(!both.iter().any(|id| is_alive(id)));
 }
 
 #[test]
@@ -478,4 +519,85 @@ fn doctor_starts_a_locked_server_and_says_what_a_lock_would_save() {
         .ok("doctor")
         .says("`mcpsmgr lock` would save each session")
         .says("`other`");
+}
+
+#[test]
+fn a_variable_that_changes_what_a_server_does_reaches_it_and_keeps_sessions_apart() {
+    let world = world_with("all", "");
+    let mut plain = session(&world);
+    let shared = pid(&mut plain);
+    for (name, value) in [
+        ("HTTPS_PROXY", "http://127.0.0.1:9"),
+        ("TZ", "UTC"),
+        ("PROBE_FILE", "/data"),
+    ] {
+        let seen = inspect(&mut session(&world.clone().env(name, value)));
+        assert_eq!(seen["env"][name], value);
+        assert_ne!(seen["pid"].to_string(), shared);
+    }
+    assert_eq!(
+        pid(&mut session(&world.clone().env("TERM", "other"))),
+        shared
+    );
+}
+
+#[test]
+fn a_relative_path_stays_the_projects_even_before_its_file_exists() {
+    for (flags, edit) in [
+        ("--db notes.sqlite", "--share all"),
+        ("", "--env DB=./notes"),
+    ] {
+        let world = world_with("all", flags);
+        world.ok(&format!("edit probe {edit}"));
+        for project in [world.clone(), world.enter("elsewhere")] {
+            let seen = inspect(&mut session(&project));
+            assert_eq!(
+                seen["cwd"].as_str().map(std::path::PathBuf::from),
+                Some(project.path(""))
+            );
+        }
+    }
+}
+
+#[test]
+fn cached_prompts_and_resources_stay_with_their_project() {
+    for (share, starts) in [("none", 1), ("all", 0)] {
+        let world = world_with(share, "");
+        for project in [
+            world.clone(),
+            world.enter("elsewhere"),
+            world.enter("elsewhere"),
+        ] {
+            assert!(
+                session(&project).request("resources/list", json!({}))["resources"][0].is_object()
+            );
+        }
+        assert_eq!(world.starts("probe").len(), starts);
+    }
+}
+
+#[test]
+fn a_question_that_may_be_about_an_abandoned_call_goes_to_no_other_session() {
+    let world = world_with("all", "");
+    let mut gone = session(&world);
+    let mut other = session(&world);
+    let params =
+        json!({"name": "sleep", "arguments": {"ms": 60_000}, "_meta": {"progressToken": 1}});
+    gone.send("tools/call", params);
+    gone.hear("progress");
+    drop(gone);
+    eventually(|| inspect(&mut other)["cancelled"] == 1);
+    assert!(!other.call("ask", json!({})).to_string().contains("Ada"));
+    eventually(|| other.call("ask", json!({})).to_string().contains("Ada"));
+}
+
+#[test]
+fn a_session_without_a_log_level_does_not_get_anothers() {
+    let world = world_with("all", "");
+    let mut curious = session(&world);
+    curious.request("logging/setLevel", json!({"level": "debug"}));
+    curious.call("sleep", json!({}));
+    let mut plain = session(&world);
+    plain.call("sleep", json!({}));
+    assert_eq!(plain.hear("message")["data"], "asleep");
 }

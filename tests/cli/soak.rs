@@ -15,6 +15,15 @@ const SESSIONS: u8 = 50;
 /// `MCPSMGR_SOAK_KILLS` makes a longer run.
 const KILLS: usize = 12;
 
+/// Ends the kills when it is dropped, so that a failed check does not leave the sessions calling.
+struct Killing<'a>(&'a AtomicBool);
+
+impl Drop for Killing<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+}
+
 fn random(seed: u8) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
 }
@@ -24,6 +33,7 @@ fn random(seed: u8) -> TestRng {
 fn keep_calling(world: &World, number: u8, is_over: &AtomicBool, answers: &AtomicUsize) {
     let mut random = random(number);
     let mut client = Client::legacy(world.command("run probe"));
+    let mut failures_since = 0;
     for round in 0.. {
         let was_over = is_over.load(Ordering::SeqCst);
         let arguments = [0, 1].map(|part| json!({"region": format!("{number} {round} {part}")}));
@@ -54,6 +64,8 @@ fn keep_calling(world: &World, number: u8, is_over: &AtomicBool, answers: &Atomi
         if was_over && has_worked {
             return;
         }
+        failures_since += usize::from(was_over);
+        assert!(failures_since < 300, "the calls still fail");
         std::thread::sleep(Duration::from_millis(u64::from(random.next_u32() % 200)));
     }
 }
@@ -74,6 +86,7 @@ fn random_kills_give_no_wrong_reply_no_hang_and_no_leak() {
             let (world, is_over, answers) = (&world, &is_over, &answers);
             scope.spawn(move || keep_calling(world, number, is_over, answers));
         }
+        let _killing = Killing(&is_over);
         let mut random = random(u8::MAX);
         for _ in 0..kills {
             // Each kill meets a system that is answering again.
@@ -91,7 +104,6 @@ fn random_kills_give_no_wrong_reply_no_hang_and_no_leak() {
                 kill(&victim);
             }
         }
-        is_over.store(true, Ordering::SeqCst);
     });
 
     seen_hosts.extend(hosts(&world));

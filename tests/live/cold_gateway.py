@@ -94,7 +94,8 @@ def scripted_model(first_call=None):
                 requests.append(body)
             calls = first_call and body.get("tools") and len(requests) == 1
             block = {"type": "tool_use", "id": "c1", "name": first_call, "input": {}} if calls else None
-            message = {"id": "m", "role": "assistant", "model": "m", "content": [], "usage": {}}
+            usage = {"input_tokens": 1, "output_tokens": 1}
+            message = {"id": "m", "role": "assistant", "model": "m", "content": [], "usage": usage}
             events = [
                 {"type": "message_start", "message": message},
                 {
@@ -106,7 +107,7 @@ def scripted_model(first_call=None):
                 {
                     "type": "message_delta",
                     "delta": {"stop_reason": "tool_use" if calls else "end_turn"},
-                    "usage": {},
+                    "usage": usage,
                 },
                 {"type": "message_stop"},
             ]

@@ -90,7 +90,7 @@ class Scratch:
 class Client:
     """One request at a time to a stdio server: `mcpsmgr ARGS`."""
 
-        def __init__(self, world, *args, **env):
+    def __init__(self, world, *args, **env):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.child = subprocess.Popen(
             [BINARY, *map(str, args)], env=world.env | env, cwd=world.project, text=True, **pipes
@@ -121,11 +121,16 @@ class Client:
         return reply["result"]
 
     def catalog(self):
-        """The server's greeting, and its reply to each list."""
-        lists = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
-        return {"initialize": self.greeting, **{method: self.reply(method) for method in lists}}
+        """The server's greeting, and its reply to each list that it declares, without hints for caching."""
+        catalog = {"initialize": self.greeting}
+        for method in ("tools/list", "prompts/list", "resources/list", "resources/templates/list"):
+            if method.split("/")[0] in self.greeting["capabilities"]:
+                catalog[method] = self.reply(method)
+                for hint in ("ttlMs", "cacheScope"):
+                    catalog[method].get("result", {}).pop(hint, None)
+        return catalog
 
-def text(self, tool, **arguments):
+    def text(self, tool, **arguments):
         return self.request("tools/call", name=tool, arguments=arguments)["content"][0]["text"]
 
 

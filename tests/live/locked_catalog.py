@@ -51,7 +51,7 @@ def install():
 def offline_machine():
     offline = {"NPM_CONFIG_OFFLINE": "true", "UV_OFFLINE": "1", "PATH": PATH}
     with scratch(**PACKAGE_SETTINGS, **mirror_settings(), **offline, **VALUES) as world:
-                use_fixed_date(world)
+        use_fixed_date(world)
         try:
             yield world
         finally:
@@ -83,6 +83,9 @@ def connects(agent):
         # Without its caches, neither npx nor uvx could start anything here.
         world.extra = {}
         for name in ("memory", "time"):
+            world.assert_connects(agent, name)
+            # That was the launcher's answer. Now the server itself has to give it.
+            world.run("edit", name, "--env", "MCPSMGR_EAGER=1", "-y")
             world.assert_connects(agent, name)
 
 

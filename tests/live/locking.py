@@ -81,7 +81,7 @@ def starts_without_runner_network_or_path(kind):
         assert entry(world)["args"] == ["run", "probe"]
         assert "127.0.0.1" not in lock_text(world) and str(world.root) not in lock_text(world)
         registry.requests.clear()
-                world.env["PATH"] = "/nowhere"
+        world.env["PATH"] = "/nowhere"
         assert which(world) == "1.0.0 1.0.0"
         world.env["MCPSMGR_EAGER"] = "1"
         with Client(world, "run", "probe") as client:
@@ -429,7 +429,7 @@ def unused_trees_are_removed():
     with locked(Npm) as (registry, world):
         (first,) = trees(world)
         registry.publish_server("1.1.0", 10)
-                with Client(world, "run", "probe") as client:
+        with Client(world, "run", "probe") as client:
             client.text("which")
             world.run("update", "-y")
             expect(world.attempt("lock", "--prune"), 0, "still running")

@@ -17,6 +17,7 @@ use crate::ops::draft::{self, Draft, Edited};
 use crate::ops::edit;
 use crate::ops::lock::LockRequest;
 use crate::ops::{Amendments, ArgsChange};
+use crate::project::{Server, View};
 use crate::txn;
 
 #[derive(clap::Args)]
@@ -97,7 +98,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     if amendments.is_empty() && new_name.is_none() {
         return in_editor(app, apply, args);
     }
-    apply.run(|workspace| {
+    let exit = apply.run(|workspace| {
         edit::amend(
             workspace,
             &args.server,
@@ -105,7 +106,22 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
             new_name.as_ref(),
             args.layer.choice(),
         )
-    })
+    })?;
+    if args.share.is_some_and(|share| share != Share::None) {
+        warn_unless_shareable(app, args.new_name.as_ref().unwrap_or(&args.server))?;
+    }
+    Ok(exit)
+}
+
+fn warn_unless_shareable(app: &App, name: &str) -> Result<()> {
+    let server = app.layers()?.find(name, View::PROJECT)?;
+    let is_unpinned = |server: Server| server.pin.is_none_or(|held| held.pin.trees.is_empty());
+    if server.is_some_and(is_unpinned) {
+        app.ui.warn(&format!(
+            "`{name}` is not shared yet. Only an npx or uvx server can be, once `mcpsmgr lock {name}` has pinned its packages"
+        ));
+    }
+    Ok(())
 }
 
 /// The editor gets a copy, so that a typo never reaches a running agent and the edit can be undone.

@@ -52,7 +52,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     }
     print(app, latest)?;
     if all.is_empty() {
-        app.ui.say("Nothing is logged yet. Calls are logged for locked servers, and for those behind `serve`");
+        app.ui.say("Nothing is logged yet. Calls are logged for locked npx and uvx servers, and for those behind `serve`");
     }
     while args.follow && app.ui.has_reader() {
         std::thread::sleep(POLL_INTERVAL);

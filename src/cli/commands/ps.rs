@@ -88,14 +88,19 @@ pub fn stop(app: &App, args: &StopArgs) -> Result<Exit> {
         if args.name.is_none() {
             running::stop_hosts(&app.store);
         }
-        running::stop(&rows);
+        running::stop(&rows, &app.store);
     }
 
     if app.ui.json {
         app.ui
             .print_json(&json!({"dryRun": app.options.dry_run, "stopped": rows}));
     } else if rows.is_empty() && out_of_reach.is_empty() {
-        app.ui.say("Nothing is running");
+        match &args.name {
+            Some(name) => app
+                .ui
+                .say(&format!("No launcher or gateway is running `{name}`")),
+            None => app.ui.say("Nothing is running"),
+        }
     }
     let verb = if app.options.dry_run {
         "Would stop"
@@ -105,9 +110,10 @@ pub fn stop(app: &App, args: &StopArgs) -> Result<Exit> {
     for row in &rows {
         let sessions = count(row.sessions, "session", "sessions");
         app.ui.result(&format!(
-            "{verb} {} ({}, {sessions})",
+            "{verb} {} ({}, {sessions}, PID {})",
             row.server,
-            row.state.name()
+            row.state.name(),
+            joined(row.processes.iter().map(u32::to_string))
         ));
     }
     for row in &out_of_reach {

@@ -40,10 +40,7 @@ pub fn run(app: &App, args: &Args) -> Result<Exit> {
     let context = &layers.context;
     let server = layers.get(name, view)?;
     server.ensure_accepted()?;
-    // An agent's own off switch is in its file, where the user may have turned it on again.
-    if server.definition.disabled || !server.switches.is_empty() {
-        server.ensure_on(agent)?;
-    }
+    server.ensure_may_launch(agent)?;
     let config = server.definition.variants.for_optional_agent(agent)?;
     let selection = Selection {
         agent: agent.map(str::to_owned),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{Audience, Caller, Gateway, Role, Upstream, lock};
+use super::{Audience, Caller, Gateway, Upstream, lock};
 use crate::mcp::log::Log;
 use crate::mcp::message::{Fields, Outcome};
 use calls::{Call, Ending};
@@ -59,7 +59,18 @@ impl Activity {
         lock(&self.state).client = Some(cut(name.to_owned(), 100));
     }
 
-    /// To be called when a server has been mounted, has started or has stopped.
+    /// To be called when a server has started. `stop` has to find it by the time its first call returns.
+    pub fn note_start(&self) {
+        let gateway = self.gateway.clone();
+        tokio::spawn(async move {
+            if let Some(gateway) = gateway.upgrade() {
+                gateway.activity.write(&gateway);
+                crate::mcp::memory::release_unused();
+            }
+        });
+    }
+
+    /// To be called when a server has been mounted or has stopped.
     pub fn note_change(&self) {
         self.schedule(&mut lock(&self.state));
     }
@@ -105,7 +116,7 @@ impl Activity {
         let mut state = lock(&self.state);
         state.is_write_due = false;
         write_calls(&mut state, gateway);
-        if gateway.options.audience == Audience::Command || servers.is_empty() {
+        if gateway.options.audience == Audience::Command {
             return;
         }
         for server in &mut servers {
@@ -132,6 +143,8 @@ impl Activity {
         let mut state = lock(&self.state);
         write_calls(&mut state, gateway);
         state.file = None;
+        // A write that is still due must not make the file again.
+        state.has_written = true;
     }
 }
 
@@ -260,7 +273,7 @@ impl Drop for Recording<'_> {
     fn drop(&mut self) {
         let Some(ending) = self.ending else { return };
         // The sessions of a shared server each log their own calls.
-        let is_logged = !matches!(self.gateway.options.role, Role::Host { .. });
+        let is_logged = !self.gateway.is_host();
         let call = is_logged.then(|| self.take_call(ending));
         self.gateway.activity.add(self.server, call);
     }

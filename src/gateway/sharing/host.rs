@@ -232,7 +232,8 @@ impl Host {
                 return false;
             }
             gateway.drop_expired();
-            // The sessions let go first, so this finds only the processes for roots that nobody has any more.
+            // A server has a process for each set of roots. This stops one whose sessions have all left,
+            // while other sessions keep the server as a whole.
             gateway.stop_idle(idle_time + LINGER);
             if gateway.has_asked_questions() {
                 if !hosted.questions_marker.exists() {
