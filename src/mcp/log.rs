@@ -78,7 +78,7 @@ impl Log {
 
     /// Keeps a line that the server printed.
     pub fn write(&self, line: &str) {
-        let mut line = self.mask(line);
+        let mut line = self.mask(&console::strip_ansi_codes(line));
         line.truncate(line.floor_char_boundary(MAX_LINE_BYTES));
         self.write_to_file(&line);
         let mut tail = self.tail.lock().expect("no holder panics");
@@ -104,5 +104,19 @@ impl Log {
         let tail = self.tail.lock().expect("no holder panics");
         tail.iter()
             .fold(self.mask(reason), |text, line| format!("{text}\n  {line}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_codes_are_dropped_and_hide_no_secret() {
+        let log = Log::new(None, &["open-sesame".to_owned()]);
+        log.write("\x1b[31mred\x1b[0m open-\x1b[1msesame");
+        let kept = log.explain("");
+        assert!(kept.contains("red ") && !kept.contains('\x1b'), "{kept}");
+        assert!(!kept.contains("sesame"), "{kept}");
     }
 }
