@@ -125,7 +125,7 @@ impl Backend {
         let is_shared = self
             .gateway
             .upgrade()
-            .is_some_and(|gateway| gateway.is_shared());
+            .is_some_and(|gateway| gateway.has_many_clients());
         let mut instances = lock(&self.instances);
         let found = instances
             .iter()

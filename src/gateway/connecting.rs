@@ -115,7 +115,7 @@ pub async fn connect(
 /// The key of the shared server and a link to it. Where that cannot be had, the server's log says why.
 async fn attach(gateway: &Gateway, resolved: &ResolvedLaunch, log: &Log) -> Option<(String, Link)> {
     // A gateway with many clients does the sharing itself.
-    if gateway.is_shared() || !gateway.options.settings.share {
+    if gateway.has_many_clients() || !gateway.options.settings.share {
         return None;
     }
     let attached = async {

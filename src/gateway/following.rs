@@ -6,22 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::reload::{mount_of, remount};
+use super::reload::{mount_of, remount, time_and_size};
 use super::{Gateway, Mount, lock};
 use crate::error::with_hint;
 use crate::mcp::peer::Kind;
 use crate::project::{Layers, Server};
 
-type Stamp = Option<(SystemTime, u64)>;
-
-/// The files that the launcher's server was read from, as they were before that.
+/// The files that the launcher's server was read from, each with the time and size that it had then.
 #[derive(Default)]
-pub struct Sources(Vec<(PathBuf, Stamp)>);
-
-fn stamp(path: &std::path::Path) -> Stamp {
-    let metadata = path.metadata().ok()?;
-    Some((metadata.modified().ok()?, metadata.len()))
-}
+pub struct Sources(Vec<(PathBuf, Option<(SystemTime, u64)>)>);
 
 impl Sources {
     fn of(layers: &Layers, name: &str) -> Self {
@@ -29,12 +22,16 @@ impl Sources {
         paths.push(layers.library.path(name));
         // Each change that a command makes shows here, even one that begins a new layer.
         paths.push(layers.store.journal().history_dir());
-        let stamps = Vec::from_iter(paths.iter().map(|path| stamp(path)));
-        Self(paths.into_iter().zip(stamps).collect())
+        let seen = Vec::from_iter(paths.iter().map(|path| time_and_size(path)));
+        Self(paths.into_iter().zip(seen).collect())
     }
 
     fn are_unchanged(&self) -> bool {
-        !self.0.is_empty() && self.0.iter().all(|(path, seen)| stamp(path) == *seen)
+        !self.0.is_empty()
+            && self
+                .0
+                .iter()
+                .all(|(path, seen)| time_and_size(path) == *seen)
     }
 }
 

@@ -346,7 +346,7 @@ impl Instance {
     /// What a server lists for one client's roots may name that client's files, and is not for the others.
     pub fn publish(&self, gateway: &Gateway, backend: &Backend, catalog: Catalog, is_shared: bool) {
         let is_for_roots = !self.suits(None);
-        if !(is_for_roots && gateway.is_shared()) {
+        if !(is_for_roots && gateway.has_many_clients()) {
             backend.adopt(
                 gateway,
                 catalog,

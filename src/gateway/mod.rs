@@ -3,7 +3,7 @@
 //! A front (`stdio`, `http`) reads a client's messages and gives them to a `session`. `dispatch` answers a
 //! request from the merged `index`, or has `relay` pass it to an `upstream`, across eras where need be.
 //!
-//! The [`Gateway`] itself has no state that changes. Each part owns its own: the `registry` has the mounted
+//! The [`Gateway`] itself knows only its client. Its parts own the other state: the `registry` has the mounted
 //! servers, `listeners` the clients that want notifications, `held` the calls that wait for a client's
 //! answers, and `tasks` the tasks that servers are running. An upstream's `backend` has its catalog, and an
 //! `instance` for each of its processes or sessions.
@@ -314,7 +314,7 @@ impl Gateway {
         upstreams
     }
 
-    fn is_shared(&self) -> bool {
+    fn has_many_clients(&self) -> bool {
         self.options.audience == Audience::ManyClients
     }
 

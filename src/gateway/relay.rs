@@ -249,7 +249,7 @@ impl Exchange<'_> {
                     if asks_for_roots && lock(&instance.roots).are_given() {
                         roots::answer(instance, &held.call.connection, id, None);
                     } else if asks_for_roots
-                        && self.gateway.is_shared()
+                        && self.gateway.has_many_clients()
                         && held.call.connection.client_calls() > 1
                     {
                         // Clients without a session may look alike, so the question may be about another's

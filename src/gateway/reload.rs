@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -257,9 +257,11 @@ fn stamps(gateway: &Gateway) -> Vec<String> {
 }
 
 fn stamp(path: &Path) -> String {
-    let metadata = path
-        .metadata()
-        .ok()
-        .map(|metadata| (metadata.modified().ok(), metadata.len()));
-    format!("{metadata:?} {path:?}")
+    format!("{:?} {path:?}", time_and_size(path))
+}
+
+/// What tells one version of a file from the next. Returns `None` if there is no file.
+pub(super) fn time_and_size(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
 }

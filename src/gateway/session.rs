@@ -188,7 +188,7 @@ impl Session {
             if let Some(gateway) = self
                 .gateway
                 .upgrade()
-                .filter(|gateway| !gateway.is_shared())
+                .filter(|gateway| !gateway.has_many_clients())
             {
                 gateway.activity.note_client(&name);
             }
@@ -301,7 +301,7 @@ impl Session {
             roots::CHANGED => {
                 self.state().roots = None;
                 // Among many clients, its next call goes to another instance instead.
-                if !gateway.is_shared()
+                if !gateway.has_many_clients()
                     && let Some(caller) = self.as_caller()
                 {
                     for upstream in gateway

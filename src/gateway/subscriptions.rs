@@ -35,7 +35,7 @@ pub fn pass_on(gateway: &Gateway, instance: &Instance, method: &str, params: &st
         "notifications/cancelled" | "notifications/subscriptions/acknowledged" => return,
         "notifications/message" => {
             sessions.retain(|session| session.wants_log(&fields));
-            if gateway.is_shared() && !instance.suits(None) {
+            if gateway.has_many_clients() && !instance.suits(None) {
                 sessions.retain(|session| instance.suits(session.known_roots().as_ref()));
             }
         }

@@ -84,7 +84,8 @@ impl Source {
     fn answer(self, id: String, method: String, params: String) {
         let mut client = None;
         // The host's only session need not be the one that has caused the question.
-        if !self.gateway.is_shared() || (method != roots::METHOD && !self.gateway.is_host()) {
+        if !self.gateway.has_many_clients() || (method != roots::METHOD && !self.gateway.is_host())
+        {
             client = self.gateway.listeners.sole_client();
         }
         if method == roots::METHOD {

@@ -45,7 +45,7 @@ pub fn served_names(layers: &Layers, target: Target, limit: &[String]) -> Result
 }
 
 /// What a gateway entry serves, and how.
-pub(super) struct Offer {
+pub(super) struct Serving {
     /// No names means every server.
     pub limit: Vec<String>,
     pub mode: GatewayMode,
@@ -105,15 +105,15 @@ impl<'a> Surveyor<'a, '_> {
                 .gateway_mode
                 .unwrap_or_else(|| self.inventory.gateway_mode_at(places, target)),
         };
-        let offer = Offer { limit, mode };
+        let serving = Serving { limit, mode };
         let wanted = match &written {
-            _ if is_asked_for => self.gateway_wish(target, places, &offer, &served, is_listed)?,
+            _ if is_asked_for => self.gateway_wish(target, places, &serving, &served, is_listed)?,
             _ if self.request.extent == Extent::Listed => Wanted::Unmanaged,
 
             Some(written) if !is_present && !self.is_to_be_restored(asked, places, written) => {
                 Wanted::Gone
             }
-            _ => self.gateway_wish(target, places, &offer, &served, is_listed)?,
+            _ => self.gateway_wish(target, places, &serving, &served, is_listed)?,
         };
         let is_gone = matches!(wanted, Wanted::Gone);
         self.want(site, places, GATEWAY_ENTRY, wanted, None);
@@ -158,7 +158,7 @@ impl<'a> Surveyor<'a, '_> {
         &mut self,
         target: Target<'a>,
         places: &Places,
-        offer: &Offer,
+        serving: &Serving,
         served: &IndexSet<String>,
         is_listed: bool,
     ) -> Result<Wanted> {
@@ -170,7 +170,7 @@ impl<'a> Surveyor<'a, '_> {
         for name in served {
             let server = match self.lookup(name, Perspective::User(target.scope)) {
                 Ok(Some(server)) => server,
-                _ if offer.limit.is_empty() => continue,
+                _ if serving.limit.is_empty() => continue,
                 other => return Ok(unusable(other, name)),
             };
             let shared = match list {
@@ -219,7 +219,7 @@ impl<'a> Surveyor<'a, '_> {
                 None => recipe(server, id, Style::Hidden),
             });
         }
-        let mut shared = self.render_gateway(target, manner, offer, &recipes)?;
+        let mut shared = self.render_gateway(target, manner, serving, &recipes)?;
         if target.scope == Scope::Project && is_listed {
             let mut canonical = shared.rendered.entry.clone();
             if shared.readers != Some(Readers::Team) {
@@ -228,7 +228,7 @@ impl<'a> Surveyor<'a, '_> {
                     ..manner
                 };
                 canonical = self
-                    .render_gateway(target, manner, offer, &recipes)?
+                    .render_gateway(target, manner, serving, &recipes)?
                     .rendered
                     .entry;
             }
@@ -237,13 +237,13 @@ impl<'a> Surveyor<'a, '_> {
 
         // A list that opens the whole store to an agent is written only by `sync`, or by name.
         let is_new_and_unlimited = is_listed
-            && offer.limit.is_empty()
+            && serving.limit.is_empty()
             && self.inventory.written(places, GATEWAY_ENTRY).is_none();
         shared.is_accepted = target.scope != Scope::Project
             || (shared_servers.iter().all(|server| server.is_accepted)
                 && !(is_new_and_unlimited && self.request.extent == Extent::Everything));
         if target.scope == Scope::Project {
-            shared = self.personal_gateway(target, places, manner, offer, &servers, shared)?;
+            shared = self.personal_gateway(target, places, manner, serving, &servers, shared)?;
         }
         Ok(shared.into())
     }
@@ -252,14 +252,14 @@ impl<'a> Surveyor<'a, '_> {
         &self,
         target: Target,
         manner: Manner,
-        offer: &Offer,
+        serving: &Serving,
         recipes: &[Recipe],
     ) -> Result<Desired> {
         Ok(Desired {
-            gateway: Some(offer.limit.clone()),
-            gateway_mode: offer.mode,
+            gateway: Some(serving.limit.clone()),
+            gateway_mode: serving.mode,
             ..self.render_with(target, manner, |renderer| {
-                renderer.render_gateway(&offer.limit, offer.mode, recipes)
+                renderer.render_gateway(&serving.limit, serving.mode, recipes)
             })?
         })
     }

@@ -197,7 +197,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
         target: Target<'a>,
         places: &Places,
         manner: Manner,
-        offer: &super::gateway::Offer,
+        serving: &super::gateway::Serving,
         servers: &[Rc<Server>],
         shared: Desired,
     ) -> Result<Desired> {
@@ -222,7 +222,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             is_personal: true,
             ..manner
         };
-        let own = self.render_gateway(target, manner, offer, &recipes)?;
+        let own = self.render_gateway(target, manner, serving, &recipes)?;
         let passes_on_enough = target.agent.variables.inherits == Inherits::All
             || own
                 .rendered
@@ -240,7 +240,7 @@ impl<'a, 'l> Surveyor<'a, 'l> {
             self.local_gateway = Some(self.render_gateway(
                 target.agent.target(Scope::Local),
                 local,
-                offer,
+                serving,
                 &recipes,
             )?);
         } else if self.goes_to_project_file(target, places, GATEWAY_ENTRY)? {

@@ -94,6 +94,7 @@ impl Activity {
 
     fn add(&self, server: &str, call: Option<Call>) {
         let mut state = lock(&self.state);
+        // Unlike `entry`, this does not copy the name at every call.
         if !state.servers.contains_key(server) {
             state
                 .servers
